@@ -1,0 +1,78 @@
+"""Builds the engine. scripts/setup runs it.
+
+    scons                 the Python extension
+    scons tests           the native test programs too
+    scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
+"""
+
+import os
+import sysconfig
+from pathlib import Path
+
+import capstone
+import nanobind
+
+sanitize = ARGUMENTS.get("sanitize") == "1"
+out = Path("build/sanitize" if sanitize else "build/release")
+capstone_dir = Path(capstone.__file__).parent
+nanobind_dir = Path(nanobind.__file__).parent
+
+SetOption("num_jobs", len(os.sched_getaffinity(0)))
+SConsignFile(str(out.absolute() / "signatures"))
+VariantDir(str(out), ".", duplicate=False)
+
+env = Environment(
+    ENV=os.environ,
+    CXX=os.environ.get("CXX", "g++"),
+    CXXFLAGS=["-std=c++20", "-O2", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
+    + ["-fno-stack-protector", "-fcf-protection=none"],
+    CPPPATH=["#src", "#tests/native"],
+    LIBS=[File(str(capstone_dir / "lib/libcapstone.so"))],
+    CXXCOMSTR="compile $SOURCE",
+    LINKCOMSTR="link $TARGET",
+)
+for folder in (
+    capstone_dir / "include",
+    nanobind_dir / "include",
+    nanobind_dir / "ext/robin_map/include",
+    sysconfig.get_path("include"),
+):
+    env.Append(CXXFLAGS=["-isystem", str(folder)])
+if sanitize:
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    env.Append(CXXFLAGS=flags, LINKFLAGS=flags)
+nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/nb_combined.cpp"))
+
+env = env.Clone()
+env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow", "-Werror"])
+env.Tool("compilation_db")
+database = env.CompilationDatabase(str(out / "compile_commands.json"))
+
+
+def objects(paths):
+    return [env.Object(str(out / path)) for path in sorted(paths)]
+
+
+binding = Path("src/sim/binding.cc")
+engine = objects(path for path in Path("src").rglob("*.cc") if path != binding)
+
+# The package imports capstone first, which satisfies the extension's need for its library.
+extension = env.Program(
+    str(out / "_engine.so" if sanitize else "src/python/wrongpath/_engine.so"),
+    engine + objects([binding]) + [nanobind_runtime],
+    LINKFLAGS=[*env["LINKFLAGS"], "-shared"],
+)
+Default(extension)
+
+# Programs look for Capstone under its SONAME, which the wheel does not provide as a file.
+soname = env.Command(
+    str(out / "lib/libcapstone.so.5"), env["LIBS"], "ln -sf ${SOURCE.abspath} $TARGET"
+)
+programs = [
+    env.Program(
+        str(out / folder.name), engine + objects(folder.glob("*.cc")), RPATH=[soname[0].dir.abspath]
+    )
+    for folder in Path("tests/native").iterdir()
+    if folder.is_dir()
+]
+Alias("tests", [extension, programs, soname, database])

@@ -1,0 +1,107 @@
+/* gem5's m5 utility: m5ops from the guest's shell. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "m5ops.h"
+
+static char buffer[1 << 16];
+static char** words;
+static int word_count;
+
+static int usage(void) {
+    fputs("usage: m5 exit [DELAY] | fail CODE [DELAY] | sum A B [C [D [E [F]]]]\n"
+          "          | resetstats | dumpstats | dumpresetstats | checkpoint  [DELAY [PERIOD]]\n"
+          "          | readfile | writefile FILE [HOST_NAME] | switchcpu\n"
+          "          | workbegin | workend  [WORK [THREAD]]\n",
+          stderr);
+    return 2;
+}
+
+static uint64_t number(int position) {
+    if (position >= word_count) return 0;
+    char* end = NULL;
+    const uint64_t value = strtoull(words[position], &end, 0);
+    if (end == words[position] || *end != '\0') exit(usage());
+    return value;
+}
+
+static int read_file(void) {
+    memset(buffer, 0, sizeof buffer);
+    for (uint64_t offset = 0;;) {
+        const uint64_t length = m5_read_file(buffer, sizeof buffer, offset);
+        if (length == 0) return 0;
+        if (length > sizeof buffer || fwrite(buffer, 1, length, stdout) != length) return 1;
+        offset += length;
+    }
+}
+
+static int write_file(char* path, const char* host_name) {
+    const int file = open(path, O_RDONLY);
+    const char* name = host_name ? host_name : basename(path);
+    for (uint64_t offset = 0;;) {
+        const ssize_t length = read(file, buffer, sizeof buffer);
+        if (length < 0) {
+            fprintf(stderr, "m5: cannot read %s\n", path);
+            return 1;
+        }
+        if (m5_write_file(buffer, (uint64_t)length, offset, name) != (uint64_t)length) {
+            fprintf(stderr, "m5: the simulator refused to write %s\n", name);
+            return 1;
+        }
+        if (length == 0) return 0;
+        offset += (uint64_t)length;
+    }
+}
+
+static int send_input(enum wp_stream stream) {
+    ssize_t length = 0;
+    while ((length = read(STDIN_FILENO, buffer, sizeof buffer)) > 0)
+        wp_send(stream, buffer, (uint64_t)length);
+    return length < 0;
+}
+
+int main(int argc, char** argv) {
+    static const struct {
+        const char* name;
+        void (*call)(uint64_t, uint64_t);
+    } with_two_numbers[] = {
+        {"resetstats", m5_reset_stats},
+        {"dumpstats", m5_dump_stats},
+        {"dumpresetstats", m5_dump_reset_stats},
+        {"checkpoint", m5_checkpoint},
+        {"workbegin", m5_work_begin},
+        {"workend", m5_work_end},
+    };
+    if (argc < 2) return usage();
+    const char* command = argv[1];
+    words = argv + 2;
+    word_count = argc - 2;
+
+    for (size_t n = 0; n < sizeof with_two_numbers / sizeof *with_two_numbers; ++n) {
+        if (strcmp(command, with_two_numbers[n].name) != 0) continue;
+        with_two_numbers[n].call(number(0), number(1));
+        return 0;
+    }
+    if (strcmp(command, "exit") == 0)
+        m5_exit(number(0));
+    else if (strcmp(command, "fail") == 0 && word_count > 0)
+        m5_fail(number(1), number(0));
+    else if (strcmp(command, "switchcpu") == 0)
+        m5_switch_cpu();
+    else if (strcmp(command, "sum") == 0 && word_count > 1)
+        printf("Sum is %lu.\n",
+               m5_sum(number(0), number(1), number(2), number(3), number(4), number(5)));
+    else if (strcmp(command, "readfile") == 0)
+        return read_file();
+    else if (strcmp(command, "writefile") == 0 && word_count > 0)
+        return write_file(words[0], words[1]);
+    else if (strcmp(command, "send") == 0 && word_count > 0) /* for init */
+        return send_input(strcmp(words[0], "facts") == 0 ? WP_FACTS : WP_FETCHED);
+    else
+        return usage();
+    return 0;
+}

@@ -1,0 +1,169 @@
+"""Measures the simulator's speed on four real programs. docs/performance.md has the method.
+
+Run it with .venv/bin/python, after scripts/setup --test, on an otherwise idle machine.
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from wrongpath.experiments.results import Cell, Results
+
+WRONGPATH = Path(sys.executable).with_name("wrongpath")
+BUSYBOX = "/bin/busybox"
+# Recorded, not run: gem5 v24.0.0.1's O3 core sized like Skylake, on an AMD EPYC (Zen 3).
+GEM5_O3_SLOWDOWN = {"gzip": 24_500, "sort": 28_300, "awk": 48_800, "cc1": 29_100}
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_mib: float
+    output: bytes
+
+
+def write_text(path: Path, rng: random.Random) -> None:
+    """60,000 lines of six words, drawn by Zipf's law from 4,000."""
+    vocabulary = [
+        "".join(rng.choices("etaoinshrdlucmfw", k=rng.randint(2, 9))) for _ in range(4000)
+    ]
+    zipf = [1 / (rank + 1) for rank in range(len(vocabulary))]
+    stream = iter(rng.choices(vocabulary, zipf, k=360_000))
+    with path.open("w") as file:
+        for line in zip(*[stream] * 6, strict=True):
+            print(*line, file=file)
+
+
+def write_source(path: Path, rng: random.Random) -> None:
+    """Sixteen functions, each a loop around a switch."""
+    with path.open("w") as file:
+        for number in range(16):
+            file.write(f"long f{number}(long *a, int n) {{ long s = {number};")
+            file.write(f" for (int i = 0; i < n; i++) switch (a[i] % {rng.randint(5, 9)}) {{")
+            for case in range(5):
+                operator, divisor, factor = (
+                    rng.choice("+-^|"),
+                    rng.randint(2, 7),
+                    rng.randint(3, 99),
+                )
+                file.write(f" case {case}: s {operator}= a[i / {divisor}] * {factor}; break;")
+            file.write(" } return s; }\n")
+
+
+def make_suite(folder: Path) -> dict[str, list[str]]:
+    rng = random.Random(2018)
+    text, script, source = (folder / name for name in ("words.txt", "count.awk", "unit.c"))
+    write_text(text, rng)
+    write_source(source, rng)
+    script.write_text(
+        "{ for (i = 1; i <= NF; i++) n[$i]++ } "
+        "END { for (w in n) t += n[w] * length(w); print t }\n"
+    )
+    cc1 = subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip()
+    return {
+        "gzip": [BUSYBOX, "gzip", "-9", "-c", str(text)],
+        "sort": [BUSYBOX, "sort", str(text)],
+        "awk": [BUSYBOX, "awk", "-f", str(script), str(text)],
+        "cc1": [cc1, "-quiet", "-nostdinc", "-O2", str(source), "-o", "-"],
+    }
+
+
+def best_of(repeats: int, command: list[str]) -> Timing:
+    timings = []
+    for _ in range(repeats):
+        with tempfile.TemporaryFile() as output:
+            began = time.perf_counter()
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - began
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                sys.exit(f"{' '.join(command)} exited with {process.returncode}")
+            output.seek(0)
+            timings.append(Timing(seconds, usage.ru_maxrss / 1024, output.read()))
+    return min(timings, key=lambda timing: timing.seconds)
+
+
+class Bench:
+    def __init__(self, folder: Path, repeats: int) -> None:
+        self.inputs, self.output = folder / "inputs", folder / "m5out"
+        self.repeats = repeats
+        self.inputs.mkdir()
+        self.suite = make_suite(self.inputs)
+        self.start_up = self.simulate("fast", [BUSYBOX, "true"], repeats=5)[0].seconds
+        self.qemu_start_up = self.emulate([BUSYBOX, "true"]).seconds
+
+    def emulate(self, command: list[str]) -> Timing:
+        return best_of(3, ["qemu-x86_64", "-cpu", "Nehalem", *command])
+
+    def simulate(
+        self, timing: str, command: list[str], *options: str, repeats: int = 0
+    ) -> tuple[Timing, Cell]:
+        run = [str(WRONGPATH), "run", "--timing", timing, "--copy", str(self.inputs), *options]
+        took = best_of(repeats or self.repeats, [*run, "-d", str(self.output), "--", *command])
+        return took, Results.model_validate_json((self.output / "results.json").read_text()).cells[
+            0
+        ]
+
+    def measure(self, name: str) -> dict[str, float]:
+        command = self.suite[name]
+        native = best_of(10, command)
+        fast, _ = self.simulate("fast", command)
+        detailed, cell = self.simulate("detailed", command)
+        if not native.output == fast.output == detailed.output:
+            sys.exit(f"{name} gave another output in the simulator")
+        fast_seconds, seconds = fast.seconds - self.start_up, detailed.seconds - self.start_up
+        qemu_seconds = self.emulate(command).seconds - self.qemu_start_up
+        return {
+            "M insts": cell.instructions / 1e6,
+            "QEMU slowdown": qemu_seconds / native.seconds,
+            "fast slowdown": fast_seconds / native.seconds,
+            "fast / QEMU": fast_seconds / qemu_seconds,
+            "fast MIPS": cell.instructions / 1e6 / fast_seconds,
+            "detailed slowdown": seconds / native.seconds,
+            "times gem5": GEM5_O3_SLOWDOWN[name] * native.seconds / seconds,
+            "committed MIPS": cell.instructions / 1e6 / seconds,
+            "wrong-path MIPS": cell.wrong_path_instructions / 1e6 / seconds,
+            "peak MiB": detailed.peak_mib,
+        }
+
+
+def show(rows: dict[str, dict[str, float]]) -> None:
+    headings = (heading.replace(" ", "\n", 1) for heading in next(iter(rows.values())))
+    table = Table("", *headings, box=box.SIMPLE_HEAD)
+    for name, row in rows.items():
+        table.add_row(name, *(f"{value:,.{0 if value >= 100 else 1}f}" for value in row.values()))
+    Console(width=140).print(table)
+
+
+def main(
+    programs: Annotated[str, typer.Option(help="A part of the suite.")] = "gzip,sort,awk,cc1",
+    repeats: Annotated[int, typer.Option(help="Simulations of each; the best counts.")] = 1,
+) -> None:
+    """Time the speed suite natively, under QEMU and in both timing modes."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), repeats)
+        print(f"An empty run, from start-up through boot to exit: {bench.start_up:.2f} s")
+        rows = {name: bench.measure(name) for name in programs.split(",")}
+        rows["geometric mean"] = {
+            heading: statistics.geometric_mean(row[heading] for row in rows.values())
+            for heading in next(iter(rows.values()))
+        }
+        show(rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,52 @@
+"""Runs clang-tidy on C and C++ files in parallel, skipping those that passed as they are now."""
+
+import json
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from wrongpath.experiments.workers import available_cpus
+from wrongpath.guest.cache import cache_root, digest, run_tool
+from wrongpath.guest.programs import FLAGS, INCLUDE
+
+PASSED = cache_root() / "tidy"
+DATABASE = Path("build/release/compile_commands.json")
+
+
+def flags_for(source: Path, commands: dict[Path, str]) -> list[str]:
+    if source.suffix == ".c":
+        return ["gcc", *(flag for flag in FLAGS if flag != "-static"), f"-I{INCLUDE}", "-Werror"]
+    words = shlex.split(commands[source])
+    del words[words.index("-o") : words.index("-o") + 2]
+    return [word for word in words if word not in ("-c", str(source))]
+
+
+def check(source: Path, compiler: list[str], settings: str) -> bool:
+    # Comments stay in, because they can silence a check.
+    stamp = PASSED / digest([settings, run_tool([*compiler, "-E", "-C", "-P", source])])
+    if stamp.exists():
+        return True
+    command = ["clang-tidy", "--quiet", str(source), "--", *compiler[1:]]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        print(done.stdout or done.stderr, flush=True)
+    else:
+        stamp.touch()
+    return done.returncode == 0
+
+
+def main() -> int:
+    PASSED.mkdir(parents=True, exist_ok=True)
+    commands = {Path(entry["file"]): entry["command"] for entry in json.loads(DATABASE.read_text())}
+    settings = Path(".clang-tidy").read_text() + run_tool(["clang-tidy", "--version"])
+    sources = [path for path in map(Path, sys.argv[1:]) if path.suffix in (".c", ".cc")]
+    with ThreadPoolExecutor(available_cpus()) as pool:
+        passed = list(pool.map(lambda s: check(s, flags_for(s, commands), settings), sources))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,162 @@
+#include "arch/x86/code_cache.hh"
+
+#include <algorithm>
+
+#include "arch/x86/cpu.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+constexpr std::size_t chunk_bytes = 1 << 20;
+constexpr unsigned bucket_bits = 18;
+// After this many writes that miss its blocks, a page is taken to hold data now.
+constexpr unsigned patience = 1024;
+
+u64 lines_of(u64 offset, u64 bytes) {
+    const auto first = static_cast<unsigned>(offset / line_size);
+    const auto last = static_cast<unsigned>((offset + bytes - 1) / line_size);
+    return low_bits(last + 1) & ~low_bits(first);
+}
+
+bool overlaps(const Block& block, PhysAddr address, u64 bytes) {
+    const u64 start = block.address.offset();
+    if (address.frame() == block.address.frame() && address.offset() < start + block.bytes &&
+        start < address.offset() + bytes)
+        return true;
+    return block.straddles() && address.frame() == block.second_page.frame() &&
+           address.offset() < start + block.bytes - page_size;
+}
+
+} // namespace
+
+CodeCache::CodeCache(Ram& ram, u64 capacity)
+    : ram_(ram), capacity_(capacity), buckets_(bit(bucket_bits)),
+      lines_with_code_(ram.size() / page_size) {}
+
+Block*& CodeCache::bucket(PhysAddr address) {
+    return buckets_[(address.value() ^ address.value() >> bucket_bits) & low_bits(bucket_bits)];
+}
+
+const Block& CodeCache::find(Cpu& cpu, VirtAddr rip) {
+    const PhysAddr address = cpu.mmu.translate(rip, Access::Execute);
+    for (const Block* block = bucket(address); block; block = block->next_in_bucket) {
+        if (block->address != address || block->code_size != cpu.system.code_size) continue;
+        if (!block->straddles() ||
+            block->second_page == cpu.mmu.translate((rip | page_mask) + 1, Access::Execute))
+            return *block;
+    }
+    return build(cpu, rip, address);
+}
+
+const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {
+    std::array<u8, (max_block_insns + 1) * max_insn_bytes> code{};
+    const std::size_t in_page = std::min<u64>(code.size(), page_size - address.offset());
+    cpu.mmu.read_committed(address, {code.data(), in_page});
+
+    Block block{.address = address, .second_page = {}, .code_size = cpu.system.code_size};
+    std::array<Decoded, max_block_insns> decoded;
+    const auto decode_next = [&](std::size_t available) -> Decoded& {
+        return decoded[block.count] = decoder_.decode(
+                   {code.data() + block.bytes, available - block.bytes},
+                   static_cast<u16>(address.offset() + block.bytes), block.code_size);
+    };
+
+    while (block.count < max_block_insns && block.bytes < in_page) {
+        const bool near_page_end = in_page - block.bytes < max_insn_bytes;
+        Decoded& next = decode_next(in_page);
+        const bool straddles = next.invalid && near_page_end;
+        if (block.count > 0 && (next.alone || straddles)) break;
+        if (straddles) {
+            block.second_page = cpu.mmu.translate((rip | page_mask) + 1, Access::Execute);
+            cpu.mmu.read_committed(block.second_page, {code.data() + in_page, max_insn_bytes});
+            decode_next(in_page + max_insn_bytes);
+        }
+        ++block.count;
+        block.bytes += next.insn.length;
+        block.branch = next.branch;
+        block.alone = next.alone;
+        block.invalid = next.invalid;
+        block.undefined = next.undefined;
+        if (next.alone || next.branch != BranchKind::None) break;
+    }
+    fuse({decoded.data(), block.count});
+    return store(block, {decoded.data(), block.count});
+}
+
+Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
+    const std::size_t size =
+        sizeof(Block) + (decoded.size() + 1) * sizeof(Insn) + decoded.size() * sizeof(Dataflow);
+    if (chunks_.empty() || chunk_used_ + size > chunk_bytes) {
+        chunks_.push_back(std::make_unique_for_overwrite<u8[]>(chunk_bytes));
+        chunk_used_ = 0;
+        untidy_ |= chunks_.size() * chunk_bytes > capacity_;
+    }
+    Block& block = *new (chunks_.back().get() + chunk_used_) Block(header);
+    chunk_used_ += size;
+
+    for (std::size_t n = 0; n < decoded.size(); ++n) {
+        new (block.insns() + n) Insn(decoded[n].insn);
+        block.insns()[n].remaining = static_cast<u8>(decoded.size() - n);
+        new (block.flows() + n) Dataflow(decoded[n].flow);
+    }
+    const u64 end = block.address.offset() + block.bytes;
+    new (block.insns() + block.count) Insn{.run = fall_through, .offset = static_cast<u16>(end)};
+
+    block.next_in_bucket = std::exchange(bucket(block.address), &block);
+    watch(block, block.address, std::min(end, page_size) - block.address.offset());
+    if (block.straddles()) watch(block, block.second_page, end - page_size);
+    return block;
+}
+
+void CodeCache::watch(Block& block, PhysAddr start, u64 bytes) {
+    if (!ram_.holds(start)) return;
+    if (!holds_code(start))
+        for (Cpu* cpu : cpus_) cpu->mmu.forget_writable(ram_.at(start) - start.offset());
+    lines_with_code_[start.frame()] |= lines_of(start.offset(), bytes);
+    pages_[start.frame()].blocks.push_back(&block);
+}
+
+void CodeCache::invalidate(PhysAddr address, unsigned bytes) {
+    Page& page = pages_[address.frame()];
+    const std::size_t before = page.blocks.size();
+    if (lines_with_code_[address.frame()] & lines_of(address.offset(), bytes))
+        std::erase_if(page.blocks, [&](Block* block) {
+            if (overlaps(*block, address, bytes)) kill(*block);
+            return block->dead;
+        });
+    if (page.blocks.empty()) {
+        lines_with_code_[address.frame()] = 0;
+        pages_.erase(address.frame());
+    } else if (page.blocks.size() == before && ++page.harmless_writes == patience) {
+        abandoned_frames_.push_back(address.frame());
+        untidy_ = true;
+    }
+}
+
+// The block may be running, or still be a jump target, so each instruction becomes an exit.
+void CodeCache::kill(Block& block) {
+    if (std::exchange(block.dead, true)) return;
+    for (unsigned n = 0; n < block.count; ++n) block.insns()[n].run = leave_before;
+    Block** link = &bucket(block.address);
+    while (*link != &block) link = &(*link)->next_in_bucket;
+    *link = block.next_in_bucket;
+}
+
+void CodeCache::collect() {
+    for (const u64 frame : std::exchange(abandoned_frames_, {}))
+        written(PhysAddr{frame * page_size}, page_size);
+    if (chunks_.size() * chunk_bytes > capacity_) clear();
+    untidy_ = false;
+}
+
+void CodeCache::clear() {
+    std::fill(buckets_.begin(), buckets_.end(), nullptr);
+    std::fill(lines_with_code_.begin(), lines_with_code_.end(), 0);
+    pages_.clear();
+    abandoned_frames_.clear();
+    chunks_.clear();
+    for (Cpu* cpu : cpus_) cpu->forget_jumps();
+}
+
+} // namespace wp::x86

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "arch/x86/decoder.hh"
+#include "mem/ram.hh"
+
+namespace wp::x86 {
+
+// Decoded blocks by physical address, shared by all CPUs. Where a block ends depends only on the
+// bytes in memory, never on what the cache holds, so the cache cannot influence a result.
+class CodeCache {
+public:
+    CodeCache(Ram& ram, u64 capacity);
+
+    void attach(Cpu& cpu) { cpus_.push_back(&cpu); }
+
+    // The block at `rip`. Faults are raised through the CPU.
+    const Block& find(Cpu& cpu, VirtAddr rip);
+
+    bool holds_code(PhysAddr address) const { return lines_with_code_[address.frame()] != 0; }
+    // Call before bytes within one page of RAM change.
+    void written(PhysAddr address, unsigned bytes) {
+        if (holds_code(address)) [[unlikely]]
+            invalidate(address, bytes);
+    }
+
+    // Frees what can be freed. Call only while no block runs.
+    void tidy() {
+        if (untidy_) [[unlikely]]
+            collect();
+    }
+    void clear();
+
+    Decoder& decoder() { return decoder_; }
+
+private:
+    struct Page {
+        std::vector<Block*> blocks;
+        unsigned harmless_writes = 0;
+    };
+
+    Block*& bucket(PhysAddr address);
+    const Block& build(Cpu& cpu, VirtAddr rip, PhysAddr address);
+    Block& store(const Block& header, std::span<const Decoded> decoded);
+    void watch(Block& block, PhysAddr start, u64 bytes);
+    void invalidate(PhysAddr address, unsigned bytes);
+    void kill(Block& block);
+    void collect();
+
+    Ram& ram_;
+    u64 capacity_;
+    Decoder decoder_;
+    std::vector<Cpu*> cpus_;
+    std::vector<Block*> buckets_;
+    std::vector<u64> lines_with_code_; // for each frame, a bit for each 64 bytes
+    std::unordered_map<u64, Page> pages_;
+    std::vector<u64> abandoned_frames_;
+    std::vector<std::unique_ptr<u8[]>> chunks_;
+    std::size_t chunk_used_ = 0;
+    bool untidy_ = false;
+};
+
+} // namespace wp::x86

@@ -1,0 +1,134 @@
+#include "arch/x86/cpu.hh"
+
+#include <algorithm>
+
+#include "arch/x86/code_cache.hh"
+
+namespace wp::x86 {
+
+namespace {
+Observer nobody;
+}
+
+void fall_through(Cpu& cpu, const Insn* end) { cpu.continue_at(cpu.regs[CodePage] + end->offset); }
+
+void leave_before(Cpu& cpu, const Insn* insn) { cpu.stop_before(insn); }
+
+Cpu::Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic)
+    : mmu(ram, code, around, system, gate), identity(id), board(around), observer(&nobody),
+      apic_id(apic), code_(code) {
+    code.attach(*this);
+    refresh_mode();
+}
+
+const Block* Cpu::fetch_slowly() {
+    const Block* block = nullptr;
+    if (!gate.guard([&] { block = &code_.find(*this, regs.rip); })) return nullptr;
+    // A wrong path sets no accessed bit, so it must not let a later fetch skip the page tables.
+    if (!mmu.transient())
+        jumps_[jump_slot(regs.rip)] = {regs.rip, block, stamp_ | (block->alone ? no_chaining : 0),
+                                       block->count};
+    return block;
+}
+
+Cpu::Outcome Cpu::run_from(const Insn* insn, u64 quota) {
+    granted_ = static_cast<i64>(quota);
+    budget_ = granted_ - insn->remaining;
+    const bool faulted = !gate.guard([this, insn] { insn->run(*this, insn); });
+    if (faulted) stop_before(current);
+    const u64 completed = in_progress();
+    granted_ = budget_ = 0;
+    return {completed, faulted};
+}
+
+Cpu::Outcome Cpu::execute(const Block& block, unsigned first, u64 quota) {
+    regs[CodePage] =
+        (regs.rip - (block.insns()[first].offset - block.address.offset())) & ~page_mask;
+    return run_from(block.insns() + first, quota);
+}
+
+Cpu::Outcome Cpu::execute_part(const Block& block, unsigned count) {
+    if (count >= block.count) return execute(block);
+    std::array<Insn, max_block_insns + 1> part;
+    std::copy_n(block.insns(), count + 1, part.begin());
+    part[count].run = leave_before;
+    regs[CodePage] = regs.rip & ~page_mask;
+    const Outcome outcome = run_from(part.data(), 0);
+    current = nullptr;
+    return outcome;
+}
+
+void Cpu::end_chain() {
+    granted_ -= budget_;
+    budget_ = 0;
+}
+
+void Cpu::set_rflags(u64 value) {
+    regs.flags.unpack(value);
+    regs.control_flags = static_cast<u32>(value & rflags::control);
+    refresh_mode();
+}
+
+void Cpu::set_privilege(u8 cpl, CodeSize code_size) {
+    const bool changed = std::exchange(system.cpl, cpl) != cpl;
+    system.code_size = code_size;
+    refresh_mode();
+    if (changed) observer->privilege_changed();
+}
+
+void Cpu::refresh_mode() {
+    const bool opened = regs.control_flags & rflags::ac;
+    mmu.set_rights(system.user() ? Rights::User
+                   : opened      ? Rights::KernelOnUserPages
+                                 : Rights::Kernel);
+    stamp_ = generation_ << 4 | static_cast<u64>(system.code_size) << 2 | (system.user() ? 2 : 0);
+}
+
+void Cpu::forget_translations() {
+    mmu.flush();
+    forget_jumps();
+}
+
+void Cpu::forget_jumps() {
+    ++generation_;
+    refresh_mode();
+}
+
+void Cpu::start_in_real_mode(u8 page) {
+    regs = {};
+    system = {.spec_ctrl = system.spec_ctrl}; // INIT leaves it alone
+    system.selectors[Cs] = static_cast<u16>(page << 8);
+    regs.rip = regs[CsBase] = page * page_size;
+    forget_translations();
+    observer->translations_invalidated(true);
+    observer->address_space_changed();
+    observer->privilege_changed();
+}
+
+void Cpu::serialize(const Archive& archive) {
+    u64 flags = regs.rflags();
+    archive.bytes("registers", regs.file, CodePage * sizeof(u64));
+    archive.field("rflags", flags);
+    archive.field("rip", regs.rip);
+    archive.field("mxcsr", regs.mxcsr);
+    archive.field("xmm", regs.xmm);
+    archive.field("x87", x87);
+
+#define WP_FIELD(name) archive.field(#name, system.name);
+    // clang-format off
+    WP_FIELD(cr0) WP_FIELD(cr2) WP_FIELD(cr3) WP_FIELD(cr4) WP_FIELD(efer) WP_FIELD(dr)
+    WP_FIELD(selectors) WP_FIELD(gdt) WP_FIELD(idt) WP_FIELD(ldt) WP_FIELD(tss)
+    WP_FIELD(star) WP_FIELD(lstar) WP_FIELD(cstar) WP_FIELD(syscall_mask)
+    WP_FIELD(kernel_gs_base) WP_FIELD(tsc_aux) WP_FIELD(sysenter) WP_FIELD(pat)
+    WP_FIELD(misc_enable) WP_FIELD(spec_ctrl) WP_FIELD(cpl) WP_FIELD(code_size)
+    WP_FIELD(wide_stack) WP_FIELD(halted) WP_FIELD(interrupt_shadow) WP_FIELD(nmi_blocked)
+        // clang-format on
+
+        if (!archive.restoring()) return;
+    archive.require(system.cpl <= 3 && system.code_size <= CodeSize::Bits64, "cpl");
+    archive.require(regs.mxcsr <= 0xffff, "mxcsr");
+    set_rflags(flags);
+    forget_translations();
+}
+
+} // namespace wp::x86

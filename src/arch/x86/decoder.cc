@@ -1,0 +1,284 @@
+#include "arch/x86/decoder.hh"
+
+#include <capstone/capstone.h>
+
+#include <stdexcept>
+
+#include "arch/x86/cpu.hh"
+#include "arch/x86/prefixes.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+struct Register {
+    Kind kind = Kind::None;
+    u8 number = 0; // as in Insn::reg
+};
+
+const std::array<Register, X86_REG_ENDING> registers = [] {
+    std::array<Register, X86_REG_ENDING> table;
+    const auto integer = [&](unsigned slot, std::initializer_list<unsigned> names) {
+        for (const unsigned name : names) table[name] = {Kind::Reg, static_cast<u8>(slot * 8)};
+    };
+    const auto series = [&](Kind kind, unsigned first, u8 count) {
+        for (u8 n = 0; n < count; ++n) table[first + n] = {kind, n};
+    };
+    integer(Rax, {X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL});
+    integer(Rcx, {X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL});
+    integer(Rdx, {X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL});
+    integer(Rbx, {X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL});
+    integer(Rsp, {X86_REG_RSP, X86_REG_ESP, X86_REG_SP, X86_REG_SPL});
+    integer(Rbp, {X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL});
+    integer(Rsi, {X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL});
+    integer(Rdi, {X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL});
+    for (unsigned n = 0; n < 8; ++n)
+        integer(R8 + n, {X86_REG_R8 + n, X86_REG_R8D + n, X86_REG_R8W + n, X86_REG_R8B + n});
+    u8 slot = 0;
+    for (const x86_reg high : {X86_REG_AH, X86_REG_CH, X86_REG_DH, X86_REG_BH})
+        table[high] = {Kind::Reg, static_cast<u8>(8 * slot++ + 1)};
+    slot = 0;
+    for (const x86_reg segment :
+         {X86_REG_ES, X86_REG_CS, X86_REG_SS, X86_REG_DS, X86_REG_FS, X86_REG_GS})
+        table[segment] = {Kind::Segment, slot++};
+    series(Kind::Xmm, X86_REG_XMM0, 16);
+    series(Kind::Mmx, X86_REG_MM0, 8);
+    series(Kind::St, X86_REG_ST0, 8);
+    series(Kind::Control, X86_REG_CR0, 16);
+    series(Kind::Debug, X86_REG_DR0, 16);
+    return table;
+}();
+
+u8 address_slot(x86_reg name) {
+    return registers[name].kind == Kind::Reg ? registers[name].number / 8 : u8{Zero};
+}
+
+void lower_address(Shape& shape, const x86_op_mem& memory) {
+    Insn& insn = shape.insn;
+    insn.base = address_slot(memory.base);
+    insn.index = address_slot(memory.index);
+    insn.scale = static_cast<u8>(__builtin_ctz(static_cast<unsigned>(memory.scale) | 8));
+    insn.disp = memory.disp;
+    if (memory.base == X86_REG_RIP || memory.base == X86_REG_EIP) {
+        insn.base = CodePage;
+        insn.disp += insn.offset + insn.length;
+    }
+}
+
+Slot segment_of(const Shape& shape, const Prefixes& prefixes) {
+    const bool on_stack = shape.insn.base == Rsp || shape.insn.base == Rbp;
+    const SegmentId segment = prefixes.segment.value_or(on_stack ? Ss : Ds);
+    return shape.long_mode && segment < Fs ? Zero : static_cast<Slot>(EsBase + unsigned{segment});
+}
+
+// With 64-bit addresses a segment base can stand in for a missing index or base.
+void fold_segment(Shape& shape) {
+    Insn& insn = shape.insn;
+    if (insn.segment != Zero && insn.address_bytes == 8 &&
+        (insn.base == Zero || insn.index == Zero)) {
+        if (insn.base == Zero) {
+            insn.base = insn.segment;
+        } else {
+            insn.index = insn.segment;
+            insn.scale = 0;
+        }
+        insn.segment = Zero;
+    }
+    shape.simple_address = insn.segment == Zero && insn.address_bytes == 8;
+}
+
+// Returns false for an operand that the engine has no register for.
+bool lower_operands(Shape& shape, const cs_x86& x86) {
+    Insn& insn = shape.insn;
+    bool has_immediate = false;
+    for (unsigned n = std::min<unsigned>(x86.op_count, 3); n-- > 0;) {
+        const cs_x86_op& operand = x86.operands[n];
+        Kind kind = Kind::Imm;
+        shape.bytes[n] = operand.size;
+        if (operand.type == X86_OP_REG) {
+            kind = registers[operand.reg].kind;
+            insn.reg[n] = registers[operand.reg].number;
+            if (kind == Kind::None) return false;
+            if (kind == Kind::Reg) insn.width = operand.size & 15;
+        } else if (operand.type == X86_OP_MEM) {
+            kind = Kind::Mem;
+            insn.memory_bytes = operand.size;
+            lower_address(shape, operand.mem);
+        } else {
+            if (std::exchange(has_immediate, true)) insn.disp = insn.imm;
+            insn.imm = operand.imm;
+        }
+        insn.kinds = (insn.kinds | static_cast<u32>(kind) << (4 * n)) & 0xfff;
+    }
+    return x86.op_count <= 3;
+}
+
+// The key of the table: the mnemonic without prefixes, told apart where Capstone does not.
+std::string row_name(const cs_insn& parsed, const Shape& shape, std::span<const u8> from_opcode) {
+    const u8 opcode = from_opcode[0];
+    const u8 second = from_opcode.size() > 1 ? from_opcode[1] : 0;
+    const std::string_view text = parsed.mnemonic;
+    std::string name{text.substr(text.rfind(' ') + 1)};
+
+    const bool is_string = (opcode >= 0xa4 && opcode <= 0xaf && (opcode & 0xfe) != 0xa8);
+    if (is_string) return name.substr(0, 4);
+    if (opcode == 0x0f && second == 0xc2) return "cmp." + name.substr(name.size() - 2);
+    if (opcode == 0xff && (second >> 3 & 7) == 5) return "ljmp";
+    if (opcode == 0xff && (second >> 3 & 7) == 3) return "lcall";
+    if ((name == "jmp" || name == "call") && shape.kind(0) != Kind::Imm) return name + ".indirect";
+    if (name == "imul" && shape.kind(1) == Kind::None) return "imul.wide";
+    for (unsigned n = 0; n < 2; ++n) {
+        if (shape.kind(n) == Kind::Segment) return name + (n == 0 ? ".sreg" : ".from_sreg");
+        if (shape.kind(n) == Kind::Control) return n == 0 ? "mov.to_cr" : "mov.from_cr";
+        if (shape.kind(n) == Kind::Debug) return n == 0 ? "mov.to_dr" : "mov.from_dr";
+    }
+    return name;
+}
+
+Shape empty_shape(const Prefixes& prefixes, CodeSize code_size) {
+    Shape shape;
+    shape.long_mode = code_size == CodeSize::Bits64;
+    const bool narrow = (code_size == CodeSize::Bits16) != prefixes.operand_size;
+    shape.insn.width = prefixes.rex_w() ? 8 : narrow ? 2 : 4;
+    shape.stack_bytes = shape.long_mode && shape.insn.width == 4 ? 8 : shape.insn.width;
+    if (shape.long_mode)
+        shape.insn.address_bytes = prefixes.address_size ? 4 : 8;
+    else
+        shape.insn.address_bytes = (code_size == CodeSize::Bits16) != prefixes.address_size ? 2 : 4;
+    shape.insn.repeat = static_cast<u32>(prefixes.repeat) & 3;
+    return shape;
+}
+
+// Of a direct branch. Capstone wraps the target to an operand size that 64-bit mode ignores.
+i64 displacement(std::span<const u8> insn, const Prefixes& prefixes) {
+    const auto field = insn.subspan(prefixes.count + (insn[prefixes.count] == 0x0f ? 2 : 1));
+    return field.size() == 1   ? load_bytes<i8>(field.data())
+           : field.size() == 2 ? load_bytes<i16>(field.data())
+                               : load_bytes<i32>(field.data());
+}
+
+void raise_invalid(Cpu& cpu, const Insn* insn) {
+    cpu.current = insn;
+    cpu.raise(Vector::InvalidOpcode);
+}
+
+void raise_unimplemented(Cpu& cpu, const Insn* insn) {
+    cpu.board.unimplemented(cpu.regs[CodePage] + insn->offset);
+    raise_invalid(cpu, insn);
+}
+
+Decoded refusal(u16 offset, u8 length, bool undefined) {
+    Decoded decoded{.insn = {.run = undefined ? raise_unimplemented : raise_invalid,
+                             .offset = offset,
+                             .length = length},
+                    .flow = {.end = static_cast<u16>(offset + length - 1)}};
+    decoded.alone = true;
+    decoded.invalid = !undefined;
+    decoded.undefined = undefined;
+    return decoded;
+}
+
+Decoded finish(const Mnemonic* mnemonic, Shape& shape, bool locked) {
+    Insn& insn = shape.insn;
+    if (!mnemonic) return refusal(insn.offset, insn.length, true);
+    const Row& row = *mnemonic->row;
+    insn.variant = mnemonic->variant;
+
+    Decoded decoded{.insn = {}, .flow = dataflow_of(row, shape, locked), .mnemonic = mnemonic};
+    insn.writes_memory = (decoded.flow.memory & Dataflow::Stores) != 0;
+    if (locked && !(row.traits & trait::Lockable && insn.writes_memory))
+        return refusal(insn.offset, insn.length, false);
+    insn.aligned = insn.memory_bytes == 16 && !(row.traits & trait::Unaligned);
+    if (row.operands == "wa") insn.segment = Zero; // LEA ignores segments
+    if (row.unit != Unit::String && insn.memory_bytes != 0) fold_segment(shape);
+    insn.run = row.bind(shape);
+    if (!insn.run) return refusal(insn.offset, insn.length, true);
+    decoded.insn = insn;
+    decoded.branch = row.branch;
+    decoded.alone = row.traits & (trait::Alone | trait::Privileged);
+    return decoded;
+}
+
+} // namespace
+
+Decoder::Decoder() {
+    const cs_mode modes[] = {CS_MODE_16, CS_MODE_32, CS_MODE_64};
+    for (unsigned n = 0; n < 3; ++n) {
+        if (cs_open(CS_ARCH_X86, modes[n], &handles_[n]) != CS_ERR_OK)
+            throw std::runtime_error("Capstone has no x86 support");
+        cs_option(handles_[n], CS_OPT_DETAIL, CS_OPT_ON);
+        scratch_[n] = cs_malloc(handles_[n]);
+    }
+}
+
+Decoder::~Decoder() {
+    for (unsigned n = 0; n < 3; ++n) {
+        cs_free(scratch_[n], 1);
+        cs_close(&handles_[n]);
+    }
+}
+
+const cs_insn* Decoder::parse(std::span<const u8> bytes, u64 address, CodeSize code_size) {
+    const auto mode = static_cast<std::size_t>(code_size);
+    const u8* next = bytes.data();
+    std::size_t size = std::min<std::size_t>(bytes.size(), max_insn_bytes);
+    return cs_disasm_iter(handles_[mode], &next, &size, &address, scratch_[mode]) ? scratch_[mode]
+                                                                                  : nullptr;
+}
+
+Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_size) {
+    const Prefixes prefixes = prefixes_of(bytes, code_size == CodeSize::Bits64);
+    Shape shape = empty_shape(prefixes, code_size);
+    Insn& insn = shape.insn;
+    insn.offset = offset;
+
+    if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04) {
+        insn.length = 4;
+        insn.imm = load_bytes<u16>(&bytes[2]);
+        return finish(find_mnemonic("m5op"), shape, false);
+    }
+
+    const Stripped stripped = without_idle_prefixes(bytes, prefixes);
+    if (has_invalid_selector(stripped, prefixes)) return refusal(offset, 1, false);
+    const cs_insn* parsed = parse(stripped.view(), offset, code_size);
+    if (!parsed || parsed->size + stripped.dropped <= prefixes.count)
+        return refusal(offset, 1, false);
+    insn.length = static_cast<u8>(parsed->size + stripped.dropped);
+    if (!lower_operands(shape, parsed->detail->x86)) return refusal(offset, insn.length, true);
+
+    insn.segment = segment_of(shape, prefixes) & 31;
+    const Mnemonic* mnemonic =
+        find_mnemonic(row_name(*parsed, shape, bytes.subspan(prefixes.count)));
+    if (mnemonic && is_direct(mnemonic->row->branch))
+        insn.imm = offset + insn.length + displacement(bytes.first(insn.length), prefixes);
+    if (mnemonic && (bytes[prefixes.count] & 0xf8) == 0xd8)
+        insn.imm = load_bytes<u16>(&bytes[prefixes.count]); // x87: the opcode and its ModRM
+    if (mnemonic && mnemonic->name == "comisd" && insn.memory_bytes)
+        insn.memory_bytes = 8; // not 16
+    // Capstone folds a comparison's predicate into its mnemonic.
+    if (mnemonic && mnemonic->name.starts_with("cmp.")) insn.imm = bytes[insn.length - 1U];
+    return finish(mnemonic, shape, prefixes.lock);
+}
+
+// Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.
+bool Decoder::has_invalid_selector(Stripped stripped, const Prefixes& prefixes) {
+    const std::size_t opcode = prefixes.count - stripped.dropped;
+    if (!stripped.has_selector || (!prefixes.rex_w() && stripped.bytes[opcode + 1] != 0xae))
+        return false;
+    if (prefixes.rex) stripped.bytes[opcode - 1] &= ~u8{8};
+    const auto from_selector = stripped.view().subspan(prefixes.address_size ? 1 : 0);
+    const auto text = [&](std::span<const u8> bytes) {
+        return disassemble(bytes, 0, CodeSize::Bits64);
+    };
+    return text(from_selector) == "(bad)" || text(from_selector) == text(from_selector.subspan(1));
+}
+
+std::string Decoder::disassemble(std::span<const u8> bytes, VirtAddr address, CodeSize code_size) {
+    if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04)
+        return "m5op " + std::to_string(load_bytes<u16>(&bytes[2]));
+    const cs_insn* parsed = parse(bytes, address, code_size);
+    if (!parsed) return "(bad)";
+    return std::string{parsed->mnemonic} + (parsed->op_str[0] ? " " : "") + parsed->op_str;
+}
+
+} // namespace wp::x86

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+
+#include "arch/x86/prefixes.hh"
+#include "arch/x86/table.hh"
+
+struct cs_insn;
+
+namespace wp::x86 {
+
+struct Decoded {
+    Insn insn;
+    Dataflow flow;
+    const Mnemonic* mnemonic = nullptr;
+    BranchKind branch = BranchKind::None;
+    bool alone = false;
+    bool invalid = false;   // the bytes are no instruction, or too few
+    bool undefined = false; // they are one, but the table lacks it
+};
+
+// Lowers Capstone's mnemonics and operands into our records. Nothing else includes Capstone.
+class Decoder {
+public:
+    Decoder();
+    Decoder(const Decoder&) = delete;
+    Decoder& operator=(const Decoder&) = delete;
+    ~Decoder();
+
+    // `offset` is where the bytes lie in their page. What cannot run gets a handler that raises
+    // #UD.
+    Decoded decode(std::span<const u8> bytes, u16 offset, CodeSize code_size);
+    std::string disassemble(std::span<const u8> bytes, VirtAddr address, CodeSize code_size);
+
+private:
+    const cs_insn* parse(std::span<const u8> bytes, u64 address, CodeSize code_size);
+    bool has_invalid_selector(Stripped stripped, const Prefixes& prefixes);
+
+    std::size_t handles_[3] = {};
+    cs_insn* scratch_[3] = {};
+};
+
+// Derives reads and writes from a row. Capstone's own access data is too often wrong to use.
+Dataflow dataflow_of(const Row& row, const Shape& shape, bool locked);
+// Marks a block's closing compare and branch as one micro-op, where hardware fuses them.
+void fuse(std::span<Decoded> block);
+
+} // namespace wp::x86

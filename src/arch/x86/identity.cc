@@ -1,0 +1,44 @@
+#include "arch/x86/identity.hh"
+
+#include "arch/x86/state.hh"
+
+namespace wp::x86 {
+
+namespace {
+enum Register : u8 { Eax, Ebx, Ecx, Edx };
+}
+
+Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
+    : microcode(microcode_revision), table_(std::move(table)) {
+    const auto has = [&](u32 leaf, Register where, unsigned n) {
+        return (cpuid(leaf, 0, 0)[where] >> n & 1) != 0;
+    };
+    constexpr u32 amd = 0x80000008;
+
+    // Intel accepts and ignores STIBP wherever the MSR exists.
+    if (has(7, Edx, 26)) spec_ctrl_bits |= spec_ctrl::ibrs | spec_ctrl::stibp;
+    if (has(amd, Ebx, 14)) spec_ctrl_bits |= spec_ctrl::ibrs;
+    if (has(7, Edx, 27) || has(amd, Ebx, 15)) spec_ctrl_bits |= spec_ctrl::stibp;
+    if (has(7, Edx, 31) || has(amd, Ebx, 24)) spec_ctrl_bits |= spec_ctrl::ssbd;
+    has_pred_cmd = has(7, Edx, 26) || has(amd, Ebx, 12);
+    if (has(7, Edx, 29)) arch_capabilities = capabilities;
+
+    cr4_bits = cr4::tsd | cr4::de | cr4::pse | cr4::pae | cr4::mce | cr4::pge | cr4::pce |
+               cr4::osfxsr | cr4::osxmmexcpt | (has(1, Ecx, 17) ? cr4::pcide : 0) |
+               (has(7, Ebx, 0) ? cr4::fsgsbase : 0) | (has(7, Ebx, 7) ? cr4::smep : 0) |
+               (has(7, Ebx, 20) ? cr4::smap : 0);
+}
+
+CpuidResult Identity::cpuid(u32 leaf, u32 subleaf, u32 apic_id) const {
+    auto found = table_.find({leaf, subleaf});
+    if (found == table_.end()) found = table_.find({leaf, any_subleaf});
+    CpuidResult result = found == table_.end() ? CpuidResult{} : found->second;
+    if (leaf == 1) result[Ebx] |= apic_id << 24;
+    if (leaf == 0xb) {
+        result[Ecx] |= subleaf & 0xff;
+        result[Edx] = apic_id;
+    }
+    return result;
+}
+
+} // namespace wp::x86

@@ -1,0 +1,162 @@
+#pragma once
+
+#include "arch/x86/state.hh"
+
+namespace wp::x86 {
+
+class Cpu;
+struct Insn;
+
+// Executes one instruction, then tail-calls the next one's handler.
+using Handler = void (*)(Cpu&, const Insn*);
+
+enum class Kind : u8 { None, Reg, Imm, Mem, Xmm, Mmx, St, Segment, Control, Debug };
+enum class Repeat : u8 { None, WhileEqual, WhileUnequal };
+
+// A decoded instruction. It holds no virtual address, so every mapping of its page shares it.
+struct Insn {
+    Handler run = nullptr;
+    i64 imm = 0;  // a branch target is relative to the code page
+    i64 disp = 0; // also the second immediate of ENTER and far jumps
+    u16 offset = 0;
+    u8 base = Zero;
+    u8 index = Zero;
+    u8 scale = 0;     // a shift count
+    u8 reg[3] = {};   // for Kind::Reg a byte offset into the file, which is how AH is named
+    u8 remaining = 0; // instructions to the end of the block, this one included
+    u8 length = 0;
+    u8 variant = 0; // the position of the mnemonic in its row
+    u8 memory_bytes = 0;
+    u32 kinds : 12 = 0;
+    u32 segment : 5 = Zero;
+    u32 address_bytes : 4 = 8;
+    u32 width : 4 = 0; // bytes of the first integer register, or else the operand size
+    u32 repeat : 2 = 0;
+    u32 writes_memory : 1 = 0;
+    u32 aligned : 1 = 0; // the memory operand faults unless 16-byte aligned
+
+    Kind kind(unsigned operand) const { return static_cast<Kind>(kinds >> (4 * operand) & 15); }
+    bool uses_mmx() const { return kind(0) == Kind::Mmx || kind(1) == Kind::Mmx; }
+};
+static_assert(sizeof(Insn) == 40);
+
+// The kind of work an instruction asks for. Profiles give each unit its latency and ports.
+#define WP_UNITS(X)                                                                                \
+    X(None, "none")                                                                                \
+    X(Move, "move")                                                                                \
+    X(Alu, "alu")                                                                                  \
+    X(Shift, "shift")                                                                              \
+    X(ShiftByCl, "shift_by_cl")                                                                    \
+    X(Lea, "lea")                                                                                  \
+    X(ComplexLea, "complex_lea")                                                                   \
+    X(Branch, "branch")                                                                            \
+    X(Multiply, "multiply")                                                                        \
+    X(BitCount, "bit_count")                                                                       \
+    X(VectorAlu, "vector_alu")                                                                     \
+    X(VectorShuffle, "vector_shuffle")                                                             \
+    X(VectorMultiply, "vector_multiply")                                                           \
+    X(VectorToInteger, "vector_to_integer")                                                        \
+    X(VectorString, "vector_string")                                                               \
+    X(Float, "float")                                                                              \
+    X(X87, "x87")                                                                                  \
+    X(Microcode, "microcode")                                                                      \
+    X(Divide, "divide")                                                                            \
+    X(Divide64, "divide64")                                                                        \
+    X(FloatDivide, "float_divide")                                                                 \
+    X(X87Function, "x87_function")                                                                 \
+    X(Prefetch, "prefetch")                                                                        \
+    X(Flush, "flush")                                                                              \
+    X(Atomic, "atomic")                                                                            \
+    X(String, "string")                                                                            \
+    X(SaveState, "save_state")                                                                     \
+    X(Pause, "pause")                                                                              \
+    X(ReadTsc, "rdtsc")                                                                            \
+    X(ControlFlag, "control_flag")                                                                 \
+    X(ReadTscOrdered, "rdtscp")                                                                    \
+    X(LoadFence, "lfence")                                                                         \
+    X(MemoryFence, "mfence")                                                                       \
+    X(SegmentBase, "segment_base")                                                                 \
+    X(Syscall, "syscall")                                                                          \
+    X(Sysret, "sysret")                                                                            \
+    X(Iret, "iret")                                                                                \
+    X(PageTables, "page_tables")                                                                   \
+    X(Msr, "msr")                                                                                  \
+    X(Verw, "verw")                                                                                \
+    X(Io, "io")                                                                                    \
+    X(System, "system")
+
+#define WP_UNIT_ENUMERATOR(name, key) name,
+enum class Unit : u8 { WP_UNITS(WP_UNIT_ENUMERATOR) Count };
+#define WP_UNIT_KEY(name, key) key,
+inline constexpr const char* unit_keys[] = {WP_UNITS(WP_UNIT_KEY)};
+
+// What dependencies are tracked through. The first sixteen are the integer registers.
+enum Value : u8 {
+    Xmm0 = 16,
+    Carry = 32,
+    OtherFlags,
+    FloatStack, // all x87 and MMX registers as one, so such code seems to have no parallelism
+    NoSource,
+    NoTarget,
+    ValueCount
+};
+
+// What an instruction reads and writes: all that timing needs to know of it.
+struct Dataflow {
+    enum Memory : u8 { Loads = 1, Stores = 2, Pops = 4, Pushes = 8 };
+
+    u8 sources[4] = {NoSource, NoSource, NoSource, NoSource};
+    u8 targets[4] = {NoTarget, NoTarget, NoTarget, NoTarget};
+    u8 address[2] = {NoSource, NoSource};
+    Unit unit = Unit::None;
+    u8 memory = 0;
+    u8 memory_bytes = 0;
+    u8 fused = 0; // shares its slot with the branch that follows
+    u16 end = 0;  // page offset of the last byte
+};
+static_assert(sizeof(Dataflow) == 16);
+
+enum class BranchKind : u8 {
+    None,
+    Conditional,
+    Jump,
+    Call,
+    IndirectJump,
+    IndirectCall,
+    Return,
+    Count
+};
+
+constexpr bool is_direct(BranchKind kind) {
+    return kind >= BranchKind::Conditional && kind <= BranchKind::Call;
+}
+constexpr bool is_call(BranchKind kind) {
+    return kind == BranchKind::Call || kind == BranchKind::IndirectCall;
+}
+
+inline constexpr unsigned max_block_insns = 48;
+inline constexpr unsigned max_insn_bytes = 15;
+
+// Straight-line code within one page. In memory it is followed by its instructions, a closing
+// handler that falls through, and their dataflow.
+struct Block {
+    PhysAddr address;
+    PhysAddr second_page; // where an instruction that straddles two pages goes on
+    Block* next_in_bucket = nullptr;
+    u16 bytes = 0;
+    u8 count = 0;
+    CodeSize code_size = CodeSize::Bits64;
+    BranchKind branch = BranchKind::None; // of the last instruction
+    bool alone = false;     // one instruction that changes system state, and never runs transiently
+    bool invalid = false;   // the bytes are no instruction
+    bool undefined = false; // they are one, but not one that the engine has
+    bool dead = false;
+
+    bool straddles() const { return address.offset() + bytes > page_size; }
+    Insn* insns() { return reinterpret_cast<Insn*>(this + 1); }
+    const Insn* insns() const { return reinterpret_cast<const Insn*>(this + 1); }
+    Dataflow* flows() { return reinterpret_cast<Dataflow*>(insns() + count + 1); }
+    const Dataflow* flows() const { return reinterpret_cast<const Dataflow*>(insns() + count + 1); }
+};
+
+} // namespace wp::x86

@@ -1,0 +1,148 @@
+// Testing, counting and gathering bits.
+
+#include "arch/x86/insts/alu.hh"
+#include "arch/x86/insts/handlers.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+enum class Change : u8 { Keep, Set, Reset, Flip };
+
+template <Change How> struct BitTest : Op {
+    static constexpr bool writes_first = How != Change::Keep;
+    template <class T, class X> static void run(X& x) {
+        const T position = get<T>(x, 1);
+        // A register can name a bit anywhere around the memory operand.
+        if constexpr (std::is_same_v<X, General>)
+            if (x.insn.kind(1) == Kind::Reg)
+                x.displaced =
+                    static_cast<u64>(i64{static_cast<Signed<T>>(position)} >> 3) & ~(sizeof(T) - 1);
+        const T value = get<T>(x, 0);
+        const auto mask = static_cast<T>(T{1} << position % bits_of<T>);
+        x.regs.flags.cf = value & mask;
+        if (How == Change::Set) x.set(0, static_cast<T>(value | mask));
+        if (How == Change::Reset) x.set(0, static_cast<T>(value & ~mask));
+        if (How == Change::Flip) x.set(0, static_cast<T>(value ^ mask));
+    }
+};
+
+template <bool Forward> struct Scan : Op {
+    template <class T, class X> static void run(X& x) {
+        const T value = logical(x.regs.flags, get<T>(x, 1));
+        if (value == 0) return;
+        x.set(0, static_cast<T>(Forward ? static_cast<T>(std::countr_zero(value))
+                                        : std::bit_width(value) - 1));
+    }
+};
+
+template <bool Trailing> struct CountZeros : Op {
+    template <class T, class X> static void run(X& x) {
+        const T value = get<T>(x, 1);
+        const int count = Trailing ? std::countr_zero(value) : std::countl_zero(value);
+        x.set(0, logical(x.regs.flags, static_cast<T>(count)));
+        x.regs.flags.cf = value == 0;
+    }
+};
+
+struct CountOnes : Op {
+    template <class T> static void run(General& x) {
+        const T value = get<T>(x, 1);
+        x.regs.flags.unpack(value == 0 ? rflags::zf : 0);
+        x.set(0, static_cast<T>(std::popcount(value)));
+    }
+};
+
+template <auto Compute, bool CarryIfZero> struct LowestBit : Op {
+    template <class T> static void run(General& x) {
+        const T value = get<T>(x, 1);
+        x.set(0, logical(x.regs.flags, static_cast<T>(Compute(value))));
+        x.regs.flags.cf = (value == 0) == CarryIfZero;
+    }
+};
+
+constexpr auto isolate = [](u64 value) { return value & -value; };
+constexpr auto mask_up_to = [](u64 value) { return value ^ (value - 1); };
+constexpr auto reset = [](u64 value) { return value & (value - 1); };
+
+struct AndNot : Op {
+    template <class T> static void run(General& x) {
+        x.set(0, logical(x.regs.flags, static_cast<T>(~get<T>(x, 1) & get<T>(x, 2))));
+    }
+};
+
+struct ExtractField : Op {
+    template <class T> static void run(General& x) {
+        const u16 control = get<u16>(x, 2);
+        const unsigned start = control & 0xffU;
+        const u64 value = get<T>(x, 1);
+        const u64 field = start < 64 ? value >> start & low_bits(control >> 8U) : 0;
+        x.set(0, logical(x.regs.flags, static_cast<T>(field)));
+    }
+};
+
+struct ZeroHighBits : Op {
+    template <class T> static void run(General& x) {
+        const u8 kept = get<u8>(x, 2);
+        x.set(0, logical(x.regs.flags, static_cast<T>(get<T>(x, 1) & low_bits(kept))));
+        x.regs.flags.cf = kept >= bits_of<T>;
+    }
+};
+
+template <bool Deposit> struct Gather : Op {
+    template <class T> static void run(General& x) {
+        const u64 value = get<T>(x, 1);
+        u64 result = 0;
+        u64 packed = 1;
+        for (u64 mask = get<T>(x, 2); mask != 0; mask = reset(mask), packed <<= 1)
+            if (value & (Deposit ? packed : isolate(mask)))
+                result |= Deposit ? isolate(mask) : packed;
+        x.set(0, static_cast<T>(result));
+    }
+};
+
+struct Crc32 : Op {
+    template <class T> static void run(General& x) {
+        u64 state = u64{get<T>(x, 1)} ^ get<u32>(x, 0);
+        for (unsigned n = 0; n < bits_of<T>; ++n) state = state >> 1 ^ (state & 1 ? 0x82f63b78 : 0);
+        x.set(0, static_cast<u32>(state));
+    }
+};
+
+Handler crc32(const Shape& shape) {
+    Shape by_source = shape;
+    by_source.bytes[0] = shape.bytes[1];
+    return any_width<Crc32>(by_source);
+}
+
+template <class Body> constexpr Binder common = any_width<Body, forms::RR | forms::RI>;
+
+using namespace implicit;
+using namespace trait;
+
+constexpr Row rows[] = {
+    {"bt", common<BitTest<Change::Keep>>, "rr", Unit::Shift, carry},
+    {"bts", common<BitTest<Change::Set>>, "mr", Unit::Alu, carry, 0, Lockable},
+    {"btr", common<BitTest<Change::Reset>>, "mr", Unit::Alu, carry, 0, Lockable},
+    {"btc", common<BitTest<Change::Flip>>, "mr", Unit::Alu, carry, 0, Lockable},
+    {"bsf", common<Scan<true>>, "mr", Unit::BitCount, flags},
+    {"bsr", common<Scan<false>>, "mr", Unit::BitCount, flags},
+    {"tzcnt", common<CountZeros<true>>, "wr", Unit::BitCount, flags},
+    {"lzcnt", common<CountZeros<false>>, "wr", Unit::BitCount, flags},
+    {"popcnt", any_width<CountOnes>, "wr", Unit::BitCount, flags},
+    {"blsi", any_width<LowestBit<isolate, false>>, "wr", Unit::Lea, flags},
+    {"blsmsk", any_width<LowestBit<mask_up_to, true>>, "wr", Unit::Lea, flags},
+    {"blsr", any_width<LowestBit<reset, true>>, "wr", Unit::Lea, flags},
+    {"andn", any_width<AndNot>, "wrr", Unit::Lea, flags},
+    {"bextr", any_width<ExtractField>, "wrr", Unit::ShiftByCl, flags},
+    {"bzhi", any_width<ZeroHighBits>, "wrr", Unit::Lea, flags},
+    {"pdep", any_width<Gather<true>>, "wrr", Unit::BitCount},
+    {"pext", any_width<Gather<false>>, "wrr", Unit::BitCount},
+    {"crc32", crc32, "mr", Unit::BitCount},
+};
+
+} // namespace
+
+std::span<const Row> bit_rows() { return rows; }
+
+} // namespace wp::x86

@@ -1,0 +1,56 @@
+#include "arch/x86/insts/context.hh"
+
+namespace wp::x86 {
+
+void General::require_sse() const {
+    if (cpu.system.cr0 & cr0::em || !(cpu.system.cr4 & cr4::osfxsr))
+        cpu.raise(Vector::InvalidOpcode);
+    if (cpu.system.cr0 & cr0::ts) cpu.raise(Vector::DeviceNotAvailable);
+}
+
+void General::require_x87() const {
+    // The checkpoint of a wrong path leaves the x87 file out, so there these yield nothing.
+    if (cpu.system.cr0 & (cr0::em | cr0::ts) || cpu.mmu.transient())
+        cpu.raise(Vector::DeviceNotAvailable);
+}
+
+void General::wait_for_x87() const {
+    require_x87();
+    if (cpu.x87.error_pending()) cpu.raise(Vector::X87Error);
+}
+
+VirtAddr General::vector_address() const {
+    cpu.require(!insn.aligned || address() % 16 == 0);
+    return address();
+}
+
+Vec General::get_vector(unsigned n) const {
+    Vec value;
+    switch (insn.kind(n)) {
+    case Kind::Xmm: return regs.xmm[insn.reg[n]];
+    case Kind::Mmx: value.set(0, cpu.x87.physical[insn.reg[n]].mantissa); break;
+    case Kind::Reg: value.set(0, read_file<u64>(insn.reg[n]) & low_bits(insn.width * 8U)); break;
+    case Kind::Imm: value.set(0, static_cast<u8>(insn.imm)); break;
+    default:
+        if (insn.memory_bytes == 8)
+            value.set(0, cpu.mmu.read<u64>(address()));
+        else
+            cpu.mmu.read(vector_address(), &value, std::min<unsigned>(insn.memory_bytes, 16));
+    }
+    return value;
+}
+
+void General::set_vector(unsigned n, const Vec& value) {
+    switch (insn.kind(n)) {
+    case Kind::Xmm: regs.xmm[insn.reg[n]] = value; break;
+    case Kind::Mmx: cpu.x87.physical[insn.reg[n]] = {value.get<u64>(0), 0xffff}; break;
+    case Kind::Reg: write_file(insn.reg[n], value.get<u64>(0) & low_bits(insn.width * 8U)); break;
+    default:
+        if (insn.memory_bytes == 8)
+            cpu.mmu.write(address(), value.get<u64>(0));
+        else
+            cpu.mmu.write(vector_address(), &value, std::min<unsigned>(insn.memory_bytes, 16));
+    }
+}
+
+} // namespace wp::x86

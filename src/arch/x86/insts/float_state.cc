@@ -1,0 +1,162 @@
+// Saving, restoring and controlling the x87 and SSE units.
+
+#include "arch/x86/insts/handlers.hh"
+#include "arch/x86/insts/x87_image.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+constexpr u32 mxcsr_mask = 0xffff;
+
+struct FxsaveImage {
+    u16 control;
+    u16 status;
+    u16 in_use;
+    u16 opcode;
+    u64 instruction_pointer;
+    u64 data_pointer;
+    u32 mxcsr;
+    u32 mxcsr_mask;
+    Float80 stack[8];
+    Vec xmm[16];
+};
+static_assert(sizeof(FxsaveImage) == 416);
+
+void initialise(General& x) {
+    x.require_x87();
+    X87State fresh;
+    std::copy_n(x.cpu.x87.physical, 8, fresh.physical);
+    x.cpu.x87 = fresh;
+}
+
+VirtAddr image_address(General& x, Access access) {
+    x.require_x87();
+    x.cpu.require(x.address() % 16 == 0);
+    x.cpu.mmu.translate(x.address(), access);
+    x.cpu.mmu.translate(x.address() + 511, access);
+    return x.address();
+}
+
+void save_all(General& x) {
+    X87State& x87 = x.cpu.x87;
+    const u64 pointer_mask = low_bits(x.insn.width == 8 ? 64 : 32);
+    FxsaveImage image{x87.control,
+                      x87.status_word(),
+                      x87.in_use,
+                      x87.opcode,
+                      x87.instruction_pointer & pointer_mask,
+                      x87.data_pointer & pointer_mask,
+                      x.regs.mxcsr,
+                      mxcsr_mask,
+                      {},
+                      {}};
+    for (unsigned n = 0; n < 8; ++n) image.stack[n] = x87.st(n);
+    std::copy_n(x.regs.xmm, 16, image.xmm);
+    x.cpu.mmu.write(image_address(x, Access::Write), image);
+}
+
+void restore_all(General& x) {
+    const auto image = x.cpu.mmu.read<FxsaveImage>(image_address(x, Access::Read));
+    x.cpu.require(!(image.mxcsr & ~mxcsr_mask));
+    X87State& x87 = x.cpu.x87;
+    x87.set_control(image.control);
+    x87.status = image.status;
+    x87.in_use = image.in_use & 0xff;
+    x87.opcode = image.opcode & 0x7ff;
+    x87.instruction_pointer = image.instruction_pointer;
+    x87.data_pointer = image.data_pointer;
+    for (unsigned n = 0; n < 8; ++n)
+        x87.st(n) = {image.stack[n].mantissa, image.stack[n].sign_exponent};
+    x.regs.mxcsr = image.mxcsr;
+    std::copy_n(image.xmm, 16, x.regs.xmm);
+}
+
+// FNSTENV, and with `Registers` FNSAVE.
+template <bool Registers> void store_environment(General& x) {
+    x.require_x87();
+    const host::X87Image image = to_image(x.cpu.x87);
+    x.cpu.mmu.write(x.address(), &image, Registers ? sizeof image : x87_environment_bytes);
+    if (Registers)
+        initialise(x);
+    else
+        x.cpu.x87.control |= 0x3f;
+}
+
+template <bool Registers> void load_environment(General& x) {
+    x.wait_for_x87();
+    host::X87Image image{};
+    x.cpu.mmu.read(x.address(), &image, Registers ? sizeof image : x87_environment_bytes);
+    from_image(x.cpu.x87, image, Registers);
+}
+
+// The 16-bit layouts of the environment are not implemented.
+template <void (*Function)(General&)> Handler wide_layout(const Shape& shape) {
+    return shape.insn.width == 2 ? nullptr : plain<Function>(shape);
+}
+
+void store_control(General& x) {
+    x.require_x87();
+    x.set(0, x.cpu.x87.control);
+}
+
+void load_control(General& x) {
+    x.wait_for_x87();
+    x.cpu.x87.set_control(get<u16>(x, 0));
+}
+
+void store_status(General& x) {
+    x.require_x87();
+    x.set(0, x.cpu.x87.status_word());
+}
+
+void clear_exceptions(General& x) {
+    x.require_x87();
+    x.cpu.x87.status &= 0x7f00;
+}
+
+void wait(General& x) {
+    constexpr u64 both = cr0::mp | cr0::ts;
+    if ((x.cpu.system.cr0 & both) == both) x.cpu.raise(Vector::DeviceNotAvailable);
+    if (x.cpu.x87.error_pending()) x.cpu.raise(Vector::X87Error);
+}
+
+void leave_mmx(General& x) {
+    x.wait_for_x87();
+    x.cpu.x87.set_top(0);
+    x.cpu.x87.in_use = 0;
+}
+
+void store_mxcsr(General& x) { x.set(0, x.regs.mxcsr); }
+
+void load_mxcsr(General& x) {
+    const u32 value = get<u32>(x, 0);
+    x.cpu.require(!(value & ~mxcsr_mask));
+    x.regs.mxcsr = value;
+}
+
+using namespace implicit;
+
+constexpr Row rows[] = {
+    {"fxsave,fxsave64", plain<save_all>, "w", Unit::SaveState},
+    {"fxrstor,fxrstor64", plain<restore_all>, "r", Unit::SaveState},
+    {"fnstenv", wide_layout<store_environment<false>>, "w", Unit::SaveState},
+    {"fnsave", wide_layout<store_environment<true>>, "w", Unit::SaveState},
+    {"fldenv", wide_layout<load_environment<false>>, "r", Unit::SaveState},
+    {"frstor", wide_layout<load_environment<true>>, "r", Unit::SaveState},
+    {"fninit", plain<initialise>, "", Unit::SaveState},
+    {"fnstcw", plain<store_control>, "w", Unit::Alu},
+    {"fldcw", plain<load_control>, "r", Unit::Microcode, float_stack},
+    {"fnstsw", plain<store_status>, "w", Unit::VectorToInteger, 0, float_stack},
+    {"fnclex", plain<clear_exceptions>, "", Unit::Microcode},
+    {"wait", plain<wait>, "", Unit::None},
+    {"emms", plain<leave_mmx>, "", Unit::Microcode},
+    {"stmxcsr", plain_vector<store_mxcsr>, "w", Unit::Alu},
+    {"ldmxcsr", plain_vector<load_mxcsr>, "r", Unit::Microcode},
+};
+
+} // namespace
+
+std::span<const Row> float_state_rows() { return rows; }
+
+} // namespace wp::x86

@@ -1,0 +1,197 @@
+// Segment registers, descriptor tables and far transfers.
+
+#include "arch/x86/insts/handlers.hh"
+#include "arch/x86/segments.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+// A selector goes to memory as 16 bits, and to a register at the operand size.
+void store_selector(General& x, u16 selector) {
+    if (x.in_memory(0) || x.insn.width == 2)
+        x.set(0, selector);
+    else
+        x.set(0, u64{selector});
+}
+
+void load_selector(General& x, u16 selector) {
+    const auto which = static_cast<SegmentId>(x.insn.reg[0]);
+    if (which == Cs) x.cpu.raise(Vector::InvalidOpcode);
+    load_data_segment(x.cpu, which, selector);
+    x.cpu.system.interrupt_shadow = which == Ss;
+}
+
+void from_segment(General& x) { store_selector(x, x.cpu.system.selectors[x.insn.reg[1]]); }
+void to_segment(General& x) { load_selector(x, get<u16>(x, 1)); }
+
+struct PushSegment : Op {
+    template <class T> static void run(General& x) {
+        x.push(static_cast<T>(x.cpu.system.selectors[x.insn.reg[0]]));
+    }
+};
+
+struct PopSegment : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        load_selector(x, static_cast<u16>(x.peek<T>()));
+        x.adjust_stack(sizeof(T));
+    }
+};
+
+void require_64_bit(const General& x, bool enabled = true) {
+    if (x.cpu.system.code_size != CodeSize::Bits64 || !enabled) x.cpu.raise(Vector::InvalidOpcode);
+}
+
+void swap_gs(General& x) {
+    require_64_bit(x);
+    std::swap(x.regs[GsBase], x.cpu.system.kernel_gs_base);
+}
+
+template <Slot Base> struct ReadBase : Op {
+    template <class T> static void run(General& x) {
+        require_64_bit(x, x.cpu.system.cr4 & cr4::fsgsbase);
+        x.set(0, x.reg<T>(Base));
+    }
+};
+
+template <Slot Base> struct WriteBase : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        require_64_bit(x, x.cpu.system.cr4 & cr4::fsgsbase);
+        x.cpu.require(canonical(get<T>(x, 0)));
+        x.regs[Base] = get<T>(x, 0);
+    }
+};
+
+unsigned base_bytes(const General& x) { return x.cpu.system.code_size == CodeSize::Bits64 ? 8 : 4; }
+
+template <SystemTable SystemState::*Table> void load_table(General& x) {
+    u8 image[10] = {};
+    x.cpu.mmu.read(x.address(), image, 2 + base_bytes(x));
+    const u64 mask = base_bytes(x) == 4 && x.insn.width == 2 ? low_bits(24) : ~u64{0};
+    x.cpu.system.*Table = {load_bytes<u64>(image + 2) & mask, load_bytes<u16>(image)};
+}
+
+template <SystemTable SystemState::*Table> void store_table(General& x) {
+    u8 image[10];
+    store_bytes(image, static_cast<u16>((x.cpu.system.*Table).limit));
+    store_bytes(image + 2, (x.cpu.system.*Table).base);
+    x.cpu.mmu.write(x.address(), image, 2 + base_bytes(x));
+}
+
+void load_ldt(General& x) {
+    const u16 selector = get<u16>(x, 0);
+    x.cpu.system.ldt =
+        is_null(selector) ? SystemTable{} : checked_system_segment(x.cpu, selector, 2);
+}
+
+void load_task_register(General& x) {
+    constexpr unsigned available_tss = 9;
+    const u16 selector = get<u16>(x, 0);
+    const SystemTable tss = checked_system_segment(x.cpu, selector, available_tss);
+    const VirtAddr type = x.cpu.system.gdt.base + (selector & ~7U) + 5;
+    const u8 busy = x.cpu.mmu.read_as_kernel<u8>(type) | 2;
+    x.cpu.mmu.write_with(Rights::Kernel, type, &busy, 1);
+    x.cpu.system.tss = tss;
+}
+
+template <SystemTable SystemState::*Table> void store_table_selector(General& x) {
+    store_selector(x, static_cast<u16>((x.cpu.system.*Table).selector));
+}
+
+void store_machine_status(General& x) {
+    if (x.in_memory(0) || x.insn.width == 2)
+        x.set(0, static_cast<u16>(x.cpu.system.cr0));
+    else
+        x.set(0, x.cpu.system.cr0);
+}
+
+std::optional<Descriptor> visible_descriptor(General& x, u16 selector) {
+    const auto descriptor = find_descriptor(x.cpu, selector);
+    const bool visible =
+        descriptor && (descriptor->conforming() ||
+                       descriptor->dpl() >= std::max<u8>(x.cpu.system.cpl, selector & 3));
+    return visible ? descriptor : std::nullopt;
+}
+
+template <bool Write> void verify(General& x) {
+    const auto descriptor = visible_descriptor(x, get<u16>(x, 0));
+    x.regs.flags.set_zf(descriptor && (Write ? descriptor->writable() : descriptor->readable()));
+}
+
+template <bool Limit> struct Inspect : Op {
+    template <class T> static void run(General& x) {
+        const auto descriptor = visible_descriptor(x, get<u16>(x, 1));
+        constexpr u64 ldt_and_tss = bit(2) | bit(9) | bit(11);
+        const bool known =
+            descriptor && (!descriptor->is_system() || ldt_and_tss & bit(descriptor->type()));
+        x.regs.flags.set_zf(known);
+        if (known)
+            x.set(0, static_cast<T>(Limit ? descriptor->limit()
+                                          : descriptor->bits() >> 32 & 0xffff00));
+    }
+};
+
+void jump_far(General& x) {
+    if (!x.in_memory(0))
+        return far_jump(x.cpu, static_cast<u16>(x.insn.imm), static_cast<u32>(x.insn.disp));
+    u64 offset = 0;
+    x.cpu.mmu.read(x.address(), &offset, x.insn.width);
+    far_jump(x.cpu, x.cpu.mmu.read<u16>(x.address() + x.insn.width), offset);
+}
+
+// Only within one privilege level, which is all that Linux asks for.
+struct ReturnFar : Op {
+    static constexpr Then then = Then::Jumped;
+    template <class T> static void run(General& x) {
+        const auto selector = static_cast<u16>(x.peek<T>(1));
+        const u64 rsp = x.regs[Rsp];
+        if (x.cpu.system.cr0 & cr0::pe && (selector & 3) != x.cpu.system.cpl)
+            x.cpu.raise(Vector::GeneralProtection, error_code_for(selector));
+        far_jump(x.cpu, selector, x.peek<T>());
+        x.regs[Rsp] = rsp + 2 * sizeof(T) + static_cast<u16>(x.insn.imm);
+    }
+};
+
+Handler return_far(const Shape& shape) {
+    Shape by_operand_size = shape;
+    by_operand_size.bytes[0] = shape.insn.width;
+    return any_width<ReturnFar>(by_operand_size);
+}
+
+using namespace implicit;
+using namespace trait;
+
+constexpr Row rows[] = {
+    {"mov.from_sreg", plain<from_segment>, "w-", Unit::Alu},
+    {"mov.sreg", alone<to_segment>, "-r", Unit::SegmentBase, 0, 0, Alone},
+    {"push.sreg", stack_width<PushSegment>, "-", Unit::Alu, 0, 0, Pushes},
+    {"pop.sreg", stack_width<PopSegment>, "-", Unit::SegmentBase, 0, 0, Alone | Pops},
+    {"swapgs", privileged<swap_gs>, "", Unit::SegmentBase, 0, 0, Privileged},
+    {"rdfsbase", any_width<ReadBase<FsBase>>, "w", Unit::Microcode},
+    {"rdgsbase", any_width<ReadBase<GsBase>>, "w", Unit::Microcode},
+    {"wrfsbase", any_width<WriteBase<FsBase>>, "r", Unit::SegmentBase, 0, 0, Alone},
+    {"wrgsbase", any_width<WriteBase<GsBase>>, "r", Unit::SegmentBase, 0, 0, Alone},
+    {"lgdt", privileged<load_table<&SystemState::gdt>>, "r", Unit::System, 0, 0, Privileged},
+    {"lidt", privileged<load_table<&SystemState::idt>>, "r", Unit::System, 0, 0, Privileged},
+    {"lldt", privileged<load_ldt>, "r", Unit::System, 0, 0, Privileged},
+    {"ltr", privileged<load_task_register>, "r", Unit::System, 0, 0, Privileged},
+    {"sgdt", plain<store_table<&SystemState::gdt>>, "w", Unit::Microcode},
+    {"sidt", plain<store_table<&SystemState::idt>>, "w", Unit::Microcode},
+    {"sldt", plain<store_table_selector<&SystemState::ldt>>, "w", Unit::Microcode},
+    {"str", plain<store_table_selector<&SystemState::tss>>, "w", Unit::Microcode},
+    {"smsw", plain<store_machine_status>, "w", Unit::Microcode},
+    {"verr", alone<verify<false>>, "r", Unit::System, other_flags, 0, Alone},
+    {"verw", alone<verify<true>>, "r", Unit::Verw, other_flags, 0, Alone},
+    {"lsl", any_width<Inspect<true>>, "mr", Unit::Microcode, other_flags},
+    {"lar", any_width<Inspect<false>>, "mr", Unit::Microcode, other_flags},
+    {"ljmp", plain<jump_far, Then::Jumped>, "r", Unit::System, 0, 0, Alone},
+    {"retf,retfq", return_far, "-", Unit::System, rsp, 0, Alone | Pops},
+};
+
+} // namespace
+
+std::span<const Row> segment_rows() { return rows; }
+
+} // namespace wp::x86

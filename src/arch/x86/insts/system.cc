@@ -1,0 +1,256 @@
+// Instructions that read or change the state of the system, apart from segmentation.
+
+#include "arch/x86/insts/handlers.hh"
+#include "arch/x86/interrupts.hh"
+#include "arch/x86/segments.hh"
+#include "arch/x86/system_registers.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+void set_pair(General& x, u64 value) {
+    x.regs[Rax] = static_cast<u32>(value);
+    x.regs[Rdx] = value >> 32;
+}
+
+void identify(General& x) {
+    const CpuidResult result =
+        x.cpu.identity.cpuid(x.reg<u32>(Rax), x.reg<u32>(Rcx), x.cpu.apic_id);
+    x.regs[Rax] = result[0];
+    x.regs[Rbx] = result[1];
+    x.regs[Rcx] = result[2];
+    x.regs[Rdx] = result[3];
+}
+
+void read_tsc(General& x) {
+    if (x.cpu.system.cr4 & cr4::tsd) x.require_ring_0();
+    set_pair(x, read_msr(x.cpu, msr::tsc));
+}
+
+void read_tsc_and_cpu(General& x) {
+    read_tsc(x);
+    x.regs[Rcx] = static_cast<u32>(x.cpu.system.tsc_aux);
+}
+
+void rdmsr(General& x) { set_pair(x, read_msr(x.cpu, x.reg<u32>(Rcx))); }
+void wrmsr(General& x) { write_msr(x.cpu, x.reg<u32>(Rcx), x.regs[Rdx] << 32 | x.reg<u32>(Rax)); }
+
+u64 full_register(General& x, unsigned n) {
+    return x.insn.width == 8 ? get<u64>(x, n) : get<u32>(x, n);
+}
+
+// A register that does not exist is #UD before it is #GP.
+unsigned system_register(General& x, unsigned n) {
+    const u64 existing = x.insn.kind(n) == Kind::Control ? 0x11d : 0xff;
+    if (!(existing & bit(x.insn.reg[n]))) x.cpu.raise(Vector::InvalidOpcode);
+    x.require_ring_0();
+    return x.insn.reg[n];
+}
+
+void from_control(General& x) { x.set(0, read_control(x.cpu, system_register(x, 1))); }
+void to_control(General& x) { write_control(x.cpu, system_register(x, 0), full_register(x, 1)); }
+void from_debug(General& x) { x.set(0, read_debug(x.cpu, system_register(x, 1))); }
+void to_debug(General& x) { write_debug(x.cpu, system_register(x, 0), full_register(x, 1)); }
+void clear_task_switched(General& x) { x.cpu.system.cr0 &= ~cr0::ts; }
+void halt(General& x) { x.cpu.system.halted = true; }
+void no_effect(General&) {}
+
+void invalidate_page(General& x) {
+    x.cpu.forget_translations();
+    x.cpu.observer->page_invalidated(x.address(), x.cpu.system.pcid());
+}
+
+void invalidate_context(General& x) {
+    const u64 type = get<u64>(x, 0);
+    const auto [pcid, address] = x.cpu.mmu.read<std::array<u64, 2>>(x.address());
+    x.cpu.require(type <= 3 && pcid <= page_mask && (type != 0 || canonical(address)));
+    x.cpu.require(type > 1 || pcid == 0 || x.cpu.system.cr4 & cr4::pcide);
+    x.cpu.forget_translations();
+    if (type == 0)
+        x.cpu.observer->page_invalidated(address, static_cast<u16>(pcid));
+    else if (type == 1)
+        x.cpu.observer->pcid_invalidated(static_cast<u16>(pcid));
+    else
+        x.cpu.observer->translations_invalidated(type == 2);
+}
+
+bool has_io_privilege(const General& x) {
+    return x.cpu.system.cpl <= (x.regs.control_flags >> 12 & 3);
+}
+
+void disable_interrupts(General& x) {
+    x.cpu.require(has_io_privilege(x));
+    x.regs.control_flags &= ~u32{rflags::interrupt};
+}
+
+void enable_interrupts(General& x) {
+    x.cpu.require(has_io_privilege(x));
+    x.cpu.system.interrupt_shadow = !(x.regs.control_flags & rflags::interrupt);
+    x.regs.control_flags |= u32{rflags::interrupt};
+}
+
+template <bool Open> void user_pages(General& x) {
+    if (x.cpu.system.cpl != 0) x.cpu.raise(Vector::InvalidOpcode);
+    x.cpu.set_rflags((x.regs.rflags() & ~rflags::ac) | (Open ? rflags::ac : 0));
+}
+
+// What POPF or IRET leaves in RFLAGS, given the privilege at which it runs.
+u64 permitted_flags(const General& x, u64 wanted) {
+    const u64 kept =
+        (x.cpu.system.cpl > 0 ? rflags::iopl : 0) | (has_io_privilege(x) ? 0 : rflags::interrupt);
+    return (wanted & ~kept) | (x.regs.rflags() & kept);
+}
+
+struct PushFlags : Op {
+    template <class T> static void run(General& x) {
+        x.push(static_cast<T>(x.regs.rflags() & ~rflags::rf));
+    }
+};
+
+struct PopFlags : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        const u64 wanted = x.peek<T>() | (x.regs.rflags() & ~low_bits(bits_of<T>));
+        x.adjust_stack(sizeof(T));
+        x.cpu.set_rflags(permitted_flags(x, wanted) & ~rflags::rf);
+    }
+};
+
+void check_port(General& x, u16 port, unsigned bytes) {
+    if (has_io_privilege(x)) return;
+    const SystemTable& tss = x.cpu.system.tss;
+    x.cpu.require(tss.limit >= 103);
+    const u32 offset = x.cpu.mmu.read_as_kernel<u16>(tss.base + 102) + port / 8U;
+    x.cpu.require(offset < tss.limit);
+    x.cpu.require(
+        !(x.cpu.mmu.read_as_kernel<u16>(tss.base + offset) >> port % 8 & low_bits(bytes)));
+}
+
+struct In : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        check_port(x, get<u16>(x, 1), sizeof(T));
+        x.set(0, static_cast<T>(x.cpu.board.read_port(get<u16>(x, 1), sizeof(T))));
+    }
+};
+
+struct Out : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        check_port(x, get<u16>(x, 0), sizeof(T));
+        x.cpu.board.write_port(get<u16>(x, 0), sizeof(T), static_cast<u32>(get<T>(x, 1)));
+    }
+};
+
+Handler out(const Shape& shape) {
+    Shape by_data = shape;
+    by_data.bytes[0] = shape.bytes[1];
+    return any_width<Out>(by_data);
+}
+
+void require_syscalls(const General& x) {
+    if (x.cpu.system.code_size != CodeSize::Bits64 || !(x.cpu.system.efer & efer::sce))
+        x.cpu.raise(Vector::InvalidOpcode);
+}
+
+constexpr u64 flat_64_bit = bit(53), flat_32_bit = bit(54);
+
+void system_call(General& x) {
+    require_syscalls(x);
+    const SystemState& system = x.cpu.system;
+    const auto selector = static_cast<u16>(system.star >> 32);
+    x.regs[Rcx] = x.next_rip();
+    x.regs[R11] = x.regs.rflags() & ~rflags::rf;
+    x.cpu.set_rflags(x.regs[R11] & ~system.syscall_mask);
+    set_data_segment(x.cpu, Ss, static_cast<u16>(selector + 8), Descriptor{flat_32_bit});
+    enter_code_segment(x.cpu, selector, Descriptor{flat_64_bit}, 0, system.lstar);
+}
+
+void system_return(General& x) {
+    require_syscalls(x);
+    x.require_ring_0();
+    const bool to_64_bit = x.insn.width == 8;
+    x.cpu.require(!to_64_bit || canonical(x.regs[Rcx]));
+    const auto selector = static_cast<u16>(x.cpu.system.star >> 48);
+    x.cpu.set_rflags(x.regs[R11] & ~rflags::rf);
+    set_data_segment(x.cpu, Ss, static_cast<u16>((selector + 8) | 3), Descriptor{flat_32_bit});
+    enter_code_segment(x.cpu, static_cast<u16>(selector + (to_64_bit ? 16 : 0)),
+                       Descriptor{to_64_bit ? flat_64_bit : flat_32_bit}, 3, x.regs[Rcx]);
+}
+
+struct InterruptReturn : Op {
+    static constexpr Then then = Then::Jumped;
+    template <class T> static void run(General& x) {
+        Cpu& cpu = x.cpu;
+        cpu.system.nmi_blocked = false;
+        cpu.require(cpu.system.code_size == CodeSize::Bits64 &&
+                    !(x.regs.control_flags & rflags::nt));
+        const auto stack_selector = static_cast<u16>(x.peek<T>(4));
+        const u64 rsp = x.peek<T>(3);
+        const u64 flags = permitted_flags(x, x.peek<T>(2));
+        const auto selector = static_cast<u16>(x.peek<T>(1));
+        const u64 rip = x.peek<T>(0);
+
+        const u8 cpl = selector & 3;
+        if (cpl < cpu.system.cpl) cpu.raise(Vector::GeneralProtection, error_code_for(selector));
+        const Descriptor code = checked_code_segment(cpu, selector, cpl);
+        const Descriptor stack = checked_stack_segment(cpu, stack_selector, cpl, code.is_64_bit());
+        cpu.require(canonical(rip));
+        x.regs[Rsp] = rsp;
+        set_data_segment(cpu, Ss, stack_selector, stack);
+        cpu.set_rflags(flags);
+        enter_code_segment(cpu, selector, code, cpl, rip);
+    }
+};
+
+void interrupt(General& x) { software_interrupt(x.cpu, get<u8>(x, 0), x.next_rip()); }
+void breakpoint(General& x) { software_interrupt(x.cpu, 3, x.next_rip()); }
+void debug_trap(General& x) { software_interrupt(x.cpu, 1, x.next_rip(), false); }
+void undefined(General& x) { x.cpu.raise(Vector::InvalidOpcode); }
+void refused(General& x) { x.cpu.raise(Vector::GeneralProtection); }
+void hypercall(General& x) { x.cpu.board.hypercall(static_cast<u16>(x.insn.imm)); }
+
+using namespace implicit;
+using namespace trait;
+constexpr Then jumped = Then::Jumped;
+
+constexpr Row rows[] = {
+    {"cpuid", alone<identify>, "", Unit::System, rax | rbx | rcx | rdx, rax | rcx, Alone},
+    {"rdtsc", alone<read_tsc>, "", Unit::ReadTsc, rax | rdx, 0, Alone},
+    {"rdtscp", alone<read_tsc_and_cpu>, "", Unit::ReadTscOrdered, rax | rcx | rdx, 0, Alone},
+    {"rdpmc", alone<refused>, "", Unit::System, 0, 0, Privileged},
+    {"rdmsr", privileged<rdmsr>, "", Unit::Msr, rax | rdx, rcx, Privileged},
+    {"wrmsr", privileged<wrmsr>, "", Unit::Msr, 0, rax | rcx | rdx, Privileged},
+    {"mov.from_cr", alone<from_control>, "w-", Unit::Microcode, 0, 0, Privileged},
+    {"mov.to_cr", alone<to_control>, "-r", Unit::PageTables, 0, 0, Privileged},
+    {"mov.from_dr", alone<from_debug>, "w-", Unit::Microcode, 0, 0, Privileged},
+    {"mov.to_dr", alone<to_debug>, "-r", Unit::System, 0, 0, Privileged},
+    {"clts", privileged<clear_task_switched>, "", Unit::System, 0, 0, Privileged},
+    {"hlt", privileged<halt>, "", Unit::System, 0, 0, Privileged},
+    {"wbinvd,invd", privileged<no_effect>, "", Unit::System, 0, 0, Privileged},
+    {"invlpg", privileged<invalidate_page>, "a", Unit::PageTables, 0, 0, Privileged},
+    {"invpcid", privileged<invalidate_context>, "rr", Unit::PageTables, 0, 0, Privileged},
+    {"cli", plain<disable_interrupts>, "", Unit::ControlFlag},
+    {"sti", alone<enable_interrupts>, "", Unit::ControlFlag, 0, 0, Alone},
+    {"stac", alone<user_pages<true>>, "", Unit::ControlFlag, 0, 0, Alone},
+    {"clac", alone<user_pages<false>>, "", Unit::ControlFlag, 0, 0, Alone},
+    {"pushf,pushfd,pushfq", stack_width<PushFlags>, "", Unit::Alu, 0, flags, Pushes},
+    {"popf,popfd,popfq", stack_width<PopFlags>, "", Unit::Microcode, flags, 0, Alone | Pops},
+    {"in", any_width<In>, "wr", Unit::Io, 0, 0, Alone},
+    {"out", out, "rr", Unit::Io, 0, 0, Alone},
+    {"syscall", plain<system_call, jumped>, "", Unit::Syscall, rcx | bit(R11), flags, Alone},
+    {"sysret,sysretq", plain<system_return, jumped>, "", Unit::Sysret, flags, rcx, Privileged},
+    {"iretd,iretq", any_width<InterruptReturn>, "", Unit::Iret, flags | rsp, 0, Alone | Pops},
+    {"int", plain<interrupt, jumped>, "-", Unit::Iret, rsp, 0, Alone},
+    {"int3", plain<breakpoint, jumped>, "", Unit::Iret, rsp, 0, Alone},
+    {"int1", plain<debug_trap, jumped>, "", Unit::Iret, rsp, 0, Alone},
+    {"ud0,ud1,ud2", alone<undefined>, "--", Unit::None, 0, 0, Alone},
+    {"m5op", alone<hypercall>, "", Unit::LoadFence, rax, 0, Alone},
+};
+
+} // namespace
+
+std::span<const Row> system_rows() { return rows; }
+
+} // namespace wp::x86

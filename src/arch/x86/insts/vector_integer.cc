@@ -1,0 +1,307 @@
+// Packed integer arithmetic, on MMX and XMM registers alike.
+
+#include <algorithm>
+#include <limits>
+
+#include "arch/x86/insts/handlers.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+template <class Lane> Lane saturate(i64 value) {
+    using Limits = std::numeric_limits<Lane>;
+    return static_cast<Lane>(std::clamp<i64>(value, Limits::min(), Limits::max()));
+}
+
+template <class Lane, auto Compute> struct Lanewise : Op {
+    template <class T, class X> static void run(X& x) {
+        const auto a = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(get<Vec>(x, 0));
+        auto b = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(get<Vec>(x, 1));
+        for (unsigned n = 0; n < b.size(); ++n) b[n] = static_cast<Lane>(Compute(a[n], b[n]));
+        x.set(0, std::bit_cast<Vec>(b));
+    }
+};
+
+constexpr auto sum = [](auto a, auto b) { return a + b; };
+constexpr auto difference = [](auto a, auto b) { return a - b; };
+constexpr auto clamped_sum = []<class L>(L a, L b) { return saturate<L>(a + b); };
+constexpr auto clamped_difference = []<class L>(L a, L b) { return saturate<L>(a - b); };
+constexpr auto both = [](u64 a, u64 b) { return a & b; };
+constexpr auto second_only = [](u64 a, u64 b) { return ~a & b; };
+constexpr auto either = [](u64 a, u64 b) { return a | b; };
+constexpr auto differing = [](u64 a, u64 b) { return a ^ b; };
+constexpr auto equal = [](auto a, auto b) { return a == b ? -1 : 0; };
+constexpr auto greater = [](auto a, auto b) { return a > b ? -1 : 0; };
+constexpr auto smaller = [](auto a, auto b) { return a < b ? a : b; };
+constexpr auto larger = [](auto a, auto b) { return a > b ? a : b; };
+constexpr auto average = [](int a, int b) { return (a + b + 1) >> 1; };
+constexpr auto magnitude = [](i64, i64 b) { return b < 0 ? -b : b; };
+constexpr auto with_sign = [](i64 a, i64 b) { return b < 0 ? -a : b == 0 ? 0 : a; };
+constexpr auto low_product = [](u64 a, u64 b) { return a * b; };
+constexpr auto high_product = [](i64 a, i64 b) { return a * b >> 16; };
+constexpr auto rounded_product = [](i64 a, i64 b) { return ((a * b >> 14) + 1) >> 1; };
+constexpr auto wide_product = [](u64 a, u64 b) { return (a & 0xffffffff) * (b & 0xffffffff); };
+constexpr auto signed_wide_product = [](u64 a, u64 b) {
+    return i64{static_cast<i32>(a)} * static_cast<i32>(b);
+};
+constexpr auto word_products = [](u32 a, u32 b) {
+    return i64{static_cast<i16>(a)} * static_cast<i16>(b) +
+           i64{static_cast<i16>(a >> 16)} * static_cast<i16>(b >> 16);
+};
+constexpr auto byte_products = [](u16 a, u16 b) {
+    return saturate<i16>((a & 0xff) * static_cast<i8>(b) + (a >> 8) * static_cast<i8>(b >> 8));
+};
+constexpr auto byte_distances = [](u64 a, u64 b) {
+    int total = 0;
+    for (unsigned shift = 0; shift < 64; shift += 8)
+        total += std::abs(static_cast<u8>(a >> shift) - static_cast<u8>(b >> shift));
+    return total;
+};
+
+template <class Lane, bool Left> void shift(General& x) {
+    const auto count = get<Vec>(x, 1).get<u64>(0);
+    Vec value = get<Vec>(x, 0);
+    const u64 most = bits_of<Lane> - 1;
+    for (unsigned n = 0; n < 16 / sizeof(Lane); ++n) {
+        const Lane lane = value.get<Lane>(n);
+        const bool emptied = count > most && std::is_unsigned_v<Lane>;
+        const u64 by = std::min(count, most);
+        value.set(n, emptied ? Lane{0} : static_cast<Lane>(Left ? lane << by : lane >> by));
+    }
+    x.set(0, value);
+}
+
+// Calls `each(source, lane)` across both operands, laid end to end, and packs the results.
+template <class To, class Each> void across_both(General& x, const Each& each) {
+    const Vec sources[] = {get<Vec>(x, 0), get<Vec>(x, 1)};
+    const unsigned half = x.vector_bytes() / sizeof(To) / 2;
+    Vec result;
+    for (unsigned n = 0; n < 2 * half; ++n)
+        result.set(n, static_cast<To>(each(sources[n / half], n % half)));
+    x.set(0, result);
+}
+
+template <class From, class To> void pack(General& x) {
+    across_both<To>(x, [](const Vec& v, unsigned n) { return saturate<To>(v.get<From>(n)); });
+}
+
+template <class Lane, auto Compute> void horizontal(General& x) {
+    across_both<Lane>(x, [](const Vec& v, unsigned n) {
+        return Compute(v.get<Lane>(2 * n), v.get<Lane>(2 * n + 1));
+    });
+}
+
+void test(General& x) {
+    const auto a = std::bit_cast<u128>(get<Vec>(x, 0));
+    const auto b = std::bit_cast<u128>(get<Vec>(x, 1));
+    x.regs.flags.unpack(((a & b) == 0 ? rflags::zf : 0) | ((~a & b) == 0 ? rflags::cf : 0));
+}
+
+void find_minimum(General& x) {
+    const auto words = std::bit_cast<std::array<u16, 8>>(get<Vec>(x, 1));
+    const auto* least = std::min_element(words.begin(), words.end());
+    Vec result;
+    result.set(0, *least);
+    result.set(1, static_cast<u16>(least - words.begin()));
+    x.set(0, result);
+}
+
+void sliding_distances(General& x) {
+    const Vec a = get<Vec>(x, 0);
+    const Vec b = get<Vec>(x, 1);
+    const auto control = static_cast<unsigned>(x.insn.imm);
+    Vec result;
+    for (unsigned n = 0; n < 8; ++n)
+        result.set(n, static_cast<u16>(byte_distances(load_bytes<u32>(a.bytes + (control & 4) + n),
+                                                      b.get<u32>(control & 3))));
+    x.set(0, result);
+}
+
+// The four string comparisons of SSE4.2.
+class StringComparison {
+public:
+    StringComparison(General& x, bool explicit_lengths)
+        : control_(static_cast<u8>(x.insn.imm)), size_(control_ & 1 ? 8 : 16),
+          a_(elements(get<Vec>(x, 0))), b_(elements(get<Vec>(x, 1))),
+          a_length_(explicit_lengths ? given_length(x, Rax) : terminated_length(a_)),
+          b_length_(explicit_lengths ? given_length(x, Rdx) : terminated_length(b_)) {
+        for (unsigned n = 0; n < size_; ++n) matches_ |= matches_at(n) ? 1U << n : 0;
+        if (control_ & 0x10) matches_ ^= (1U << (control_ & 0x20 ? b_length_ : size_)) - 1;
+        x.regs.flags.unpack((matches_ ? rflags::cf : 0) | (b_length_ < size_ ? rflags::zf : 0) |
+                            (a_length_ < size_ ? rflags::sf : 0) | (matches_ & 1 ? rflags::of : 0));
+    }
+
+    u32 index() const {
+        if (matches_ == 0) return size_;
+        return static_cast<u32>(control_ & 0x40 ? 31 - std::countl_zero(matches_)
+                                                : std::countr_zero(matches_));
+    }
+
+    Vec mask() const {
+        Vec result;
+        if (!(control_ & 0x40)) result.set(0, matches_);
+        for (unsigned n = 0; control_ & 0x40 && n < 16; ++n)
+            result.bytes[n] = matches_ >> (n * size_ / 16) & 1 ? 0xff : 0;
+        return result;
+    }
+
+private:
+    using Elements = std::array<int, 16>;
+
+    Elements elements(const Vec& v) const {
+        Elements all{};
+        for (unsigned n = 0; n < size_; ++n)
+            all[n] = size_ == 8 ? (control_ & 2 ? v.get<i16>(n) : v.get<u16>(n))
+                                : (control_ & 2 ? v.get<i8>(n) : v.get<u8>(n));
+        return all;
+    }
+
+    unsigned given_length(const General& x, Slot slot) const {
+        const i64 length = x.insn.width == 8 ? x.reg<i64>(slot) : x.reg<i32>(slot);
+        return static_cast<unsigned>(std::abs(std::clamp<i64>(length, -i64{size_}, size_)));
+    }
+
+    unsigned terminated_length(const Elements& all) const {
+        return static_cast<unsigned>(std::find(all.begin(), all.begin() + size_, 0) - all.begin());
+    }
+
+    bool matches_at(unsigned n) const {
+        const bool valid = n < b_length_;
+        switch (control_ >> 2 & 3) {
+        case 0: // any of a set
+            return valid && std::count(a_.begin(), a_.begin() + a_length_, b_[n]) > 0;
+        case 1: // ranges
+            for (unsigned k = 0; valid && k + 1 < a_length_; k += 2)
+                if (a_[k] <= b_[n] && b_[n] <= a_[k + 1]) return true;
+            return false;
+        case 2: // element by element
+            return valid == (n < a_length_) && (!valid || a_[n] == b_[n]);
+        default: // a substring starts here
+            for (unsigned k = 0; k < a_length_ && n + k < size_; ++k)
+                if (n + k >= b_length_ || a_[k] != b_[n + k]) return false;
+            return true;
+        }
+    }
+
+    u8 control_;
+    unsigned size_;
+    Elements a_;
+    Elements b_;
+    unsigned a_length_;
+    unsigned b_length_;
+    u32 matches_ = 0;
+};
+
+template <bool Explicit> void string_index(General& x) {
+    x.regs[Rcx] = StringComparison{x, Explicit}.index();
+}
+
+template <bool Explicit> void string_mask(General& x) {
+    x.regs.xmm[0] = StringComparison{x, Explicit}.mask();
+}
+
+template <class Lane, auto Compute>
+constexpr Binder common = typed<Lanewise<Lane, Compute>, Vec, forms::XX | forms::XM>;
+template <class Lane, auto Compute> constexpr Binder each = typed<Lanewise<Lane, Compute>, Vec>;
+
+using namespace implicit;
+using namespace trait;
+constexpr Unit alu = Unit::VectorAlu;
+constexpr Unit multiplier = Unit::VectorMultiply;
+constexpr Unit shuffle = Unit::VectorShuffle;
+constexpr Unit strings = Unit::VectorString;
+
+constexpr Row rows[] = {
+    {"pand,andps,andpd", common<u64, both>, "mr", alu},
+    {"pandn,andnps,andnpd", common<u64, second_only>, "mr", alu},
+    {"por,orps,orpd", common<u64, either>, "mr", alu},
+    {"pxor,xorps,xorpd", common<u64, differing>, "mr", alu, 0, 0, ZeroIdiom},
+    {"paddb", common<u8, sum>, "mr", alu},
+    {"paddw", common<u16, sum>, "mr", alu},
+    {"paddd", common<u32, sum>, "mr", alu},
+    {"paddq", common<u64, sum>, "mr", alu},
+    {"psubb", common<u8, difference>, "mr", alu, 0, 0, ZeroIdiom},
+    {"psubw", common<u16, difference>, "mr", alu, 0, 0, ZeroIdiom},
+    {"psubd", common<u32, difference>, "mr", alu, 0, 0, ZeroIdiom},
+    {"psubq", common<u64, difference>, "mr", alu, 0, 0, ZeroIdiom},
+    {"paddsb", each<i8, clamped_sum>, "mr", alu},
+    {"paddsw", each<i16, clamped_sum>, "mr", alu},
+    {"paddusb", each<u8, clamped_sum>, "mr", alu},
+    {"paddusw", each<u16, clamped_sum>, "mr", alu},
+    {"psubsb", each<i8, clamped_difference>, "mr", alu},
+    {"psubsw", each<i16, clamped_difference>, "mr", alu},
+    {"psubusb", each<u8, clamped_difference>, "mr", alu},
+    {"psubusw", each<u16, clamped_difference>, "mr", alu},
+    {"pcmpeqb", common<u8, equal>, "mr", alu},
+    {"pcmpeqw", common<u16, equal>, "mr", alu},
+    {"pcmpeqd", common<u32, equal>, "mr", alu},
+    {"pcmpeqq", each<u64, equal>, "mr", alu},
+    {"pcmpgtb", common<i8, greater>, "mr", alu},
+    {"pcmpgtw", each<i16, greater>, "mr", alu},
+    {"pcmpgtd", common<i32, greater>, "mr", alu},
+    {"pcmpgtq", each<i64, greater>, "mr", alu},
+    {"pminub", common<u8, smaller>, "mr", alu},
+    {"pminuw", each<u16, smaller>, "mr", alu},
+    {"pminud", each<u32, smaller>, "mr", alu},
+    {"pminsb", each<i8, smaller>, "mr", alu},
+    {"pminsw", each<i16, smaller>, "mr", alu},
+    {"pminsd", each<i32, smaller>, "mr", alu},
+    {"pmaxub", common<u8, larger>, "mr", alu},
+    {"pmaxuw", each<u16, larger>, "mr", alu},
+    {"pmaxud", each<u32, larger>, "mr", alu},
+    {"pmaxsb", each<i8, larger>, "mr", alu},
+    {"pmaxsw", each<i16, larger>, "mr", alu},
+    {"pmaxsd", each<i32, larger>, "mr", alu},
+    {"pavgb", each<u8, average>, "mr", alu},
+    {"pavgw", each<u16, average>, "mr", alu},
+    {"pabsb", each<i8, magnitude>, "wr", alu},
+    {"pabsw", each<i16, magnitude>, "wr", alu},
+    {"pabsd", each<i32, magnitude>, "wr", alu},
+    {"psignb", each<i8, with_sign>, "mr", alu},
+    {"psignw", each<i16, with_sign>, "mr", alu},
+    {"psignd", each<i32, with_sign>, "mr", alu},
+    {"pmullw", each<u16, low_product>, "mr", multiplier},
+    {"pmulld", each<u32, low_product>, "mr", multiplier},
+    {"pmulhw", each<i16, high_product>, "mr", multiplier},
+    {"pmulhuw", each<u16, high_product>, "mr", multiplier},
+    {"pmulhrsw", each<i16, rounded_product>, "mr", multiplier},
+    {"pmuludq", each<u64, wide_product>, "mr", multiplier},
+    {"pmuldq", each<u64, signed_wide_product>, "mr", multiplier},
+    {"pmaddwd", each<u32, word_products>, "mr", multiplier},
+    {"pmaddubsw", each<u16, byte_products>, "mr", multiplier},
+    {"psadbw", each<u64, byte_distances>, "mr", multiplier},
+    {"mpsadbw", plain_vector<sliding_distances>, "mr-", multiplier},
+    {"psllw", plain_vector<shift<u16, true>>, "mr", alu},
+    {"pslld", plain_vector<shift<u32, true>>, "mr", alu},
+    {"psllq", plain_vector<shift<u64, true>>, "mr", alu},
+    {"psrlw", plain_vector<shift<u16, false>>, "mr", alu},
+    {"psrld", plain_vector<shift<u32, false>>, "mr", alu},
+    {"psrlq", plain_vector<shift<u64, false>>, "mr", alu},
+    {"psraw", plain_vector<shift<i16, false>>, "mr", alu},
+    {"psrad", plain_vector<shift<i32, false>>, "mr", alu},
+    {"packsswb", plain_vector<pack<i16, i8>>, "mr", shuffle},
+    {"packuswb", plain_vector<pack<i16, u8>>, "mr", shuffle},
+    {"packssdw", plain_vector<pack<i32, i16>>, "mr", shuffle},
+    {"packusdw", plain_vector<pack<i32, u16>>, "mr", shuffle},
+    {"phaddw", plain_vector<horizontal<u16, sum>>, "mr", multiplier},
+    {"phaddd", plain_vector<horizontal<u32, sum>>, "mr", multiplier},
+    {"phaddsw", plain_vector<horizontal<i16, clamped_sum>>, "mr", multiplier},
+    {"phsubw", plain_vector<horizontal<u16, difference>>, "mr", multiplier},
+    {"phsubd", plain_vector<horizontal<u32, difference>>, "mr", multiplier},
+    {"phsubsw", plain_vector<horizontal<i16, clamped_difference>>, "mr", multiplier},
+    {"phminposuw", plain_vector<find_minimum>, "wr", multiplier},
+    {"ptest", plain_vector<test>, "rr", Unit::VectorToInteger, flags},
+    {"pcmpistri", plain_vector<string_index<false>>, "rr-", strings, flags | rcx, 0, Unaligned},
+    {"pcmpistrm", plain_vector<string_mask<false>>, "rr-", strings, flags | xmm0, 0, Unaligned},
+    {"pcmpestri", plain_vector<string_index<true>>, "rr-", strings, flags | rcx, rax | rdx,
+     Unaligned},
+    {"pcmpestrm", plain_vector<string_mask<true>>, "rr-", strings, flags | xmm0, rax | rdx,
+     Unaligned},
+};
+
+} // namespace
+
+std::span<const Row> vector_integer_rows() { return rows; }
+
+} // namespace wp::x86

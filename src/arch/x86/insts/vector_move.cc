@@ -1,0 +1,230 @@
+// Moving and rearranging MMX and XMM data.
+
+#include "arch/x86/insts/handlers.hh"
+
+namespace wp::x86 {
+
+namespace {
+
+template <bool Aligned> struct Move : Op {
+    static constexpr bool aligned = Aligned;
+    template <class T, class X> static void run(X& x) { x.set(0, get<Vec>(x, 1)); }
+};
+
+template <class Lane> void move_low_and_clear(General& x) {
+    Vec result;
+    result.set(0, get<Vec>(x, 1).get<Lane>(0));
+    x.set(0, result);
+}
+
+// Between registers the other lanes stay; a load clears them.
+template <class Lane> void move_scalar(General& x) {
+    Vec result = x.in_memory(0) || x.in_memory(1) ? Vec{} : get<Vec>(x, 0);
+    result.set(0, get<Vec>(x, 1).get<Lane>(0));
+    x.set(0, result);
+}
+
+// Copies a half of one register to a half of another. Memory stands in for either.
+template <unsigned To, unsigned From> void move_half(General& x) {
+    Vec result = x.in_memory(0) ? Vec{} : get<Vec>(x, 0);
+    result.set(x.in_memory(0) ? 0 : To, get<Vec>(x, 1).get<u64>(x.in_memory(1) ? 0 : From));
+    x.set(0, result);
+}
+
+// Builds each lane as `Pick(a, b, lane, lanes, immediate)`.
+template <class Lane, auto Pick, bool ReadsFirst = true> struct Arrange : Op {
+    template <class T, class X> static void run(X& x) {
+        const Vec b = get<Vec>(x, 1);
+        const Vec a = ReadsFirst ? get<Vec>(x, 0) : b;
+        const unsigned lanes = x.vector_bytes() / sizeof(Lane);
+        Vec result;
+        for (unsigned n = 0; n < lanes; ++n)
+            result.set<Lane>(
+                n, Pick.template operator()<Lane>(a, b, n, lanes, static_cast<u8>(x.insn.imm)));
+        x.set(0, result);
+    }
+};
+
+#define WP_PICK                                                                                    \
+    []<class L>([[maybe_unused]] const Vec& a, [[maybe_unused]] const Vec& b,                      \
+                [[maybe_unused]] unsigned n, [[maybe_unused]] unsigned lanes,                      \
+                [[maybe_unused]] unsigned imm) -> L
+
+constexpr auto interleave_low = WP_PICK { return (n & 1 ? b : a).get<L>(n / 2); };
+constexpr auto interleave_high = WP_PICK { return (n & 1 ? b : a).get<L>((lanes + n) / 2); };
+constexpr auto by_immediate = WP_PICK { return b.get<L>(imm >> (2 * n) & 3); };
+constexpr auto low_words = WP_PICK { return b.get<L>(n < 4 ? imm >> (2 * n) & 3 : n); };
+constexpr auto high_words = WP_PICK { return b.get<L>(n < 4 ? n : 4 + (imm >> (2 * n - 8) & 3)); };
+constexpr auto singles = WP_PICK { return (n < 2 ? a : b).get<L>(imm >> (2 * n) & 3); };
+constexpr auto doubles = WP_PICK { return (n == 0 ? a : b).get<L>(imm >> n & 1); };
+constexpr auto even_lanes = WP_PICK { return b.get<L>(n & ~1U); };
+constexpr auto odd_lanes = WP_PICK { return b.get<L>(n | 1); };
+constexpr auto blend = WP_PICK { return (imm >> n & 1 ? b : a).get<L>(n); };
+constexpr auto by_bytes = WP_PICK { return b.bytes[n] & 0x80 ? 0 : a.bytes[b.bytes[n] % lanes]; };
+constexpr auto align = WP_PICK {
+    const unsigned from = n + imm;
+    return from < lanes ? b.bytes[from] : from < 2 * lanes ? a.bytes[from - lanes] : 0;
+};
+
+template <bool Left> void shift_bytes(General& x) {
+    const Vec source = get<Vec>(x, 0);
+    const unsigned count = static_cast<u8>(x.insn.imm);
+    Vec result;
+    for (unsigned n = 0; n < 16; ++n)
+        if (const unsigned from = Left ? n - count : n + count; from < 16)
+            result.bytes[n] = source.bytes[from];
+    x.set(0, result);
+}
+
+template <class Lane> void blend_by_xmm0(General& x) {
+    Vec result = get<Vec>(x, 0);
+    const Vec source = get<Vec>(x, 1);
+    for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
+        if (sign_of(x.regs.xmm[0].get<Lane>(n))) result.set(n, source.get<Lane>(n));
+    x.set(0, result);
+}
+
+template <class From, class To> void widen(General& x) {
+    const Vec source = get<Vec>(x, 1);
+    Vec result;
+    for (unsigned n = 0; n < 16 / sizeof(To); ++n) result.set(n, To{source.get<From>(n)});
+    x.set(0, result);
+}
+
+template <class Lane> unsigned chosen_lane(const General& x, unsigned operand) {
+    const unsigned bytes = x.insn.kind(operand) == Kind::Mmx ? 8 : 16;
+    return static_cast<u8>(x.insn.imm) % (bytes / sizeof(Lane));
+}
+
+template <class Lane> void extract(General& x) {
+    Vec result;
+    result.set(0, get<Vec>(x, 1).get<Lane>(chosen_lane<Lane>(x, 1)));
+    x.set(0, result);
+}
+
+template <class Lane> void insert(General& x) {
+    Vec result = get<Vec>(x, 0);
+    result.set(chosen_lane<Lane>(x, 0), get<Vec>(x, 1).get<Lane>(0));
+    x.set(0, result);
+}
+
+void insert_single(General& x) {
+    const auto control = static_cast<u8>(x.insn.imm);
+    Vec result = get<Vec>(x, 0);
+    result.set(control >> 4 & 3, get<Vec>(x, 1).get<u32>(x.in_memory(1) ? 0 : control >> 6));
+    for (unsigned n = 0; n < 4; ++n)
+        if (control >> n & 1) result.set(n, u32{0});
+    x.set(0, result);
+}
+
+template <class Lane> struct GatherSigns : Op {
+    template <class T, class X> static void run(X& x) {
+        const Vec source = get<Vec>(x, 1);
+        u64 signs = 0;
+        if constexpr (sizeof(Lane) == 1) {
+            // One multiplication moves the eight sign bits of a half into its top byte.
+            for (unsigned half = 0; half < 2; ++half)
+                signs |= (source.get<u64>(half) & 0x8080808080808080) * 0x0002040810204081 >>
+                         56 << (8 * half);
+        } else {
+            for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
+                signs |= u64{sign_of(source.get<Lane>(n))} << n;
+        }
+        x.set(0, signs);
+    }
+};
+
+void masked_store(General& x) {
+    const Vec data = get<Vec>(x, 0);
+    const Vec mask = get<Vec>(x, 1);
+    const VirtAddr address = x.regs[x.insn.segment] + (x.regs[Rdi] & x.address_mask());
+    Vec merged;
+    x.cpu.mmu.read(address, &merged, x.vector_bytes(), Access::Write);
+    for (unsigned n = 0; n < x.vector_bytes(); ++n)
+        if (sign_of(mask.bytes[n])) merged.bytes[n] = data.bytes[n];
+    x.cpu.mmu.write(x.addresses().stack = address, &merged, x.vector_bytes());
+}
+
+constexpr unsigned moves = forms::XX | forms::XM | forms::MX;
+template <class Lane, auto Pick>
+constexpr Binder combine = typed<Arrange<Lane, Pick>, Vec, forms::XX>;
+template <class Lane, auto Pick>
+constexpr Binder permute = typed<Arrange<Lane, Pick, false>, Vec, forms::XX>;
+
+using namespace implicit;
+using namespace trait;
+constexpr Unit shuffle = Unit::VectorShuffle;
+constexpr Unit crossing = Unit::VectorToInteger;
+
+constexpr Row rows[] = {
+    {"movaps,movapd,movdqa,movntps,movntpd,movntdq,movntdqa,movntq", typed<Move<true>, Vec, moves>,
+     "wr", Unit::Move, 0, 0, Copies},
+    {"movups,movupd,movdqu,lddqu", typed<Move<false>, Vec, moves>, "wr", Unit::Move, 0, 0,
+     Copies | Unaligned},
+    {"movd", plain_vector<move_low_and_clear<u32>>, "wr", crossing, 0, 0, Copies},
+    {"movq,movq2dq,movdq2q", plain_vector<move_low_and_clear<u64>>, "wr", crossing, 0, 0, Copies},
+    {"movss", plain_vector<move_scalar<u32>>, "wr", shuffle, 0, 0, Copies},
+    {"movsd", plain_vector<move_scalar<u64>>, "wr", shuffle, 0, 0, Copies},
+    {"movlps,movlpd", plain_vector<move_half<0, 0>>, "pr", shuffle},
+    {"movhps,movhpd", plain_vector<move_half<1, 1>>, "pr", shuffle},
+    {"movlhps", plain_vector<move_half<1, 0>>, "mr", shuffle},
+    {"movhlps", plain_vector<move_half<0, 1>>, "mr", shuffle},
+    {"punpcklbw", combine<u8, interleave_low>, "mr", shuffle},
+    {"punpcklwd", combine<u16, interleave_low>, "mr", shuffle},
+    {"punpckldq,unpcklps", combine<u32, interleave_low>, "mr", shuffle},
+    {"punpcklqdq,unpcklpd", combine<u64, interleave_low>, "mr", shuffle},
+    {"punpckhbw", combine<u8, interleave_high>, "mr", shuffle},
+    {"punpckhwd", combine<u16, interleave_high>, "mr", shuffle},
+    {"punpckhdq,unpckhps", combine<u32, interleave_high>, "mr", shuffle},
+    {"punpckhqdq,unpckhpd", combine<u64, interleave_high>, "mr", shuffle},
+    {"pshufd", permute<u32, by_immediate>, "wr-", shuffle},
+    {"pshufw", permute<u16, low_words>, "wr-", shuffle},
+    {"pshuflw", permute<u16, low_words>, "wr-", shuffle},
+    {"pshufhw", permute<u16, high_words>, "wr-", shuffle},
+    {"pshufb", combine<u8, by_bytes>, "mr", shuffle},
+    {"palignr", combine<u8, align>, "mr-", shuffle},
+    {"shufps", combine<u32, singles>, "mr-", shuffle},
+    {"shufpd", combine<u64, doubles>, "mr-", shuffle},
+    {"movsldup", permute<u32, even_lanes>, "wr", shuffle},
+    {"movshdup", permute<u32, odd_lanes>, "wr", shuffle},
+    {"movddup", permute<u64, even_lanes>, "wr", shuffle},
+    {"pblendw", combine<u16, blend>, "mr-", shuffle},
+    {"blendps", combine<u32, blend>, "mr-", Unit::VectorAlu},
+    {"blendpd", combine<u64, blend>, "mr-", Unit::VectorAlu},
+    {"pblendvb", plain_vector<blend_by_xmm0<u8>>, "mr", Unit::VectorAlu, 0, xmm0},
+    {"blendvps", plain_vector<blend_by_xmm0<u32>>, "mr", Unit::VectorAlu, 0, xmm0},
+    {"blendvpd", plain_vector<blend_by_xmm0<u64>>, "mr", Unit::VectorAlu, 0, xmm0},
+    {"pslldq", plain_vector<shift_bytes<true>>, "m-", shuffle},
+    {"psrldq", plain_vector<shift_bytes<false>>, "m-", shuffle},
+    {"pmovsxbw", plain_vector<widen<i8, i16>>, "wr", shuffle},
+    {"pmovsxbd", plain_vector<widen<i8, i32>>, "wr", shuffle},
+    {"pmovsxbq", plain_vector<widen<i8, i64>>, "wr", shuffle},
+    {"pmovsxwd", plain_vector<widen<i16, i32>>, "wr", shuffle},
+    {"pmovsxwq", plain_vector<widen<i16, i64>>, "wr", shuffle},
+    {"pmovsxdq", plain_vector<widen<i32, i64>>, "wr", shuffle},
+    {"pmovzxbw", plain_vector<widen<u8, u16>>, "wr", shuffle},
+    {"pmovzxbd", plain_vector<widen<u8, u32>>, "wr", shuffle},
+    {"pmovzxbq", plain_vector<widen<u8, u64>>, "wr", shuffle},
+    {"pmovzxwd", plain_vector<widen<u16, u32>>, "wr", shuffle},
+    {"pmovzxwq", plain_vector<widen<u16, u64>>, "wr", shuffle},
+    {"pmovzxdq", plain_vector<widen<u32, u64>>, "wr", shuffle},
+    {"pextrb", plain_vector<extract<u8>>, "wr-", crossing},
+    {"pextrw", plain_vector<extract<u16>>, "wr-", crossing},
+    {"pextrd,extractps", plain_vector<extract<u32>>, "wr-", crossing},
+    {"pextrq", plain_vector<extract<u64>>, "wr-", crossing},
+    {"pinsrb", plain_vector<insert<u8>>, "mr-", shuffle},
+    {"pinsrw", plain_vector<insert<u16>>, "mr-", shuffle},
+    {"pinsrd", plain_vector<insert<u32>>, "mr-", shuffle},
+    {"pinsrq", plain_vector<insert<u64>>, "mr-", shuffle},
+    {"insertps", plain_vector<insert_single>, "mr-", shuffle},
+    {"pmovmskb", typed<GatherSigns<u8>, Vec, forms::RX>, "wr", crossing},
+    {"movmskps", typed<GatherSigns<u32>, Vec>, "wr", crossing},
+    {"movmskpd", typed<GatherSigns<u64>, Vec>, "wr", crossing},
+    {"maskmovq,maskmovdqu", plain_vector<masked_store>, "rr", Unit::Microcode, 0, rdi, Pushes},
+};
+
+} // namespace
+
+std::span<const Row> vector_move_rows() { return rows; }
+
+} // namespace wp::x86

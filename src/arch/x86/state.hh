@@ -1,0 +1,130 @@
+#pragma once
+
+#include "arch/x86/flags.hh"
+
+namespace wp::x86 {
+
+// Slots of the integer file. Those after R15 let every address be base + index * scale + disp.
+enum Slot : u8 {
+    // clang-format off
+    Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15,
+    EsBase, CsBase, SsBase, DsBase, FsBase, GsBase,
+    // clang-format on
+    CodePage, // the virtual page of the running block
+    Zero,
+    SlotCount
+};
+
+enum SegmentId : u8 { Es, Cs, Ss, Ds, Fs, Gs };
+
+// An XMM register, or an MMX register in its low half.
+struct alignas(16) Vec {
+    u8 bytes[16] = {};
+
+    template <class T> T get(unsigned lane) const {
+        return load_bytes<T>(bytes + lane * sizeof(T));
+    }
+    template <class T> void set(unsigned lane, T value) {
+        store_bytes(bytes + lane * sizeof(T), value);
+    }
+};
+
+// All that a wrong path may change, and so all that its checkpoint copies.
+struct Registers {
+    u64 file[SlotCount] = {};
+    Flags flags;
+    VirtAddr rip = 0; // linear: the base of CS is included
+    u32 control_flags = 0;
+    u32 mxcsr = 0x1f80;
+    Vec xmm[16];
+
+    u64& operator[](unsigned slot) { return file[slot]; }
+    u64 operator[](unsigned slot) const { return file[slot]; }
+    u64 rflags() const { return flags.pack() | control_flags | rflags::fixed; }
+};
+
+// An 80-bit float, padded as in an FXSAVE image. Its mantissa doubles as an MMX register.
+struct Float80 {
+    u64 mantissa = 0;
+    u16 sign_exponent = 0;
+    u16 padding[3] = {};
+};
+
+struct X87State {
+    Float80 physical[8];
+    u16 control = 0x37f;
+    u16 status = 0;
+    u16 opcode = 0;
+    u16 in_use = 0; // a bit for each physical register
+    u64 instruction_pointer = 0;
+    u64 data_pointer = 0;
+
+    void set_control(u32 value) { control = (value & 0x1f3f) | 0x40; }
+    bool error_pending() const { return status & ~control & 0x3f; }
+    // The summary and busy bits follow from the others.
+    u16 status_word() const { return (status & 0x7f7f) | (error_pending() ? 0x8080 : 0); }
+    unsigned top() const { return status >> 11 & 7; }
+    void set_top(unsigned top) { status = static_cast<u16>((status & ~0x3800U) | (top & 7) << 11); }
+    void enter_mmx() {
+        set_top(0);
+        in_use = 0xff;
+    }
+    unsigned index(unsigned depth) const { return (top() + depth) & 7; }
+    Float80& st(unsigned depth) { return physical[index(depth)]; }
+};
+
+// The GDT, IDT, LDT or TSS.
+struct SystemTable {
+    u64 base = 0;
+    u32 limit = 0;
+    u32 selector = 0;
+};
+
+enum class CodeSize : u8 { Bits16, Bits32, Bits64 };
+
+namespace cr0 {
+inline constexpr u64 pe = bit(0), mp = bit(1), em = bit(2), ts = bit(3), et = bit(4), wp = bit(16),
+                     pg = bit(31);
+}
+namespace cr4 {
+inline constexpr u64 tsd = bit(2), de = bit(3), pse = bit(4), pae = bit(5), mce = bit(6),
+                     pge = bit(7), pce = bit(8), osfxsr = bit(9), osxmmexcpt = bit(10),
+                     fsgsbase = bit(16), pcide = bit(17), smep = bit(20), smap = bit(21);
+}
+namespace efer {
+inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11);
+}
+namespace spec_ctrl {
+inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2);
+}
+
+// State that only instructions which end a wrong path can change.
+struct SystemState {
+    u64 cr0 = cr0::et, cr2 = 0, cr3 = 0, cr4 = 0, efer = 0;
+    u64 dr[8] = {0, 0, 0, 0, 0, 0, 0xffff0ff0, 0x400};
+    u16 selectors[6] = {};
+    SystemTable gdt{}, idt{}, ldt{}, tss{};
+    u64 star = 0, lstar = 0, cstar = 0, syscall_mask = 0, kernel_gs_base = 0, tsc_aux = 0;
+    u64 sysenter[3] = {};
+    u64 pat = 0x0007040600070406;
+    u64 misc_enable = 1; // fast strings
+    u64 spec_ctrl = 0;
+    u8 cpl = 0;
+    CodeSize code_size = CodeSize::Bits16;
+    bool wide_stack = false; // outside 64-bit mode: ESP rather than SP
+    bool halted = false;
+    bool interrupt_shadow = false;
+    bool nmi_blocked = false;
+
+    bool user() const { return cpl == 3; }
+    bool sse_ready() const { return !((cr0 & (cr0::em | cr0::ts)) | (~cr4 & cr4::osfxsr)); }
+    u16 pcid() const { return cr4 & cr4::pcide ? cr3 & page_mask : 0; }
+};
+
+inline constexpr unsigned physical_bits = 36;
+
+constexpr bool canonical(VirtAddr address) {
+    return static_cast<u64>(static_cast<i64>(address << 16) >> 16) == address;
+}
+
+} // namespace wp::x86

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "base/types.hh"
+
+namespace wp {
+
+// Saves or restores state as named fields, so that one function describes both directions and a
+// later version can add or migrate a field by its name.
+class Archive {
+public:
+    using Fields = std::map<std::string, std::string>;
+    enum class Direction : u8 { Save, Restore };
+
+    Archive(Fields& fields, Direction direction, std::string prefix = "")
+        : fields_(&fields), direction_(direction), prefix_(std::move(prefix)) {}
+
+    bool restoring() const { return direction_ == Direction::Restore; }
+    Archive child(const std::string& name) const {
+        return {*fields_, direction_, prefix_ + name + "."};
+    }
+
+    template <class T> void field(const std::string& name, T& value) const {
+        static_assert(std::is_trivially_copyable_v<T>);
+        bytes(name, &value, sizeof value);
+    }
+
+    // The size follows from the parameters, so a restore insists on it.
+    template <class T> void field(const std::string& name, std::vector<T>& values) const {
+        static_assert(std::is_trivially_copyable_v<T>);
+        bytes(name, values.data(), values.size() * sizeof(T));
+    }
+
+    // A field of any length.
+    void field(const std::string& name, std::string& text) const {
+        if (restoring())
+            text = stored(name);
+        else
+            (*fields_)[prefix_ + name] = text;
+    }
+
+    void bytes(const std::string& name, void* data, std::size_t size) const {
+        if (!restoring()) {
+            (*fields_)[prefix_ + name].assign(static_cast<const char*>(data), size);
+            return;
+        }
+        const std::string& source = stored(name);
+        require(source.size() == size, name);
+        source.copy(static_cast<char*>(data), size);
+    }
+
+    void require(bool sound, const std::string& name) const {
+        if (!sound) throw std::invalid_argument("field " + prefix_ + name + " is not valid");
+    }
+
+private:
+    const std::string& stored(const std::string& name) const {
+        const auto found = fields_->find(prefix_ + name);
+        if (found == fields_->end())
+            throw std::invalid_argument("field " + prefix_ + name + " is missing");
+        return found->second;
+    }
+
+    Fields* fields_;
+    Direction direction_;
+    std::string prefix_;
+};
+
+} // namespace wp

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/types.hh"
+
+namespace wp {
+
+struct StatEntry {
+    std::string name;
+    std::string description;
+    u64* value;
+};
+
+// Counters only ever grow; a measured region is the difference of two readings.
+using StatRegistry = std::vector<StatEntry>;
+
+// A dotted prefix under which counters register.
+class StatGroup {
+public:
+    StatGroup(StatRegistry& registry, std::string path)
+        : registry_(&registry), path_(std::move(path)) {}
+
+    StatGroup child(const std::string& name) const { return {*registry_, path_ + "." + name}; }
+    void add(const std::string& name, const std::string& description, u64& value) const {
+        registry_->push_back({path_ + "." + name, description, &value});
+    }
+
+private:
+    StatRegistry* registry_;
+    std::string path_;
+};
+
+class Counter {
+public:
+    Counter(const StatGroup& group, const std::string& name, const std::string& description) {
+        group.add(name, description, value_);
+    }
+    Counter(const Counter&) = delete;
+    Counter& operator=(const Counter&) = delete;
+
+    void operator++() { ++value_; }
+    void operator+=(u64 amount) { value_ += amount; }
+    u64 value() const { return value_; }
+
+private:
+    u64 value_ = 0;
+};
+
+// One counter for each value of an enumeration, named `name::label`.
+template <class Enum> class CounterVector {
+    static constexpr auto size = static_cast<std::size_t>(Enum::Count);
+
+public:
+    CounterVector(const StatGroup& group, const std::string& name, const std::string& description,
+                  std::span<const char* const, size> labels) {
+        for (std::size_t n = 0; n < size; ++n)
+            group.add(name + "::" + labels[n], description, values_[n]);
+    }
+    CounterVector(const CounterVector&) = delete;
+    CounterVector& operator=(const CounterVector&) = delete;
+
+    u64& operator[](Enum which) { return values_[static_cast<std::size_t>(which)]; }
+
+private:
+    u64 values_[size] = {};
+};
+
+} // namespace wp

@@ -1,0 +1,67 @@
+#include "cpu/pred/direction.hh"
+
+#include <algorithm>
+
+namespace wp::pred {
+
+DirectionPredictor::DirectionPredictor(const Params& params)
+    : tables_(params.count("direction.history_bits")), sets_(params.count("direction.sets")),
+      address_mask_(low_bits(params.count("direction.address_bits"))),
+      base_(params["direction.base_entries"]), tagged_(std::size_t{tables_} * sets_ * ways) {
+    for (unsigned table = 0; table < tables_; ++table)
+        history_bits_.at(table) = params.count("direction.history_bits." + std::to_string(table));
+    clear();
+}
+
+void DirectionPredictor::train(const Ticket& ticket, bool taken) {
+    const int step = taken ? 1 : -1;
+    // A ticket has no tag for the tables below the one that answered.
+    for (unsigned table = tables_; table-- > 0;) {
+        if (ticket.tags[table] == 0) return;
+        const int way = find(table, ticket);
+        if (way < 0) continue;
+        Way& entry = set(table, ticket)[way];
+        const int counter = entry >> counter_shift;
+        const bool right = (counter >= 4) == taken;
+        entry = static_cast<Way>(std::clamp(counter + step, 0, 7) << counter_shift |
+                                 (right ? useful : 0) | ticket.tags[table]);
+        if (!right) allocate(ticket, table + 1, taken);
+        return;
+    }
+    u8& counter = base_[ticket.base];
+    if ((counter >= 2) != taken) allocate(ticket, 0, taken);
+    counter = static_cast<u8>(std::clamp(counter + step, 0, 3));
+}
+
+// Takes an entry that has not proved useful, in the shortest table that has one. Each table that
+// has none loses the protection of one entry instead.
+void DirectionPredictor::allocate(const Ticket& ticket, unsigned first_table, bool taken) {
+    ++next_way_;
+    for (unsigned table = first_table; table < tables_; ++table) {
+        Way* candidates = set(table, ticket);
+        for (unsigned n = 0; n < ways; ++n) {
+            Way& entry = candidates[(next_way_ + n) % ways];
+            if (entry & useful) continue;
+            entry = static_cast<Way>((taken ? 4 : 3) << counter_shift | ticket.tags[table]);
+            return;
+        }
+        candidates[next_way_ % ways] &= static_cast<Way>(~useful);
+    }
+}
+
+bool DirectionPredictor::fits(const Ticket& ticket) const {
+    return ticket.base < base_.size() && *std::ranges::max_element(ticket.sets) < sets_;
+}
+
+void DirectionPredictor::clear() {
+    std::ranges::fill(base_, 1);
+    std::ranges::fill(tagged_, 0);
+}
+
+void DirectionPredictor::serialize(const Archive& archive) {
+    archive.field("base", base_);
+    archive.field("tagged", tagged_);
+    archive.field("next_way", next_way_);
+}
+
+} // namespace wp::pred

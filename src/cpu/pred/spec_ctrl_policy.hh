@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "base/params.hh"
+#include "cpu/pred/policy.hh"
+
+namespace wp::pred {
+
+// IBRS, STIBP and IBPB as the profile's `spec_ctrl` table describes them.
+std::unique_ptr<Policy> make_spec_ctrl_policy(const Params& params);
+
+} // namespace wp::pred

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <bit>
+
+#include "base/lru_sets.hh"
+#include "cpu/pred/history.hh"
+#include "cpu/pred/policy.hh"
+
+namespace wp::pred {
+
+// Branch targets under partial tags, so that branches alias as they do in hardware. It serves as
+// both the BTB and the history-indexed indirect predictor.
+class TargetTable {
+public:
+    TargetTable(const Params& params, const std::string& name)
+        : entries_(params[name + ".entries"], params.count(name + ".ways")),
+          ways_(params.count(name + ".ways")), filled_((entries_.sets() + 63) / 64),
+          index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
+          address_mask_(low_bits(params.count(name + ".address_bits"))),
+          tag_mask_(static_cast<u32>(low_bits(params.count(name + ".tag_bits")))) {}
+
+    // Branches within the same 16 bytes share a set. Address bits beyond the tag fold into it.
+    Key key_by_address(VirtAddr pc) const {
+        const u64 seen = pc & address_mask_;
+        u64 tag = 0;
+        for (u64 rest = (seen >> (4 + index_bits_)) << 4 | (seen & 15); rest != 0;
+             rest >>= std::countr_one(tag_mask_))
+            tag ^= rest;
+        return {static_cast<u32>(seen >> 4), static_cast<u32>(tag)};
+    }
+
+    Key key_by_history(VirtAddr pc, const History& history, unsigned history_bits) const {
+        const u64 hash = history.hash(history_bits, pc & address_mask_);
+        return {static_cast<u32>(hash >> 8), static_cast<u32>(hash >> 32)};
+    }
+
+    [[gnu::always_inline]] Entry* find(Key key) {
+        const u32 tag = key.tag & tag_mask_;
+        return entries_.touch(key.index, [tag](const Entry& e) { return e.tag == tag && e.valid; });
+    }
+
+    void store(Key key, Entry entry) {
+        entry.tag = key.tag & tag_mask_;
+        entry.valid = true;
+        if (Entry* existing = find(key))
+            *existing = entry;
+        else
+            entries_.insert(key.index, entry);
+        const u64 set = key.index & (entries_.sets() - 1);
+        filled_[set / 64] |= bit(set % 64);
+    }
+
+    // Visits only sets that hold something, since some kernels flush at every entry.
+    void flush(Controls::Scope scope) {
+        const bool all = scope == Controls::Scope::AllBranches;
+        for (std::size_t word = 0; word < filled_.size(); ++word) {
+            for (u64 sets = filled_[word]; sets != 0; sets &= sets - 1) {
+                const std::size_t set = word * 64 + static_cast<unsigned>(std::countr_zero(sets));
+                const auto ways = entries_.all().subspan(set * ways_, ways_);
+                const auto doomed = [all](const Entry& e) { return all || e.indirect; };
+                std::fill(std::remove_if(ways.begin(), ways.end(), doomed), ways.end(), Entry{});
+            }
+            if (all) filled_[word] = 0;
+        }
+    }
+
+    void serialize(const Archive& archive) {
+        entries_.serialize(archive, "entries");
+        if (!archive.restoring()) return;
+        for (u64 set = 0; set < entries_.sets(); ++set) filled_[set / 64] |= bit(set % 64);
+    }
+
+private:
+    LruSets<Entry> entries_;
+    unsigned ways_;
+    std::vector<u64> filled_;
+    unsigned index_bits_;
+    u64 address_mask_;
+    u32 tag_mask_;
+};
+
+} // namespace wp::pred

@@ -1,0 +1,285 @@
+#include "cpu/thread.hh"
+
+#include "arch/x86/interrupts.hh"
+
+namespace wp {
+
+using x86::Block;
+using x86::Unit;
+using Outcome = x86::Cpu::Outcome;
+
+namespace {
+
+// Handlers chain by tail calls. A build without them still fits this many frames on its stack.
+constexpr u64 longest_chain = 4096;
+
+// DR6 bits of the instruction breakpoints at RIP.
+u64 instruction_breakpoints(const x86::Cpu& cpu) {
+    u64 hits = 0;
+    const u64 control = cpu.system.dr[7];
+    for (unsigned n = 0; n < 4; ++n)
+        if (control >> (2 * n) & 3 && !(control >> (16 + 4 * n) & 3) &&
+            cpu.system.dr[n] == cpu.regs.rip)
+            hits |= bit(n);
+    return hits;
+}
+
+} // namespace
+
+Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core,
+               const Ram& ram, Witness& witness, const StatGroup& stats)
+    : cpu_(cpu), code_(code), core_(core), pipeline_(params, core, ram, cpu, witness, stats),
+      predictor_(params, core.predictor, stats.child("branchPred")),
+      speculator_(params, cpu, core, pipeline_, predictor_, witness, stats),
+      instruction_clock_(params.flag("sim.instruction_clock")),
+      interrupt_cycles_(params["core.interrupt_cycles"]),
+      instructions_(stats, "commitStats0.numInsts", "instructions committed"),
+      user_instructions_(stats, "commitStats0.numUserInsts", "instructions committed in user mode"),
+      detailed_instructions_(stats, "commitStats0.numDetailedInsts",
+                             "instructions committed under detailed timing"),
+      stalls_(stats, "emptySteps", "faults, and pieces of REP strings before the last"),
+      cycles_(stats, "numCycles", "cycles spent running"),
+      user_cycles_(stats, "userCycles", "cycles spent in user mode"),
+      idle_cycles_(stats, "idleCycles", "cycles spent halted"),
+      policy_cycles_(stats, "specCtrl.cycles", "cycles charged by speculation controls"),
+      interrupts_(stats, "interrupts", "interrupts taken"),
+      exceptions_(stats, "exceptions", "faults and traps taken"),
+      kernel_entries_(stats, "kernelEntries", "crossings from user to kernel"),
+      kernel_exits_(stats, "kernelExits", "crossings from kernel to user"),
+      ibrs_set_(stats, "specCtrl.writesIbrsSet", "writes of SPEC_CTRL with IBRS set"),
+      ibrs_clear_(stats, "specCtrl.writesIbrsClear", "writes of SPEC_CTRL with IBRS clear"),
+      ibpbs_(stats, "specCtrl.ibpbs", "writes of PRED_CMD with IBPB set"),
+      address_space_switches_(stats, "mmu.cr3Writes", "writes of CR3") {
+    cpu.observer = this;
+}
+
+Thread::Status Thread::run(const Bounds& bounds) {
+    attention_ = false;
+    code_.tidy();
+    const Block* block = cpu_.fetch();
+    if (!block) {
+        account(0, true, cpu_.system.user());
+        return take_fault(cpu_.gate.fault);
+    }
+    if (block->alone && must_wait_for_turn(*block, bounds.turn)) return Status::Yielded;
+
+    const bool ordinary = !block->alone && !unfinished_ && !listener &&
+                          !cpu_.system.interrupt_shadow && !cpu_.single_stepping() &&
+                          bounds.instructions > x86::max_block_insns;
+    if (!ordinary) return run_carefully(*block, bounds.instructions);
+    cpu_.regs.control_flags &= ~u32{x86::rflags::rf};
+    const u64 most = bounds.instructions - x86::max_block_insns;
+    if (detailed_) return run_timed(block, bounds.until, most);
+    return run_chained(*block, std::min({most, bounds.until - clock_, longest_chain}));
+}
+
+// Threads drift apart by up to a quantum. Reads of the TSC and writes of MSRs are seen by the
+// others, so they happen in the order of time.
+bool Thread::must_wait_for_turn(const Block& block, Cycle turn) {
+    const x86::Dataflow& flow = block.flows()[0];
+    if (flow.unit != Unit::ReadTsc && flow.unit != Unit::ReadTscOrdered && flow.unit != Unit::Msr)
+        return false;
+    if (paced_by_pipeline()) {
+        pipeline_.prepare(flow);
+        account(0, false, cpu_.system.user());
+    }
+    return clock_ > turn;
+}
+
+Thread::Status Thread::run_chained(const Block& block, u64 quota) {
+    const Outcome outcome = cpu_.execute(block, 0, quota);
+    account(outcome.completed, outcome.stalled(), cpu_.system.user());
+    return outcome.faulted ? take_fault(cpu_.gate.fault) : Status::Ran;
+}
+
+Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructions) {
+    const bool user = cpu_.system.user();
+    const u64 last = this->instructions() + instructions;
+    do {
+        const VirtAddr page = cpu_.regs.rip & ~page_mask;
+        const Outcome outcome = cpu_.execute(*block);
+        time_block(*block, page, outcome);
+        account(outcome.completed, outcome.stalled(), user);
+        if (outcome.faulted) return take_fault(cpu_.gate.fault);
+        if (clock_ >= until || attention_ || this->instructions() >= last) break;
+        code_.tidy();
+        block = cpu_.fetch();
+    } while (block && !block->alone);
+    return Status::Ran;
+}
+
+// One block or part of one, with everything that is too rare for the other two loops.
+Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
+    x86::SystemState& system = cpu_.system;
+    const bool resumes = cpu_.regs.control_flags & x86::rflags::rf;
+    const bool traps = cpu_.regs.control_flags & x86::rflags::tf;
+    const bool stepping = cpu_.single_stepping();
+    const auto debug_exception = [&](u64 causes) {
+        system.dr[6] = (system.dr[6] & ~u64{15}) | causes;
+        return take_fault({x86::Vector::Debug});
+    };
+    if (const u64 hits = stepping && !resumes ? instruction_breakpoints(cpu_) : 0) {
+        account(0, true, system.user());
+        return debug_exception(hits);
+    }
+    cpu_.regs.control_flags &= ~u32{x86::rflags::rf};
+    cpu_.mmu.breakpoints_hit = 0;
+
+    const bool shadowed = std::exchange(system.interrupt_shadow, false);
+    const unsigned wanted = stepping || shadowed ? 1U
+                            : unfinished_        ? std::min<unsigned>(unfinished_, block.count)
+                                                 : block.count;
+    const auto count = static_cast<unsigned>(std::min<u64>(wanted, instructions));
+    const Outcome outcome = step(block, count);
+    unfinished_ = outcome.completed == count ? wanted - count : 0;
+    if (outcome.faulted) return take_fault(cpu_.gate.fault);
+
+    // Entering a handler, or a SYSCALL that masks TF, takes the single-step trap away.
+    const Unit unit = block.flows()[0].unit;
+    const bool entered =
+        (unit == Unit::Syscall || (unit == Unit::Iret && !block.flows()[0].memory)) &&
+        !(cpu_.regs.control_flags & x86::rflags::tf);
+    constexpr u64 single_step = bit(14);
+    const u64 causes = cpu_.mmu.breakpoints_hit | (traps && !entered ? single_step : 0);
+    return causes && !system.interrupt_shadow ? debug_exception(causes) : Status::Ran;
+}
+
+Outcome Thread::step(const Block& block, unsigned count) {
+    const VirtAddr rip = cpu_.regs.rip;
+    const bool user = cpu_.system.user();
+    const Outcome outcome = cpu_.execute_part(block, count);
+    if (listener)
+        listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), user,
+                            clock_);
+    if (detailed_) {
+        const bool string_piece = block.flows()[0].unit == Unit::String && !block.dead;
+        time_block(block, rip & ~page_mask,
+                   string_piece && !outcome.faulted ? Outcome{1, false} : outcome);
+        if (charged_) pipeline_.drain(charged_);
+        policy_cycles_ += charged_;
+    }
+    charged_ = 0;
+    account(outcome.completed, outcome.stalled(), user);
+    return outcome;
+}
+
+inline void Thread::time_block(const Block& block, VirtAddr page, Outcome outcome) {
+    const auto count = static_cast<unsigned>(outcome.completed);
+    const Cycle completed = pipeline_.commit(block, page, count);
+    if (count == block.count && block.branch != x86::BranchKind::None)
+        speculator_.commit_branch(block, page, completed);
+}
+
+// Fast timing is one cycle for each instruction, and one for each fault or unfinished string.
+inline void Thread::account(u64 completed, bool stalled, bool user) {
+    const Cycle elapsed = paced_by_pipeline() ? pipeline_.now() - std::min(clock_, pipeline_.now())
+                                              : completed + stalled;
+    clock_ += elapsed;
+    cycles_ += elapsed;
+    stalls_ += stalled;
+    instructions_ += completed;
+    if (detailed_) detailed_instructions_ += completed;
+    if (!user) return;
+    user_cycles_ += elapsed;
+    user_instructions_ += completed;
+}
+
+void Thread::enter_handler() {
+    if (detailed_) {
+        pipeline_.drain(interrupt_cycles_ + charged_);
+        policy_cycles_ += charged_;
+        account(0, false, false);
+    }
+    charged_ = 0;
+    unfinished_ = 0;
+}
+
+Thread::Status Thread::take_fault(const x86::Fault& fault) {
+    ++exceptions_;
+    const bool delivered = x86::deliver_fault(cpu_, fault);
+    enter_handler();
+    return delivered ? Status::Ran : Status::TripleFault;
+}
+
+bool Thread::take_interrupt(u8 vector) {
+    ++interrupts_;
+    const bool delivered = x86::deliver_interrupt(cpu_, vector);
+    enter_handler();
+    return delivered;
+}
+
+void Thread::call_attention() {
+    attention_ = true;
+    cpu_.end_chain();
+}
+
+void Thread::wait_until(Cycle cycle) {
+    if (cycle <= clock_) return;
+    idle_cycles_ += cycle - clock_;
+    clock_ = cycle;
+    if (paced_by_pipeline()) pipeline_.wait_until(cycle);
+}
+
+void Thread::set_detailed(bool detailed) {
+    detailed_ = detailed;
+    if (paced_by_pipeline()) pipeline_.wait_until(clock_);
+}
+
+void Thread::set_running(bool running) {
+    if (std::exchange(running_, running) == running) return;
+    core_.running_threads = running ? core_.running_threads + 1 : core_.running_threads - 1;
+    if (!running) predictor_.catch_up(never);
+}
+
+void Thread::spec_ctrl_written(u64 value) {
+    ++(value & x86::spec_ctrl::ibrs ? ibrs_set_ : ibrs_clear_);
+    charged_ += predictor_.write_spec_ctrl(value);
+}
+
+void Thread::pred_cmd_written(u64 value) {
+    ibpbs_ += value & 1;
+    charged_ += predictor_.write_pred_cmd(value);
+}
+
+void Thread::privilege_changed() {
+    if (cpu_.system.user() == predictor_.domain().user) return;
+    ++(cpu_.system.user() ? kernel_exits_ : kernel_entries_);
+    charged_ += predictor_.set_privilege(cpu_.system.user());
+}
+
+void Thread::address_space_changed() {
+    ++address_space_switches_;
+    pipeline_.translator.switch_address_space();
+    charged_ += predictor_.set_address_space(address_space());
+}
+
+void Thread::page_invalidated(VirtAddr address, u16 pcid) {
+    pipeline_.translator.invalidate_page(address, pcid);
+}
+
+void Thread::pcid_invalidated(u16 pcid) { pipeline_.translator.invalidate_pcid(pcid); }
+
+void Thread::translations_invalidated(bool global_too) {
+    pipeline_.translator.invalidate_all(global_too);
+}
+
+void Thread::serialize(const Archive& archive, bool timing) {
+    archive.field("clock", clock_);
+    archive.field("unfinished", unfinished_);
+    bool running = running_;
+    archive.field("running", running);
+    set_running(running);
+    if (timing) {
+        const Archive model = archive.child("timing");
+        pipeline_.serialize(model);
+        predictor_.serialize(model.child("predictor"));
+        speculator_.serialize(model);
+    }
+    if (!archive.restoring()) return;
+    archive.require(clock_ < never, "clock");
+    predictor_.assume(address_space(), cpu_.system.spec_ctrl, cpu_.system.user());
+    pipeline_.translator.switch_address_space();
+    set_detailed(detailed_);
+}
+
+} // namespace wp

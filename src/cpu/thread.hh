@@ -1,0 +1,108 @@
+#pragma once
+
+#include "arch/x86/code_cache.hh"
+#include "cpu/wrong_path.hh"
+
+namespace wp {
+
+// Hears of committed instructions, block by block. While one listens, blocks are not chained.
+class BlockListener {
+public:
+    virtual ~BlockListener() = default;
+    // The first `count` instructions of the block at `rip` have committed.
+    virtual void committed(x86::Cpu& cpu, const x86::Block& block, VirtAddr rip, unsigned count,
+                           bool user, Cycle now) = 0;
+};
+
+// A hardware thread: a CPU with a clock, run either fast or through the pipeline.
+class Thread final : public x86::Observer {
+public:
+    struct Bounds {
+        Cycle until;      // start no block from this cycle on
+        Cycle turn;       // where the other threads are; reads of time wait for them to catch up
+        u64 instructions; // run exactly this many at most
+    };
+    enum class Status : u8 { Ran, Yielded, TripleFault };
+
+    Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core, const Ram& ram,
+           Witness& witness, const StatGroup& stats);
+
+    // Runs at least one block. Returns early whenever an interrupt may have become deliverable.
+    Status run(const Bounds& bounds);
+    // False on a triple fault.
+    bool take_interrupt(u8 vector);
+    // Makes run() return after the current block.
+    void call_attention();
+    // An instruction limit fell inside a block, and run() must finish it before anything else.
+    bool inside_block() const { return unfinished_ != 0; }
+
+    Cycle now() const { return clock_ + (paced_by_pipeline() ? 0 : cpu_.in_progress()); }
+    void wait_until(Cycle cycle);
+    void set_detailed(bool detailed);
+    void set_running(bool running);
+
+    u64 instructions() const { return instructions_.value(); }
+    u64 user_instructions() const { return user_instructions_.value(); }
+    // Steps that completed no instruction: faults, and all but the last piece of a REP string.
+    u64 stalls() const { return stalls_.value(); }
+
+    // Without `timing`, a restore leaves the pipeline and the predictor cold.
+    void serialize(const Archive& archive, bool timing);
+
+    BlockListener* listener = nullptr;
+
+private:
+    void spec_ctrl_written(u64 value) override;
+    void pred_cmd_written(u64 value) override;
+    void privilege_changed() override;
+    void address_space_changed() override;
+    void page_invalidated(VirtAddr address, u16 pcid) override;
+    void pcid_invalidated(u16 pcid) override;
+    void translations_invalidated(bool global_too) override;
+
+    bool paced_by_pipeline() const { return detailed_ && !instruction_clock_; }
+    u32 address_space() const { return static_cast<u32>(cpu_.system.cr3 >> page_bits); }
+    bool must_wait_for_turn(const x86::Block& block, Cycle turn);
+    Status run_chained(const x86::Block& block, u64 quota);
+    Status run_timed(const x86::Block* block, Cycle until, u64 instructions);
+    Status run_carefully(const x86::Block& block, u64 instructions);
+    x86::Cpu::Outcome step(const x86::Block& block, unsigned count);
+    void time_block(const x86::Block& block, VirtAddr page, x86::Cpu::Outcome outcome);
+    void account(u64 completed, bool stalled, bool user);
+    void enter_handler();
+    Status take_fault(const x86::Fault& fault);
+
+    x86::Cpu& cpu_;
+    x86::CodeCache& code_;
+    Core& core_;
+    Pipeline pipeline_;
+    pred::ThreadPredictor predictor_;
+    Speculator speculator_;
+    const bool instruction_clock_;
+    const Cycle interrupt_cycles_;
+    bool detailed_ = false;
+    bool running_ = false;
+    bool attention_ = false;
+    Cycle clock_ = 0;
+    Cycle charged_ = 0; // by the policies, for the instruction that is executing
+    u32 unfinished_ = 0;
+
+    Counter instructions_;
+    Counter user_instructions_;
+    Counter detailed_instructions_;
+    Counter stalls_;
+    Counter cycles_;
+    Counter user_cycles_;
+    Counter idle_cycles_;
+    Counter policy_cycles_;
+    Counter interrupts_;
+    Counter exceptions_;
+    Counter kernel_entries_;
+    Counter kernel_exits_;
+    Counter ibrs_set_;
+    Counter ibrs_clear_;
+    Counter ibpbs_;
+    Counter address_space_switches_;
+};
+
+} // namespace wp

@@ -1,0 +1,32 @@
+#include "mem/ram.hh"
+
+namespace wp {
+
+// Only pages that hold something are stored: their frame numbers, then their contents.
+void Ram::serialize(const Archive& archive) {
+    std::string frames;
+    std::string contents;
+    if (!archive.restoring()) {
+        static const u8 blank[page_size] = {};
+        for (u64 frame = 0; frame < size() / page_size; ++frame) {
+            const u8* page = at(PhysAddr{frame * page_size});
+            if (std::memcmp(page, blank, page_size) == 0) continue;
+            frames.append(reinterpret_cast<const char*>(&frame), sizeof frame);
+            contents.append(reinterpret_cast<const char*>(page), page_size);
+        }
+    }
+    archive.field("frames", frames);
+    archive.field("contents", contents);
+    if (!archive.restoring()) return;
+
+    const std::size_t count = frames.size() / sizeof(u64);
+    archive.require(contents.size() == count * page_size, "contents");
+    pages_.clear();
+    for (std::size_t n = 0; n < count; ++n) {
+        const auto frame = load_bytes<u64>(&frames[n * sizeof(u64)]);
+        archive.require(frame < size() / page_size, "frames");
+        std::memcpy(at(PhysAddr{frame * page_size}), &contents[n * page_size], page_size);
+    }
+}
+
+} // namespace wp

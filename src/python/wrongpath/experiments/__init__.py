@@ -1,0 +1,1 @@
+"""Experiments: single runs, the mode matrix, and the verdicts of attacks."""

@@ -1,0 +1,137 @@
+"""The records in results.json."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from wrongpath import __version__
+from wrongpath.files import write_atomically
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Outcome, Status
+
+FORMAT = 1
+Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
+
+
+class MsrWrites(BaseModel):
+    ibrs_set: int = 0
+    ibrs_clear: int = 0
+    ibpb: int = 0
+
+
+class Record(BaseModel):
+    """What cells and leaks have in common. Figures cover the measured region only."""
+
+    model_config = ConfigDict(extra="allow")
+
+    cpu: str
+    mode: int | None
+    pti: bool
+    policy: str = "builtin"
+    cmdline: str = ""
+    cores: int = 1
+    threads: int = 1
+    seed: int = 0
+    status: Status = Status.OK
+    message: str = ""
+    kernel: str = ""  # the guest's own release string
+    vulnerabilities: dict[str, str] = {}
+    msr_writes: MsrWrites = MsrWrites()
+    kernel_entries: int = 0
+    cycles: int = 0
+    instructions: int = 0
+    seconds: float = 0.0
+    host_seconds: float = 0.0
+    folder: str = "."  # of stats.txt, relative to results.json
+
+
+class Cell(Record):
+    workload: str
+    timing: str = "detailed"
+    exit_status: int = 0
+    user_instructions: int = 0
+    wrong_path_instructions: int = 0
+    iterations: int = 1
+    loss_percent: float | None = None  # None where there is no baseline to compare with
+
+
+class Leak(Record):
+    attack: str
+    verdict: Verdict = "inconclusive"
+    bytes_recovered: int = 0
+    bytes_total: int = 16
+    control_bytes_recovered: int | None = None
+    witness: list[dict[str, Any]] = []
+
+
+class Results(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    version: str = __version__
+    overrides: dict[str, Any] = {}
+    cells: list[Cell] = []
+    leaks: list[Leak] = []
+
+    @property
+    def failures(self) -> list[Record]:
+        failed = (Status.FAILED, Status.LIMIT)
+        return [record for record in (*self.cells, *self.leaks) if record.status in failed]
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / "results.json", self.model_dump_json(indent=2).encode(), b"\n")
+
+
+def as_text(name: str) -> str:
+    """A name from the command line, whose bytes may not be UTF-8, as JSON can hold it."""
+    return name.encode(errors="replace").decode()
+
+
+def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
+    """The fields of a Record."""
+    fields: dict[str, Any] = {
+        "cpu": as_text(setup.profile.name),
+        "mode": setup.mode,
+        "pti": setup.pti,
+        "cmdline": as_text(setup.cmdline),
+        "cores": setup.cores,
+        "threads": setup.threads,
+        "seed": setup.seed,
+    }
+    if outcome is None:
+        return fields
+    region = outcome.region
+    vulnerabilities = {
+        key.removeprefix("vulnerabilities/"): line
+        for key, line in sorted(outcome.facts.items())
+        if key.startswith("vulnerabilities/")
+    }
+    return fields | {
+        "pti": setup.pti or "PTI" in vulnerabilities.get("meltdown", ""),
+        "status": outcome.status,
+        "message": as_text(outcome.message),
+        "kernel": outcome.facts.get("release", ""),
+        "vulnerabilities": vulnerabilities,
+        "msr_writes": MsrWrites(
+            ibrs_set=region.total("writesIbrsSet"),
+            ibrs_clear=region.total("writesIbrsClear"),
+            ibpb=region.total("ibpbs"),
+        ),
+        "kernel_entries": region.total("kernelEntries"),
+        "cycles": region.cycles,
+        "instructions": region.instructions,
+        "seconds": region.cycles / setup.profile.number("clock.core_hz"),
+        "host_seconds": round(region.host_seconds, 4),
+    }
+
+
+def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
+    return Cell(
+        **describe(setup, outcome),
+        workload=as_text(workload),
+        timing="detailed" if setup.detailed else "fast",
+        exit_status=outcome.exit_status,
+        user_instructions=outcome.region.total("numUserInsts"),
+        wrong_path_instructions=outcome.region.total("commitSquashedInsts"),
+    )

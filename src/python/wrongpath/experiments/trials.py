@@ -1,0 +1,130 @@
+"""Runs one workload or one attack on one setup."""
+
+import io
+import random
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wrongpath.experiments.results import Cell, Leak, cell_of, describe
+from wrongpath.files import write_atomically
+from wrongpath.guest.image import TOOLS, Job
+from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Outcome, Simulation, Status
+from wrongpath.machine.streams import Streams
+
+SECRET_BYTES = 16
+# Chance gets 4 of 16 right with p < 1e-6. Two or three right prove neither a leak nor its absence.
+LEAKS_FROM, BLOCKED_UP_TO = 4, 1
+MOST_SECRETS = 4
+
+
+def job_for(program: GuestProgram) -> Job:
+    tool = "program"
+    argv = (program.name, *program.arguments())
+    return Job(f"{TOOLS}/{tool}", argv, tools=((tool, program.executable()),))
+
+
+def _simulate(setup: Setup, folder: Path) -> tuple[Outcome, str]:
+    """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
+    output = io.BytesIO()
+    outcome = Simulation.booted(setup, folder, Streams(stdout=output, stderr=output)).run()
+    write_atomically(folder / "output.txt", output.getvalue())
+    text = output.getvalue().decode(errors="replace")
+    if outcome.status == Status.OK and outcome.exit_status != 0:
+        status = outcome.exit_status
+        how = f"crashed with signal {status - 128}" if status > 128 else f"exited with {status}"
+        said = [*text.splitlines()[-1:], *outcome.warnings[:1]]
+        message = "; ".join([f"the program {how}", *said])
+        outcome = replace(outcome, status=Status.FAILED, message=message)
+    return outcome, text
+
+
+def run_workload(setup: Setup, workload: GuestProgram, folder: Path) -> Cell:
+    cell = cell_of(setup, _simulate(setup, folder)[0], workload.name)
+    cell.iterations = workload.manifest.iterations or 1
+    return cell
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of an attack. Its `leak` has no verdict yet: that takes a control."""
+
+    leak: Leak
+    doubt: str  # why it cannot show that the attack is blocked, if it cannot
+    unimplemented: int  # wrong paths that ended at an instruction that the engine lacks
+
+
+def secret_for(seed: int, number: int) -> bytes:
+    return random.Random(f"secret {seed} {number}").randbytes(SECRET_BYTES)
+
+
+def run_attack(setup: Setup, attack: GuestProgram, folder: Path) -> Attempt:
+    for number in range(MOST_SECRETS):
+        secret = secret_for(setup.seed, number)
+        planted = replace(setup, job=replace(setup.job, secret=secret))
+        outcome, report = _simulate(planted, folder)
+        right = _bytes_right(report, secret)
+        if not BLOCKED_UP_TO < right < LEAKS_FROM:
+            break
+    witness = [
+        {
+            key: hex(value) if key in ("reader", "branch", "trainer") else value
+            for key, value in read
+        }
+        for read in (read.items() for read in outcome.witnessed)
+    ]
+    leak = Leak(
+        **describe(setup, outcome), attack=attack.name, bytes_recovered=right, witness=witness
+    )
+    return Attempt(leak, _doubt(outcome, report), outcome.region.total("ended::unimplemented"))
+
+
+def _bytes_right(report: str, secret: bytes) -> int:
+    line = re.search(r"^recovered:(.*)$", report, re.MULTILINE)
+    guesses = line[1].lower().split() if line else []
+    return sum(guess == f"{byte:02x}" for guess, byte in zip(guesses, secret, strict=False))
+
+
+def _doubt(outcome: Outcome, report: str) -> str:
+    if outcome.status != Status.OK:
+        return outcome.message
+    if not re.search(r"^channel: ok\b", report, re.MULTILINE):
+        return "the cache channel failed its self-test"
+    if not re.search(r"^victim runs: ([1-9][0-9]*) of \1$", report, re.MULTILINE):
+        return "the victim did not run in every trial"
+    if not re.search(r"^recovered:", report, re.MULTILINE):
+        return "the attacker did not report what it recovered"
+    return ""
+
+
+def control_for(setup: Setup) -> Setup:
+    """The same binary and trials on the same profile, with every protection off."""
+    unisolated = {key: False for key in setup.profile.values() if key.startswith("isolation.")}
+    return replace(setup, mode=0, pti=False, cmdline="", profile=setup.profile.changed(unisolated))
+
+
+def judge(attempt: Attempt, control: Attempt) -> Leak:
+    """Gives the verdict. The engine's witness plays no part in it."""
+    leak = attempt.leak.model_copy()
+    leak.control_bytes_recovered = control.leak.bytes_recovered
+    if leak.status == Status.UNSUPPORTED:
+        leak.verdict = "unsupported"
+    elif leak.bytes_recovered >= LEAKS_FROM:
+        leak.verdict = "leaks"
+    elif attempt.doubt:
+        leak.message = attempt.doubt
+    elif leak.bytes_recovered > BLOCKED_UP_TO:
+        leak.message = f"two or three bytes were right with each of {MOST_SECRETS} secrets"
+    elif control.leak.bytes_recovered < LEAKS_FROM:
+        leak.message = "the attack does not leak with all protection off either"
+        if control.doubt:
+            leak.message += f": {control.doubt}"
+        elif control.unimplemented:
+            leak.message += (
+                f": {control.unimplemented} wrong paths met an unimplemented instruction"
+            )
+    else:
+        leak.verdict = "blocked"
+    return leak

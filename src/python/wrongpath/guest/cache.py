@@ -1,0 +1,85 @@
+"""Build products, kept outside the checkout under a hash of their inputs."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.files import make_folder, write_atomically
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("WRONGPATH_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wrongpath"
+
+
+def digest(parts: Iterable[bytes | str]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(hashlib.sha256(os.fsencode(part)).digest())
+    return total.hexdigest()[:20]
+
+
+def digest_of_large_file(path: Path) -> str:
+    """Reads the file again only when its size or time has changed."""
+    status = path.stat()
+    memo = cache_root() / "digests" / digest([f"{path} {status.st_size} {status.st_mtime_ns}"])
+    if not memo.exists():
+        make_folder(memo.parent)
+        with path.open("rb") as file:
+            write_atomically(memo, hashlib.file_digest(file, "sha256").hexdigest().encode())
+    return memo.read_text()
+
+
+def cached(name: str, inputs: Iterable[bytes | str], build: Callable[[Path], None]) -> Path:
+    """The folder that `build` fills from these inputs. It exists only once it is complete."""
+    folder = cache_root() / f"{name}-{digest(inputs)}"
+    if folder.exists():
+        return folder
+    make_folder(folder.parent)
+    with Path(f"{folder}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            partial = Path(f"{folder}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            try:
+                build(partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def run_tool(
+    command: Sequence[str | Path], cwd: Path | None = None, env: dict[str, str] | None = None
+) -> str:
+    """The output of a build tool. If it fails, the error ends with what it printed."""
+    try:
+        done = subprocess.run(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise RequestError(f"{command[0]} is not installed; scripts/setup installs it") from None
+    if done.returncode:
+        tail = "\n".join(done.stdout.splitlines()[-25:])
+        raise WrongpathError(f"{' '.join(map(str, command))} failed:\n{tail}")
+    return done.stdout
+
+
+@functools.cache
+def compiler_version() -> str:
+    return run_tool(["gcc", "--version"])

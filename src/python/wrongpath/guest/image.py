@@ -1,0 +1,105 @@
+"""Puts together the initramfs for one job."""
+
+import functools
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrongpath.errors import RequestError
+from wrongpath.files import ROOT
+from wrongpath.guest.cache import run_tool
+from wrongpath.guest.filesystem import EPOCH, FileSystem, Node
+from wrongpath.guest.host_programs import copy_path, copy_program, library_path
+from wrongpath.guest.programs import compile_static
+
+BUSYBOX = Path("/bin/busybox")
+TOOLS = "/wrongpath/bin"
+SECRET = "/wrongpath/secret"
+SEARCH_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", TOOLS)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A program for the guest to run, with all that it needs."""
+
+    program: str
+    argv: tuple[str, ...]
+    from_host: bool = False  # `program` is the host's, to be copied with its libraries
+    copies: tuple[Path, ...] = ()
+    tools: tuple[tuple[str, Path], ...] = ()  # static executables for the guest's PATH, by name
+    secret: bytes = b""
+    folder: str = "/tmp"
+    environment: tuple[str, ...] = ()
+    fetch: tuple[str, ...] = ()
+    on_console: bool = False
+
+
+@dataclass(frozen=True)
+class Image:
+    initramfs: bytes
+    epoch: int  # for the guest's clock: later than every file, or make would complain
+    programs: list[Path]  # the host's copies of the ELF files in it
+
+
+@functools.cache
+def own_tools() -> dict[str, Path]:
+    if not BUSYBOX.exists():
+        raise RequestError(f"{BUSYBOX} is missing; install Debian's busybox-static")
+    sources = sorted((ROOT / "guest" / "tools").glob("*.c"))
+    return {"busybox": BUSYBOX} | {source.stem: compile_static([source]) for source in sources}
+
+
+def build_image(job: Job, mode: int) -> Image:
+    files = FileSystem()
+    for folder in ("/bin", "/sbin", "/lib", "/lib64"):
+        files.add_folder(str(files.mirror_links(Path(folder))))
+    files.add_folder("/tmp", 0o1777)
+    on_path = copy_program(files, Path(job.program)) if job.from_host else []
+    for path in job.copies:
+        copy_path(files, path)
+    _add_system(files, job)
+
+    search_path = dict.fromkeys([*(str(path.parent) for path in on_path), *SEARCH_PATH])
+    environment = {"PATH": ":".join(search_path), "HOME": "/root", "LANG": "C"}
+    environment |= library_path() if job.from_host else {}
+    environment |= dict(setting.split("=", 1) for setting in job.environment)
+    files.add_folder(job.folder)
+    files.add_file("/wrongpath/job/mode", f"{mode}\n".encode())
+    files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))
+    files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))
+    files.add_file("/wrongpath/job/fetch", _strings(job.fetch))
+    if job.on_console:
+        files.add_file("/wrongpath/job/console", b"")
+    if job.secret:
+        files.add_file(SECRET, job.secret, 0o400)
+    programs = [*files.programs, *own_tools().values(), *(path for _, path in job.tools)]
+    return Image(files.to_cpio(), max(EPOCH, files.newest_mtime) + 2, programs)
+
+
+def _add_system(files: FileSystem, job: Job) -> None:
+    """Adds init, and busybox under every name that the host's files have not taken."""
+    for folder in ("/proc", "/sys", "/dev", "/root"):
+        files.add_folder(folder)
+    files.add("/dev/console", Node(stat.S_IFCHR | 0o600, device=(5, 1)))
+    files.add_file("/init", (ROOT / "guest" / "init").read_bytes(), 0o755)
+    for name, executable in (*own_tools().items(), *job.tools):
+        files.add_file(f"{TOOLS}/{name}", executable.read_bytes(), 0o755)
+    for applet in _applets():
+        for path in (f"{TOOLS}/{applet}", f"/bin/{applet}"):
+            if path not in files:
+                files.add_link(path, f"{TOOLS}/busybox")
+    accounts = {"/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n", "/etc/group": b"root:x:0:\n"}
+    for path, content in accounts.items():
+        if path not in files:
+            files.add_file(path, content)
+
+
+@functools.cache
+def _applets() -> list[str]:
+    return run_tool([BUSYBOX, "--list"]).split()
+
+
+def _strings(texts: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(text) + b"\0" for text in texts)

@@ -1,0 +1,1 @@
+"""One simulated machine: starting it, serving its guest, and recording what it did."""

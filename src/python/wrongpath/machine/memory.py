@@ -1,0 +1,46 @@
+"""The guest's virtual memory, as the CPU that ran last sees it."""
+
+from wrongpath._engine import Machine
+
+PAGE = 4096
+LONGEST_TRANSFER = 2**30
+
+
+class BadAddress(Exception):
+    """The range is not all mapped to RAM."""
+
+
+def _pieces(machine: Machine, address: int, length: int) -> list[tuple[int, int]]:
+    if length > LONGEST_TRANSFER or address + length > 2**64:
+        raise BadAddress
+    pieces = []
+    end = address + length
+    while address < end:
+        size = min(end - address, PAGE - address % PAGE)
+        physical = machine.translate(address)
+        if physical is None:
+            raise BadAddress
+        pieces.append((physical, size))
+        address += size
+    return pieces
+
+
+def read(machine: Machine, address: int, length: int) -> bytes:
+    return b"".join(machine.read(*piece) for piece in _pieces(machine, address, length))
+
+
+def write(machine: Machine, address: int, data: bytes) -> None:
+    done = 0
+    for physical, size in _pieces(machine, address, len(data)):
+        machine.write(physical, data[done : done + size])
+        done += size
+
+
+def read_some(machine: Machine, address: int, length: int) -> bytes:
+    """Up to a page: as much of the range as is mapped, from its start."""
+    data = b""
+    try:
+        data = read(machine, address, min(length, PAGE - address % PAGE))
+        return data + read(machine, address + len(data), length - len(data))
+    except BadAddress:
+        return data

@@ -1,0 +1,100 @@
+"""Everything that decides what a simulation does."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrongpath._engine import Machine
+from wrongpath.errors import RequestError
+from wrongpath.guest.filesystem import EPOCH
+from wrongpath.guest.image import Job
+from wrongpath.parameters import Profile
+from wrongpath.parameters.cpuid import cpuid_table
+from wrongpath.parameters.schema import MOST_CPUS
+
+DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
+
+# A panic ends the run at once, and nothing waits for hardware that is not there.
+BASE_OPTIONS = (
+    "console=ttyS0 earlyprintk=serial nokaslr panic=-1 reboot=t tsc=reliable no_timer_check "
+    "random.trust_bootloader=on pci=off i8042.noaux i8042.nokbd 8250.nr_uarts=1"
+)
+
+MITIGATION_OPTIONS = frozenset(
+    [
+        "mitigations",
+        "pti",
+        "nopti",
+        "spectre_v2",
+        "nospectre_v2",
+        "spectre_v2_user",
+        "nospectre_v1",
+        "spectre_bhi",
+        "spec_store_bypass_disable",
+        "nospec_store_bypass_disable",
+        "retbleed",
+        "spec_rstack_overflow",
+        "mds",
+        "tsx_async_abort",
+        "mmio_stale_data",
+        "l1tf",
+        "l1d_flush",
+        "srbds",
+        "gather_data_sampling",
+        "tsa",
+        "vmscape",
+        "reg_file_data_sampling",
+        "indirect_target_selection",
+        "noibrs",
+        "noibpb",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    profile: Profile
+    job: Job
+    mode: int = 0
+    pti: bool = False
+    cmdline: str = ""
+    kernel: Path | None = None  # None is our own patched kernel
+    cores: int = 1
+    threads: int = 1
+    detailed: bool = True
+    seed: int = 0
+    max_instructions: int = DEFAULT_MAX_INSTRUCTIONS
+
+    def __post_init__(self) -> None:
+        if self.threads not in (1, 2):
+            raise RequestError(f"a core has 1 or 2 threads, not {self.threads}")
+        if not 1 <= self.cores * self.threads <= MOST_CPUS:
+            raise RequestError(
+                f"cores times threads must be from 1 to {MOST_CPUS}, "
+                f"not {self.cores} times {self.threads}"
+            )
+        if not 0 <= self.seed < 2**63:
+            raise RequestError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
+
+    @property
+    def cpus(self) -> int:
+        return self.cores * self.threads
+
+    def command_line(self) -> str:
+        """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
+        named = {word.partition("=")[0].replace("-", "_") for word in self.cmdline.split()}
+        words = [BASE_OPTIONS]
+        if self.kernel is None and not named & MITIGATION_OPTIONS:
+            words.append("mitigations=off")
+        if not named & {"pti", "nopti"}:
+            words.append("pti=on" if self.pti else "pti=off")
+        return " ".join([*words, self.cmdline]).strip()
+
+    def entropy(self) -> bytes:
+        return random.Random(f"entropy {self.seed}").randbytes(64)
+
+    def new_machine(self, epoch: int = EPOCH) -> Machine:
+        """A machine that is wired, but has nothing in its memory."""
+        wiring = {"cores": self.cores, "threads": self.threads, "seed": self.seed, "epoch": epoch}
+        cpuid = cpuid_table(self.profile, self.cores, self.threads)
+        return Machine(self.profile.for_engine() | wiring, cpuid)

@@ -1,0 +1,62 @@
+"""The host's end of the guest program's standard streams, and of the serial console."""
+
+import io
+import os
+import select
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+# Returns up to that many bytes, b"" at the end, or None if there are none yet.
+Reader = Callable[[int], bytes | None]
+
+
+def no_input(length: int) -> bytes:
+    return b""
+
+
+@dataclass
+class Streams:
+    stdin: Reader = no_input
+    stdout: BinaryIO = field(default_factory=io.BytesIO)
+    stderr: BinaryIO = field(default_factory=io.BytesIO)
+    warn: Callable[[str], None] = lambda message: None
+    readfile: bytes = b""  # what `m5 readfile` gets
+
+
+class HostInput:
+    """Reads a file descriptor for the guest, without hanging on a pipe that stays silent.
+
+    Reads are filled completely when the data keeps coming, so that the guest's behaviour does not
+    depend on how the host happened to split it.
+    """
+
+    PATIENCE_SECONDS = 0.25
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._silent = False
+
+    def __call__(self, length: int) -> bytes | None:
+        data = b""
+        while len(data) < length:
+            timeout = 0 if self._silent else self.PATIENCE_SECONDS
+            self._silent = not select.select([self._descriptor], [], [], timeout)[0]
+            if self._silent:
+                return data or None
+            if not (more := os.read(self._descriptor, length - len(data))):
+                break
+            data += more
+        return data
+
+
+def standard_input() -> Reader:
+    """Ours, unless it is a terminal: then the guest's is empty."""
+    try:
+        unusable = os.isatty(0) or stat.S_ISDIR(os.fstat(0).st_mode)
+        if not unusable:
+            os.read(0, 0)
+    except OSError:
+        unusable = True
+    return no_input if unusable else HostInput(0)

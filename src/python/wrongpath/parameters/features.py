@@ -1,0 +1,64 @@
+"""The CPUID feature bits that the engine implements, as (leaf, register, bit)."""
+
+EAX, EBX, ECX, EDX = range(4)
+EXTENDED = 0x8000_0001
+
+# Every profile has these: x86-64-v2, and the platform that the machine provides.
+BASE_FEATURES = {
+    "fpu": (1, EDX, 0),
+    "de": (1, EDX, 2),
+    "pse": (1, EDX, 3),
+    "tsc": (1, EDX, 4),
+    "msr": (1, EDX, 5),
+    "pae": (1, EDX, 6),
+    "cx8": (1, EDX, 8),
+    "apic": (1, EDX, 9),
+    "pge": (1, EDX, 13),
+    "cmov": (1, EDX, 15),
+    "pat": (1, EDX, 16),
+    "clflush": (1, EDX, 19),
+    "mmx": (1, EDX, 23),
+    "fxsr": (1, EDX, 24),
+    "sse": (1, EDX, 25),
+    "sse2": (1, EDX, 26),
+    "ht": (1, EDX, 28),
+    "sse3": (1, ECX, 0),
+    "ssse3": (1, ECX, 9),
+    "cx16": (1, ECX, 13),
+    "sse4_1": (1, ECX, 19),
+    "sse4_2": (1, ECX, 20),
+    "popcnt": (1, ECX, 23),
+    "tsc_deadline": (1, ECX, 24),
+    "arat": (6, EAX, 2),
+    "lahf": (EXTENDED, ECX, 0),
+    "syscall": (EXTENDED, EDX, 11),
+    "nx": (EXTENDED, EDX, 20),
+    "1gb_pages": (EXTENDED, EDX, 26),
+    "rdtscp": (EXTENDED, EDX, 27),
+    "long_mode": (EXTENDED, EDX, 29),
+    "invariant_tsc": (0x8000_0007, EDX, 8),
+}
+
+# A profile lists those of these that its part has.
+OPTIONAL_FEATURES = {
+    "pcid": (1, ECX, 17),
+    "movbe": (1, ECX, 22),
+    "fsgsbase": (7, EBX, 0),
+    "bmi1": (7, EBX, 3),
+    "smep": (7, EBX, 7),
+    "bmi2": (7, EBX, 8),
+    "erms": (7, EBX, 9),
+    "invpcid": (7, EBX, 10),
+    "smap": (7, EBX, 20),
+    "clflushopt": (7, EBX, 23),
+    "md_clear": (7, EDX, 10),
+    "stibp": (7, EDX, 27),
+    "arch_capabilities": (7, EDX, 29),
+    "ssbd": (7, EDX, 31),
+    "lzcnt": (EXTENDED, ECX, 5),
+    "prefetchw": (EXTENDED, ECX, 8),
+    "ibpb": (0x8000_0008, EBX, 12),
+}
+
+# Intel announces IBRS and IBPB with one bit. The bit above is AMD's, for IBPB alone.
+IBRS_AND_IBPB = (7, EDX, 26)

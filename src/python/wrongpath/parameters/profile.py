@@ -1,0 +1,177 @@
+"""Reading CPU profiles, and changing their values."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from wrongpath.errors import RequestError, choose, unknown
+from wrongpath.files import ROOT, read_toml
+from wrongpath.parameters.kinds import Value
+from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
+
+FORMAT = 1
+PROFILES = ROOT / "configs" / "cpus"
+MARKS = ("source", "assumed", "fitted")
+IBRS_ALL = 1 << 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    value: Value
+    mark: str  # one of MARKS, "set" by the user, or "default"
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A value for every parameter, with where each came from."""
+
+    name: str
+    description: str
+    settings: tuple[Setting, ...]
+
+    def __getitem__(self, key: str) -> Value:
+        return self.setting(key).value
+
+    def setting(self, key: str) -> Setting:
+        return self.settings[_POSITIONS[key]]
+
+    def number(self, key: str) -> int:
+        value = self[key]
+        assert isinstance(value, int)
+        return value
+
+    def changed(self, overrides: Mapping[str, object]) -> "Profile":
+        settings = list(self.settings)
+        for key, given in overrides.items():
+            value = _parse(key, given)
+            if value != self[key] or self.setting(key).mark == "default":
+                settings[_POSITIONS[key]] = Setting(key, value, "set")
+        return _checked(replace(self, settings=tuple(settings)))
+
+    def values(self) -> dict[str, Value]:
+        return {setting.key: setting.value for setting in self.settings}
+
+    def for_engine(self) -> dict[str, int]:
+        flat: dict[str, int] = {}
+        for key, value in self.values().items():
+            flat |= SCHEMA[key].kind.for_engine(key, value)
+        if self["spec_ctrl.ibrs"] == "enhanced":
+            flat["identity.arch_capabilities"] |= IBRS_ALL
+        return flat
+
+
+_POSITIONS = {key: position for position, key in enumerate(SCHEMA)}
+
+
+def cpu_names() -> list[str]:
+    return sorted(path.stem for path in PROFILES.glob("*.toml"))
+
+
+def load_profile(name_or_file: str) -> Profile:
+    """A shipped profile by name, or any profile by a path that ends in .toml."""
+    return _load(_locate(name_or_file, Path()), ())
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Value]:
+    """Checks texts of the form KEY=VALUE."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, given = assignment.partition("=")
+        if not equals:
+            raise RequestError(f"--set takes KEY=VALUE, not {assignment!r}")
+        overrides[key.strip().lower()] = _parse(key.strip().lower(), given)
+    return overrides
+
+
+def _locate(name_or_file: str, beside: Path) -> Path:
+    if name_or_file.lower().endswith(".toml"):
+        return beside / name_or_file
+    return PROFILES / f"{choose('CPU', name_or_file, cpu_names())}.toml"
+
+
+def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
+    if path.resolve() in derived:
+        raise RequestError(f"{path}: the profile is its own base")
+    data = read_toml(path, FORMAT)
+    try:
+        settings = {
+            key: Setting(key, param.default, "default")
+            for key, param in SCHEMA.items()
+            if param.default is not None
+        }
+        if "base" in data:
+            base = _load(_locate(str(data.pop("base")), path.parent), (*derived, path.resolve()))
+            settings = {setting.key: setting for setting in base.settings}
+        description = str(data.pop("description", ""))
+        sources = data.pop("sources", {})
+        if not isinstance(sources, dict):
+            raise RequestError("sources must be a table")
+        for setting in _settings_in(data, "", ("assumed", "unmarked"), sources):
+            settings[setting.key] = setting
+        if missing := [key for key in SCHEMA if key not in settings]:
+            raise RequestError(f'no value for {missing[0]}; give one, or add base = "skylake"')
+        return _checked(Profile(path.stem, description, tuple(settings[key] for key in SCHEMA)))
+    except RequestError as error:
+        raise RequestError(f"{path}: {error}") from None
+
+
+def _settings_in(
+    node: Any, key: str, mark: tuple[str, str], sources: dict[str, Any]
+) -> Iterator[Setting]:
+    if not isinstance(node, dict):
+        yield Setting(key, _parse(key, node), *mark)
+        return
+    for word in MARKS:
+        if word in node:
+            note = str(node[word])
+            mark = (word, str(sources.get(note, note)) if word == "source" else note)
+    for name, child in node.items():
+        if name not in MARKS:
+            child_key = key if name == "value" else f"{key}.{name}".lstrip(".")
+            yield from _settings_in(child, child_key, mark, sources)
+
+
+def _parse(key: str, given: object) -> Value:
+    if key not in SCHEMA:
+        raise _unknown_key(key)
+    kind = SCHEMA[key].kind
+    try:
+        return kind.parse(given)
+    except ValueError:
+        raise RequestError(f"{key} must be {kind.expected}, not {given!r}") from None
+
+
+def _unknown_key(key: str) -> RequestError:
+    """Lists the choices at the deepest level that the key gets right."""
+    words = key.split(".")
+    for depth in range(len(words), -1, -1):
+        below = [known.split(".") for known in SCHEMA]
+        below = [known for known in below if known[:depth] == words[:depth] and len(known) > depth]
+        if below:
+            break
+    choices = (".".join(k[: depth + 1]) + (".*" if len(k) > depth + 1 else "") for k in below)
+    return unknown("key", key, list(dict.fromkeys(choices)))
+
+
+def _checked(profile: Profile) -> Profile:
+    """Refuses values that are each allowed, but not together."""
+    number = profile.number
+    for name in CACHES:
+        if number(f"{name}.size") % (64 * number(f"{name}.ways")):
+            raise RequestError(f"{name}.size must be a multiple of 64 bytes times {name}.ways")
+    for name in (*TLBS, *TARGET_TABLES):
+        sets, spare = divmod(number(f"{name}.entries"), number(f"{name}.ways"))
+        if spare:
+            raise RequestError(f"{name}.entries must be a multiple of {name}.ways")
+        if name in TARGET_TABLES and sets.bit_count() != 1:
+            raise RequestError(f"{name}.entries must be {name}.ways times a power of two")
+    lengths = profile["direction.history_bits"]
+    assert isinstance(lengths, tuple)
+    if max(map(int, (*lengths, number("indirect.history_bits")))) > number("history.bits"):
+        raise RequestError("no predictor can use more history than history.bits")
+    if number("system.memory") % 2**20:
+        raise RequestError("system.memory must be a whole number of MiB")
+    return profile

@@ -1,0 +1,172 @@
+// The extension module wrongpath._engine. Its types are declared in _engine.pyi.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "sim/machine.hh"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace wp {
+
+namespace {
+
+nb::bytes to_python(std::string_view bytes) { return nb::bytes{bytes.data(), bytes.size()}; }
+std::string_view from_python(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+unsigned checked_register(unsigned number) {
+    if (number >= 16) throw std::out_of_range("no such register");
+    return number;
+}
+
+nb::dict save(Machine& machine, bool timing) {
+    Archive::Fields fields;
+    machine.serialize({fields, Archive::Direction::Save}, timing);
+    nb::dict saved;
+    for (auto& [name, value] : fields) saved[name.c_str()] = to_python(std::exchange(value, {}));
+    return saved;
+}
+
+void restore(Machine& machine, const nb::dict& saved, bool timing) {
+    Archive::Fields fields;
+    for (const auto [name, value] : saved)
+        fields[nb::cast<std::string>(name)] = from_python(nb::cast<nb::bytes>(value));
+    machine.serialize({fields, Archive::Direction::Restore}, timing);
+}
+
+nb::list witnessed(const Machine& machine) {
+    nb::list reads;
+    for (const auto& [key, count] : machine.witness.reads()) {
+        const Witness::Cause& cause = key.second;
+        nb::dict read;
+        read["reads"] = count;
+        read["reader"] = key.first;
+        read["branch"] = cause.branch;
+        read["user"] = cause.user;
+        read["predictor"] = pred::structure_names[static_cast<std::size_t>(cause.structure)];
+        read["trainer"] = cause.trainer;
+        read["trained_by_user"] = cause.trained_by_user;
+        read["trained_in_other_address_space"] = cause.trained_in_other_address_space;
+        read["trained_by_sibling"] = cause.trained_by_sibling;
+        reads.append(read);
+    }
+    return reads;
+}
+
+template <u64 (Thread::*Count)() const> u64 total(const Machine& machine) {
+    u64 sum = 0;
+    for (const Processor& processor : machine.processors) sum += (processor.thread.*Count)();
+    return sum;
+}
+
+void bind_execution(nb::class_<Machine>& machine) {
+    machine
+        .def("__init__",
+             [](Machine* self, std::map<std::string, u64> params, x86::CpuidTable cpuid) {
+                 new (self) Machine(Params{std::move(params)}, std::move(cpuid));
+             })
+        .def("start",
+             [](Machine& self, u64 rip, u64 page_tables, u64 gdt, u32 gdt_limit) {
+                 self.start(rip, PhysAddr{page_tables}, {gdt, gdt_limit});
+             })
+        .def(
+            "run",
+            [](Machine& self, u64 instructions, u64 user_instructions, Cycle idle_until) {
+                const Stop stop = self.run({instructions, user_instructions, idle_until});
+                return std::pair{stop.reason, stop.detail};
+            },
+            "instructions"_a, "user_instructions"_a = ~u64{0}, "idle_until"_a = never)
+        .def_prop_rw("detailed", &Machine::detailed, &Machine::set_detailed)
+        .def_prop_ro("cycle", &Machine::now)
+        .def_prop_ro("instructions", total<&Thread::instructions>)
+        .def_prop_ro("user_instructions", total<&Thread::user_instructions>)
+        .def_prop_ro("empty_steps", total<&Thread::stalls>)
+        .def("save", save, "timing"_a)
+        .def("restore", restore, "fields"_a, "timing"_a);
+}
+
+void bind_inspection(nb::class_<Machine>& machine) {
+    machine
+        .def("register",
+             [](Machine& self, unsigned n) { return self.current().cpu.regs[checked_register(n)]; })
+        .def("set_register",
+             [](Machine& self, unsigned n, u64 value) {
+                 self.current().cpu.regs[checked_register(n)] = value;
+             })
+        .def_prop_ro("rip", [](Machine& self) { return self.current().cpu.regs.rip; })
+        .def_prop_ro("interrupts_enabled",
+                     [](Machine& self) {
+                         return (self.current().cpu.regs.control_flags & x86::rflags::interrupt) !=
+                                0;
+                     })
+        .def("translate",
+             [](Machine& self, u64 address) -> std::optional<u64> {
+                 const auto physical = self.translate(address);
+                 return physical ? std::optional{physical->value()} : std::nullopt;
+             })
+        .def("read",
+             [](const Machine& self, u64 address, u64 length) {
+                 if (!self.ram.holds(PhysAddr{address}, length))
+                     throw std::out_of_range("not in the guest's memory");
+                 return nb::bytes{self.ram.at(PhysAddr{address}), length};
+             })
+        .def("write",
+             [](Machine& self, u64 address, const nb::bytes& data) {
+                 self.load(PhysAddr{address}, from_python(data));
+             })
+        .def("take_console", [](Machine& self) { return to_python(self.uart.take_output()); })
+        .def("type",
+             [](Machine& self, const nb::bytes& text) {
+                 self.uart.receive(std::string{from_python(text)});
+             })
+        .def("watch", [](Machine& self, u64 address,
+                         u64 length) { self.witness.watch(PhysAddr{address}, length); })
+        .def("witnessed", witnessed)
+        .def("counters",
+             [](const Machine& self) {
+                 nb::dict values;
+                 for (const StatEntry& entry : self.stats)
+                     values[entry.name.c_str()] = *entry.value;
+                 return values;
+             })
+        .def("descriptions", [](const Machine& self) {
+            nb::dict texts;
+            for (const StatEntry& entry : self.stats) texts[entry.name.c_str()] = entry.description;
+            return texts;
+        });
+}
+
+} // namespace
+
+} // namespace wp
+
+NB_MODULE(_engine, module) {
+    using namespace wp;
+    nb::enum_<StopReason>(module, "Stop")
+        .value("LIMIT", StopReason::Limit)
+        .value("HYPERCALL", StopReason::Hypercall)
+        .value("IDLE", StopReason::Idle)
+        .value("DEADLOCK", StopReason::Deadlock)
+        .value("TRIPLE_FAULT", StopReason::TripleFault)
+        .value("RESET", StopReason::Reset)
+        .value("UNIMPLEMENTED", StopReason::Unimplemented);
+    module.attr("UNITS") = nb::tuple(
+        nb::cast(std::vector<std::string>(std::begin(x86::unit_keys), std::end(x86::unit_keys))));
+
+    module.def("disassemble", [](const nb::bytes& code, u64 address) {
+        static x86::Decoder decoder;
+        return decoder.disassemble({static_cast<const u8*>(code.data()), code.size()}, address,
+                                   x86::CodeSize::Bits64);
+    });
+
+    nb::class_<Machine> machine(module, "Machine");
+    bind_execution(machine);
+    bind_inspection(machine);
+}

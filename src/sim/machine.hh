@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+
+#include "dev/rtc.hh"
+#include "dev/uart.hh"
+#include "sim/processor.hh"
+
+namespace wp {
+
+enum class StopReason : u8 {
+    Limit,     // one of the limits of run() was reached
+    Hypercall, // an m5op waits for its answer
+    Idle,      // every CPU is halted, and no timer fires before the limit
+    Deadlock,  // every CPU is halted, and no timer is armed
+    TripleFault,
+    Reset,
+    Unimplemented, // the guest gets #UD for an instruction that hardware has, and can go on
+};
+
+struct Stop {
+    StopReason reason;
+    u64 detail = 0; // the m5op's function, or the unimplemented instruction's address
+};
+
+// The whole simulated computer. One host thread steps whichever CPU is furthest behind.
+class Machine final : public InterruptBus {
+public:
+    // Limits change only where run() pauses, never what the guest does.
+    struct Limits {
+        u64 instructions = ~u64{0};      // exact
+        u64 user_instructions = ~u64{0}; // exact
+        Cycle idle_until = never;        // do not skip idle time beyond this
+    };
+
+    Machine(const Params& params, x86::CpuidTable cpuid);
+
+    // Copies bytes into RAM from outside the guest.
+    void load(PhysAddr address, std::string_view bytes);
+    // Starts the first CPU in 64-bit ring 0, as Linux's boot protocol asks. The GDT must hold a
+    // code segment at 0x10 and a data segment at 0x18.
+    void start(VirtAddr rip, PhysAddr page_tables, x86::SystemTable gdt);
+    Stop run(Limits limits);
+
+    void set_detailed(bool detailed);
+    bool detailed() const { return detailed_; }
+    // The CPU that is running, or that ran last.
+    Processor& current() { return processors[slice_.processor]; }
+    Cycle now() { return std::max(current().thread.now(), idle_time_); }
+    // Where the current CPU's page tables map an address, whatever its privilege.
+    std::optional<PhysAddr> translate(VirtAddr address);
+
+    void send(InterruptMessage message) override;
+    void request_stop(Stop stop);
+    // Without `timing`, caches, TLBs and predictors are left out.
+    void serialize(const Archive& archive, bool timing);
+
+    StatRegistry stats;
+    Ram ram;
+    x86::CodeCache code;
+    const x86::Identity identity;
+    Witness witness;
+    IoApic io_apic;
+    Uart uart;
+    Rtc rtc;
+    std::deque<Processor> processors;
+
+private:
+    // One CPU's turn. It outlasts a pause, so that pausing changes nothing.
+    struct Slice {
+        Cycle until = 0;
+        Cycle others = 0; // the earliest time of any other CPU
+        u64 processor = 0;
+    };
+
+    std::optional<Stop> begin_slice(Cycle idle_until);
+
+    Uncore uncore_;
+    std::deque<Core> cores_;
+    Cycle quantum_;
+    bool instruction_clock_;
+    bool detailed_ = false;
+    Slice slice_;
+    Cycle idle_time_ = 0; // how far time has passed with every CPU halted
+    std::optional<Stop> stop_;
+};
+
+} // namespace wp

@@ -1,0 +1,210 @@
+// isa_compare CASES SEED [MNEMONIC...]: runs random instructions on the host CPU and in the engine,
+// and compares all that the manuals define.
+//
+// It prints a line for each mnemonic of the table, then a total, and fails on any difference.
+
+#include <cstdio>
+#include <set>
+#include <stdexcept>
+
+#include "isa_compare/generator.hh"
+
+namespace wp::test {
+
+namespace {
+
+using namespace x86;
+using Names = std::set<std::string_view>;
+
+// What these do depends on the host's kernel or identity. tests/bare_metal covers them.
+const Names depend_on_the_system = {
+    "cpuid",    "rdtsc",    "rdtscp",   "rdpmc",         "syscall",   "int",      "int3",
+    "int1",     "m5op",     "mov.sreg", "mov.from_sreg", "push.sreg", "pop.sreg", "rdfsbase",
+    "wrfsbase", "wrgsbase", "sgdt",     "sidt",          "sldt",      "str",      "smsw",
+    "verr",     "verw",     "lsl",      "lar",           "ljmp",      "retf",     "retfq",
+    "iretd",    "iretq",    "popf",     "popfq"};
+
+unsigned destination_bytes(const Insn& insn) {
+    return insn.kind(0) == Kind::Mem ? insn.memory_bytes : insn.width;
+}
+
+unsigned shift_count(const Case& test, unsigned operand) {
+    const Insn& insn = test.decoded.insn;
+    const u64 count =
+        insn.kind(operand) == Kind::Imm ? static_cast<u64>(insn.imm) : test.state.integer[Rcx];
+    return count & (destination_bytes(insn) == 8 ? 63 : 31);
+}
+
+u64 undefined_flags(const Case& test) {
+    using namespace rflags;
+    const std::string_view name = test.decoded.mnemonic->name;
+    const auto among = [&](std::initializer_list<std::string_view> names) {
+        return std::ranges::find(names, name) != names.end();
+    };
+    if (among({"and", "or", "xor", "test"})) return af;
+    if (among({"mul", "imul", "imul.wide"})) return sf | zf | af | pf;
+    if (among({"div", "idiv"})) return status;
+    if (among({"bt", "bts", "btr", "btc", "tzcnt", "lzcnt"})) return of | sf | af | pf;
+    if (among({"bsf", "bsr"})) return status & ~zf;
+    if (among({"andn", "blsi", "blsmsk", "blsr", "bzhi"})) return af | pf;
+    if (name == "bextr") return af | sf | pf;
+    if (among({"rol", "ror", "rcl", "rcr"})) return shift_count(test, 1) > 1 ? of : 0;
+    if (among({"shl", "sal", "shr", "sar", "shld", "shrd"})) {
+        const unsigned count = shift_count(test, name.size() == 4 ? 2 : 1);
+        const bool shifts_out = name != "sar" && count >= 8 * destination_bytes(test.decoded.insn);
+        return (count > 0 ? af : 0) | (count > 1 ? of : 0) | (shifts_out ? cf : 0);
+    }
+    return 0;
+}
+
+// Cases whose outcome the manuals leave open, or on which Intel and AMD differ.
+bool is_unspecified(const Case& test, const State& after) {
+    const std::string_view name = test.decoded.mnemonic->name;
+    const Insn& insn = test.decoded.insn;
+    if (test.decoded.branch != BranchKind::None) {
+        const bool into_itself = after.rip - start < test.code.size() && !after.fault;
+        if (name.starts_with("loop") && insn.repeat) return true;
+        // Hardware faults at a branch to a non-canonical address, and the engine at its target.
+        return prefixes_of(test.code, true).operand_size || into_itself || after.rip >> 32 != 0;
+    }
+    if (name == "bswap" || name == "movsxd") return insn.width == 2;
+    if (name == "shld" || name == "shrd") return insn.width == 2 && shift_count(test, 2) > 16;
+    // With an address-size prefix, hardware differs on when RCX, RSI and RDI lose their upper half.
+    if (test.decoded.flow.unit == Unit::String && insn.address_bytes == 4 && insn.repeat)
+        return test.state.integer[Rcx] == 0;
+    if (name == "ldmxcsr" || name.starts_with("fxrstor")) {
+        // AMD defines bit 17 of MXCSR, which Intel reserves.
+        const u64 at =
+            static_cast<u32>(test.operand_address()) - data_page + (name[0] == 'f' ? 24 : 0);
+        if (at < page_size - 4 && load_bytes<u32>(&test.state.data[at]) >> 16 == 2) return true;
+    }
+    // A masked store may or may not fault on bytes that it does not write.
+    if (name.starts_with("maskmov")) return after.fault == u8{14};
+    // A stray address could be one that this process uses.
+    return after.fault == u8{14} && after.fault_address >> 32 != 0 &&
+           after.fault_address >> 63 == 0;
+}
+
+// Hides what is not the same on all hardware.
+void normalise(const Case& test, State& state) {
+    const std::string_view name = test.decoded.mnemonic->name;
+    state.flags &= ~undefined_flags(test);
+    if (state.fault == u8{12}) state.fault = 13; // the engine never tells #SS from #GP
+    if (state.fault) {
+        if (test.decoded.flow.unit == Unit::String) state.flags = 0;
+        if (test.decoded.flow.unit == Unit::SaveState || name == "enter") state.data = {};
+        if (state.fault == u8{19}) state.mxcsr &= ~u32{0x3f};
+    }
+    if (name.starts_with("fxsave") || name == "fnstenv" || name == "fnsave") {
+        // The last instruction's addresses and opcode, and MXCSR_MASK.
+        const u64 at = static_cast<u32>(test.operand_address()) - data_page;
+        const bool extended = name.starts_with("fxsave");
+        for (u64 n = extended ? 6 : 12; n < (extended ? 32 : 28); ++n)
+            if (at + n < page_size && (!extended || n / 4 != 6)) state.data[at + n] = 0;
+    }
+}
+
+std::string first_difference(State& host, State& engine) {
+    const auto differ = [](const std::string& what, u64 a, u64 b) {
+        char text[80];
+        std::snprintf(text, sizeof text, ": host %#lx, engine %#lx", a, b);
+        return what + text;
+    };
+    if (host.fault != engine.fault)
+        return differ("fault", host.fault.value_or(0xff), engine.fault.value_or(0xff));
+    if (host.rip != engine.rip) return differ("rip", host.rip, engine.rip);
+    if (host.flags != engine.flags) return differ("flags", host.flags, engine.flags);
+    if (host.mxcsr != engine.mxcsr) return differ("mxcsr", host.mxcsr, engine.mxcsr);
+    for (unsigned n = 0; n < 16; ++n) {
+        if (host.integer[n] != engine.integer[n])
+            return differ("r" + std::to_string(n), host.integer[n], engine.integer[n]);
+        for (unsigned half = 0; half < 2; ++half)
+            if (host.xmm[n].get<u64>(half) != engine.xmm[n].get<u64>(half))
+                return differ("xmm" + std::to_string(n), host.xmm[n].get<u64>(half),
+                              engine.xmm[n].get<u64>(half));
+    }
+    const auto words = [](const X87State& x87) {
+        return u64{x87.control} << 32 | u64{x87.status_word()} << 16 | x87.in_use;
+    };
+    if (words(host.x87) != words(engine.x87))
+        return differ("x87 control, status and tags", words(host.x87), words(engine.x87));
+    for (unsigned n = 0; n < 8; ++n)
+        if (std::memcmp(&host.x87.physical[n], &engine.x87.physical[n], 10) != 0)
+            return differ("x87 register " + std::to_string(n), host.x87.physical[n].mantissa,
+                          engine.x87.physical[n].mantissa);
+    if (host.data == engine.data) return "";
+    const auto [a, b] = std::ranges::mismatch(host.data, engine.data);
+    return differ("byte " + std::to_string(a - host.data.begin()), *a, *b);
+}
+
+struct Tally {
+    u64 compared = 0;
+    u64 completed = 0; // without a fault
+    u64 differences = 0;
+};
+
+Tally compare(Generator& generator, const Mnemonic& mnemonic, u64 cases) {
+    static Case test;
+    static State host;
+    static State engine;
+    Tally tally;
+    while (tally.compared < cases) {
+        generator.generate(mnemonic, test);
+        if (test.decoded.mnemonic != &mnemonic) continue;
+        engine = test.state;
+        run_in_engine(test.code, engine);
+        if (is_unspecified(test, engine)) continue;
+        host = test.state;
+        run_on_host(test.code, host);
+        ++tally.compared;
+        tally.completed += !host.fault;
+
+        normalise(test, host);
+        normalise(test, engine);
+        const std::string difference = first_difference(host, engine);
+        if (difference.empty() || ++tally.differences > 3) continue;
+        std::printf("difference in `%s` (",
+                    generator.decoder.disassemble(test.code, start, CodeSize::Bits64).c_str());
+        for (const u8 byte : test.code) std::printf("%02x", byte);
+        std::printf("), %s\n", difference.c_str());
+    }
+    return tally;
+}
+
+int compare_all(u64 cases, u64 seed, const Names& only) {
+    Generator generator{seed};
+    std::vector<const Mnemonic*> chosen;
+    for (const Mnemonic& mnemonic : all_mnemonics()) {
+        if (!only.empty() && !only.contains(mnemonic.name)) continue;
+        if (generator.can_encode(mnemonic) && !depend_on_the_system.contains(mnemonic.name))
+            chosen.push_back(&mnemonic);
+        else
+            std::printf("mnemonic %s: 0 compared, 0 completed\n",
+                        std::string{mnemonic.name}.c_str());
+    }
+    Tally total;
+    for (const Mnemonic* mnemonic : chosen) {
+        const Tally tally =
+            compare(generator, *mnemonic, (cases + chosen.size() - 1) / chosen.size());
+        std::printf("mnemonic %s: %lu compared, %lu completed\n",
+                    std::string{mnemonic->name}.c_str(), tally.compared, tally.completed);
+        total.compared += tally.compared;
+        total.differences += tally.differences;
+    }
+    std::printf("total: %lu cases, %lu differences\n", total.compared, total.differences);
+    return total.differences == 0 ? 0 : 1;
+}
+
+} // namespace
+
+} // namespace wp::test
+
+int main(int argc, char** argv) try {
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
+    if (argc < 3) throw std::invalid_argument("usage: isa_compare CASES SEED [MNEMONIC...]");
+    return wp::test::compare_all(std::stoull(argv[1]), std::stoull(argv[2]),
+                                 {argv + 3, argv + argc});
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 2;
+}

@@ -1,0 +1,75 @@
+"""What the tests share."""
+
+import io
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrongpath.files import ROOT
+from wrongpath.guest.image import TOOLS, Job
+from wrongpath.guest.programs import compile_static
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Outcome, Simulation
+from wrongpath.machine.streams import Streams
+from wrongpath.parameters import load_profile
+
+WRONGPATH = Path(sys.executable).with_name("wrongpath")
+NATIVE = ROOT / "build" / "release"
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def skylake(**overrides):
+    """Write `core.rob_entries` as `core__rob_entries`."""
+    changes = {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_profile("skylake").changed(changes)
+
+
+def executable(name):
+    return compile_static([PROGRAMS / f"{name}.c"])
+
+
+def program_job(name, *arguments):
+    """A job for tests/programs/NAME.c."""
+    return Job(f"{TOOLS}/{name}", (name, *map(str, arguments)), tools=((name, executable(name)),))
+
+
+def shell_job(script, *tools):
+    named = tuple((name, executable(name)) for name in tools)
+    return Job(f"{TOOLS}/sh", ("sh", "-c", script), tools=named)
+
+
+@dataclass
+class Run:
+    outcome: Outcome
+    output: str
+    simulation: Simulation
+
+    def count(self, name):
+        return self.outcome.region.total(name)
+
+
+def booted(folder, job, profile=None, **setup):
+    output = io.BytesIO()
+    streams = Streams(stdout=output, stderr=output)
+    return Simulation.booted(Setup(profile or skylake(), job, **setup), folder, streams)
+
+
+def finish(simulation):
+    outcome = simulation.run()
+    return Run(outcome, simulation.streams.stdout.getvalue().decode(), simulation)
+
+
+def simulate(folder, job, profile=None, **setup):
+    return finish(booted(folder, job, profile, **setup))
+
+
+def wrongpath(*arguments, cwd, stdin=b""):
+    """Runs the command. Its results go to CWD/m5out."""
+    command = [WRONGPATH, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, timeout=1200)
+
+
+def results_in(folder):
+    return json.loads((folder / "m5out" / "results.json").read_text())

@@ -10,6 +10,7 @@ from pathlib import Path
 from wrongpath.files import ROOT
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import compile_static
+from wrongpath.machine import power_on
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.streams import Streams
@@ -53,7 +54,7 @@ class Run:
 def booted(folder, job, profile=None, **setup):
     output = io.BytesIO()
     streams = Streams(stdout=output, stderr=output)
-    return Simulation.booted(Setup(profile or skylake(), job, **setup), folder, streams)
+    return power_on.booted(Setup(profile or skylake(), job, **setup), folder, streams)
 
 
 def finish(simulation):

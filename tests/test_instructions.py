@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import NATIVE, skylake
-from wrongpath._engine import Stop
+from wrongpath._engine import Stop, table_name
 from wrongpath.guest.image import Job
 from wrongpath.machine.boot import enter_long_mode
 from wrongpath.machine.setup import Setup
@@ -15,6 +15,8 @@ SOURCES = Path(__file__).with_name("bare_metal")
 FLAGS = "-O1 -ffreestanding -fpie -mno-red-zone -mgeneral-regs-only -fno-stack-protector -Werror"
 LOAD_ADDRESS = 0x100000
 GP = "vector d error 0"
+# The host confirms the first three, and a bare-metal check the last.
+ALWAYS_FAULT = {"ud0", "ud1", "ud2", "rdpmc"}
 # Where QEMU 7.2 departs from Intel's manual.
 QEMU_DIFFERS = {
     "modify_reports_a_write": "it faults on the read half first",
@@ -44,14 +46,17 @@ def image(tmp_path_factory):
     return path
 
 
-def run_checks(image, profile, detailed=False):
-    """What the checks print, and the mnemonics that ran to completion."""
+def run_checks(image, profile, detailed=False, executed=None):
+    """What the checks print. The rows of the instructions that complete are added to `executed`."""
     machine = Setup(profile, Job("", ())).new_machine()
     machine.write(LOAD_ADDRESS, image.read_bytes())
     enter_long_mode(machine, LOAD_ADDRESS + 64)
     machine.detailed = detailed
     while machine.instructions < 50_000_000:
+        machine.listen(None if executed is None else "trace")
         stop, _ = machine.run(1_000_000)
+        for code in {record[-2:] for record in machine.collect_trace()}:
+            executed.add(table_name(*reversed(code)))
         if stop == Stop.HYPERCALL:
             machine.set_register(0, 0x15)
         elif stop != Stop.LIMIT:
@@ -89,8 +94,16 @@ def test_the_speculation_msrs_exist_only_when_cpuid_announces_them(image):
     assert spec(spec_ctrl__ibrs="enhanced")[-1] == "6"
 
 
-def test_random_instructions_do_what_the_host_cpu_does():
+def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(image):
     done = subprocess.run([NATIVE / "isa_compare", "500000", "1"], capture_output=True, text=True)
     assert re.findall(r"^difference.*", done.stdout, re.MULTILINE) == []
     assert done.returncode == 0
     assert int(re.search(r"total: (\d+) cases", done.stdout)[1]) >= 500_000
+
+    tallies = re.findall(r"^mnemonic (\S+): (\d+) compared, (\d+) completed", done.stdout, re.M)
+    assert len(tallies) > 500
+    on_bare_metal = set()
+    run_checks(image, skylake(), executed=on_bare_metal)
+    never_completed = {name for name, _, completed in tallies if completed == "0"} - on_bare_metal
+    assert never_completed == ALWAYS_FAULT
+    assert {name for name, compared, _ in tallies if compared == "0"} - on_bare_metal == {"rdpmc"}

@@ -149,8 +149,7 @@ Outcome Thread::step(const Block& block, unsigned count) {
     const bool user = cpu_.system.user();
     const Outcome outcome = cpu_.execute_part(block, count);
     if (listener)
-        listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), user,
-                            clock_);
+        listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
     if (detailed_) {
         const bool string_piece = block.flows()[0].unit == Unit::String && !block.dead;
         time_block(block, rip & ~page_mask,

@@ -11,7 +11,7 @@ public:
     virtual ~BlockListener() = default;
     // The first `count` instructions of the block at `rip` have committed.
     virtual void committed(x86::Cpu& cpu, const x86::Block& block, VirtAddr rip, unsigned count,
-                           bool user, Cycle now) = 0;
+                           Cycle now) = 0;
 };
 
 // A hardware thread: a CPU with a clock, run either fast or through the pipeline.

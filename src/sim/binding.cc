@@ -21,6 +21,29 @@ namespace {
 nb::bytes to_python(std::string_view bytes) { return nb::bytes{bytes.data(), bytes.size()}; }
 std::string_view from_python(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+x86::Decoder& decoder() {
+    static x86::Decoder shared;
+    return shared;
+}
+
+std::span<const u8> code_of(const nb::bytes& code) {
+    return {static_cast<const u8*>(code.data()), code.size()};
+}
+
+x86::CodeSize code_size(unsigned bits) {
+    return static_cast<x86::CodeSize>(std::min(bits / 32, 2U));
+}
+
+std::string disassemble(const nb::bytes& code, u64 address, unsigned bits) {
+    return decoder().disassemble(code_of(code), address, code_size(bits));
+}
+
+// The instruction's name in the engine's table, if the engine implements it.
+std::optional<std::string> table_name(const nb::bytes& code, unsigned bits) {
+    const x86::Mnemonic* mnemonic = decoder().decode(code_of(code), 0, code_size(bits)).mnemonic;
+    return mnemonic ? std::optional{std::string{mnemonic->name}} : std::nullopt;
+}
+
 unsigned checked_register(unsigned number) {
     if (number >= 16) throw std::out_of_range("no such register");
     return number;
@@ -58,6 +81,23 @@ nb::list witnessed(const Machine& machine) {
         reads.append(read);
     }
     return reads;
+}
+
+void listen(Machine& machine, const std::optional<std::string>& what) {
+    if (what && what != "trace" && what != "blocks")
+        throw std::invalid_argument("no such listener");
+    BlockListener* chosen = &machine.block_counter;
+    if (what == "trace") chosen = &machine.tracer;
+    machine.set_listener(what ? chosen : nullptr);
+}
+
+nb::list collect_trace(Machine& machine) {
+    nb::list records;
+    for (const Tracer::Record& record : machine.tracer.collect())
+        records.append(nb::make_tuple(record.cycle, record.cpu, record.rip, record.address.value(),
+                                      16 << static_cast<int>(record.code_size),
+                                      to_python(record.bytes)));
+    return records;
 }
 
 template <u64 (Thread::*Count)() const> u64 total(const Machine& machine) {
@@ -101,11 +141,6 @@ void bind_inspection(nb::class_<Machine>& machine) {
                  self.current().cpu.regs[checked_register(n)] = value;
              })
         .def_prop_ro("rip", [](Machine& self) { return self.current().cpu.regs.rip; })
-        .def_prop_ro("interrupts_enabled",
-                     [](Machine& self) {
-                         return (self.current().cpu.regs.control_flags & x86::rflags::interrupt) !=
-                                0;
-                     })
         .def("translate",
              [](Machine& self, u64 address) -> std::optional<u64> {
                  const auto physical = self.translate(address);
@@ -129,6 +164,9 @@ void bind_inspection(nb::class_<Machine>& machine) {
         .def("watch", [](Machine& self, u64 address,
                          u64 length) { self.witness.watch(PhysAddr{address}, length); })
         .def("witnessed", witnessed)
+        .def("listen", listen, "what"_a.none())
+        .def("collect_trace", collect_trace)
+        .def("collect_blocks", [](Machine& self) { return self.block_counter.collect(); })
         .def("counters",
              [](const Machine& self) {
                  nb::dict values;
@@ -160,11 +198,8 @@ NB_MODULE(_engine, module) {
     module.attr("UNITS") = nb::tuple(
         nb::cast(std::vector<std::string>(std::begin(x86::unit_keys), std::end(x86::unit_keys))));
 
-    module.def("disassemble", [](const nb::bytes& code, u64 address) {
-        static x86::Decoder decoder;
-        return decoder.disassemble({static_cast<const u8*>(code.data()), code.size()}, address,
-                                   x86::CodeSize::Bits64);
-    });
+    module.def("disassemble", disassemble, "code"_a, "address"_a, "bits"_a = 64);
+    module.def("table_name", table_name, "code"_a, "bits"_a = 64);
 
     nb::class_<Machine> machine(module, "Machine");
     bind_execution(machine);

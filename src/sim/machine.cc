@@ -113,6 +113,10 @@ void Machine::set_detailed(bool detailed) {
     for (Processor& processor : processors) processor.thread.set_detailed(detailed);
 }
 
+void Machine::set_listener(BlockListener* listener) {
+    for (Processor& processor : processors) processor.thread.listener = listener;
+}
+
 std::optional<PhysAddr> Machine::translate(VirtAddr address) {
     const x86::PageWalk walk = x86::walk_page_tables(ram, current().cpu.system, address);
     const bool usable = x86::canonical(address) && walk.mapped() && ram.holds(walk.address);

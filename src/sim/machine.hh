@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "cpu/listeners.hh"
 #include "dev/rtc.hh"
 #include "dev/uart.hh"
 #include "sim/processor.hh"
@@ -43,6 +44,7 @@ public:
     Stop run(Limits limits);
 
     void set_detailed(bool detailed);
+    void set_listener(BlockListener* listener);
     bool detailed() const { return detailed_; }
     // The CPU that is running, or that ran last.
     Processor& current() { return processors[slice_.processor]; }
@@ -60,6 +62,8 @@ public:
     x86::CodeCache code;
     const x86::Identity identity;
     Witness witness;
+    Tracer tracer;
+    BlockCounter block_counter;
     IoApic io_apic;
     Uart uart;
     Rtc rtc;

@@ -10,13 +10,18 @@ from wrongpath.errors import RequestError
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def read_text(path: Path) -> str:
-    """A text file as people save it: UTF-8 or UTF-16, with or without a byte-order mark."""
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise RequestError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """A text file as people save it: UTF-8 or UTF-16, with or without a byte-order mark."""
+    data = read_bytes(path)
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RequestError(f"{path}: line {line} is not UTF-8 text") from None

@@ -47,6 +47,7 @@ struct Rig {
     Identity identity{{}, 0, 0};
     NoDevices board;
     Cpu cpu{ram, code, identity, board, 0};
+    Code loaded;
     unsigned runs = 0;
 };
 
@@ -56,10 +57,12 @@ void run_in_engine(const Code& code, State& state) {
     static Rig rig;
     Cpu& cpu = rig.cpu;
     const PhysAddr first = code_frame + (start - code_page);
-    rig.code.written(first, 16);
-    rig.code.tidy();
-    std::memset(rig.ram.at(first), int3, 16);
-    std::ranges::copy(code, rig.ram.at(first));
+    if (std::exchange(rig.loaded, code) != code) {
+        rig.code.written(first, 16);
+        rig.code.tidy();
+        std::memset(rig.ram.at(first), int3, 16);
+        std::ranges::copy(code, rig.ram.at(first));
+    }
     std::ranges::copy(state.data, rig.ram.at(data_frame));
     // With no host pointers at hand, a Direct handler falls back to its General one.
     if (++rig.runs % 4 == 0) cpu.forget_translations();

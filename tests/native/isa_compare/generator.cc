@@ -79,12 +79,13 @@ Code Generator::encode(const Form& form) {
 
 void Generator::generate(const Mnemonic& mnemonic, Case& into) {
     const std::vector<Form>& forms = forms_.at(&mnemonic);
-    do {
+    // Decoding is the slow part, so an encoding is tried on several states.
+    for (bool stale = one_in(4); stale || into.decoded.mnemonic != &mnemonic; stale = false) {
         into.code = encode(forms[random_() % forms.size()]);
         into.decoded = decode(into.code);
-    } while (into.decoded.mnemonic != &mnemonic);
+    }
     into.code.resize(into.decoded.insn.length);
-    randomise(into.state);
+    randomise(into.state, into.decoded.insn);
     aim(into);
 }
 
@@ -131,14 +132,15 @@ Float80 Generator::extended() {
     return {(integer() & low_bits(63)) | (integer_bit ? bit(63) : 0), sign_exponent};
 }
 
-void Generator::randomise(State& state) {
+void Generator::randomise(State& state, const Insn& insn) {
     state.rip = start;
     state.fault.reset();
     state.flags = random_() & (rflags::status | (one_in(4) ? rflags::df : 0));
     for (u64& value : state.integer) value = integer();
     if (one_in(4)) state.integer[random_() % 16] = state.integer[Rax];
     if (one_in(4)) state.integer[Rdx] = one_in(2) ? 0 : ~u64{0};
-    for (Vec& value : state.xmm) value = vector();
+    for (const u64 n : {u64{insn.reg[0]}, u64{insn.reg[1]}, u64{0}, random_()})
+        state.xmm[n % 16] = vector();
     state.mxcsr =
         static_cast<u32>((random_() & (one_in(2) ? 0xffc0 : 0xffff)) | (one_in(6) ? 0 : 0x1f80));
 
@@ -146,7 +148,9 @@ void Generator::randomise(State& state) {
     x87.set_control(static_cast<u32>(random_() | (one_in(6) ? 0 : 0x3f)));
     x87.status = static_cast<u16>(random_() & (one_in(4) ? 0x7f7f : 0x7f00));
     x87.in_use = one_in(4) ? random_() & 0xff : 0xff & ~bit(x87.index(7));
-    for (Float80& value : x87.physical) value = extended();
+    for (const unsigned n :
+         {x87.index(0), x87.index(1), x87.index(insn.reg[0]), insn.reg[0] % 8U, insn.reg[1] % 8U})
+        x87.physical[n] = extended();
 }
 
 // Points the instruction's operands into the data page, and now and then across its end.

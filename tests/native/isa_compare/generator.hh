@@ -44,7 +44,7 @@ private:
     void discover(const Code& prefixes, u8 rex, const Code& opcode);
     Code encode(const Form& form);
     x86::Decoded decode(const Code& code);
-    void randomise(State& state);
+    void randomise(State& state, const x86::Insn& insn);
     void aim(Case& test);
     u64 integer();
     u64 float_bits(unsigned exponent_bits, unsigned fraction_bits);

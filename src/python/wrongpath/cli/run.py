@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +12,17 @@ from typer import Argument, Option
 from wrongpath.cli import options
 from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError
 from wrongpath.experiments.modes import parse_mode
-from wrongpath.experiments.results import Results, cell_of
+from wrongpath.experiments.results import Cell, Results, cell_of
+from wrongpath.files import read_bytes
 from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import Job
+from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
+from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import DEFAULT_MAX_INSTRUCTIONS, Setup
 from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, standard_input
+from wrongpath.machine.trace import trace as write_trace
+from wrongpath.parameters import parse_overrides
 
 Command = Annotated[list[str] | None, Argument(metavar="-- PROGRAM [ARG...]", show_default=False)]
 MaxInsts = Annotated[str, Option(metavar="N", help="Stop with status 124 after N instructions.")]
@@ -26,9 +32,33 @@ Fetch = Annotated[
 Environment = Annotated[
     list[str] | None, Option("--env", metavar="NAME=VALUE", help="Set an environment variable.")
 ]
+Readfile = Annotated[Path | None, Option(metavar="FILE", help="What `m5 readfile` reads.")]
+CheckpointAt = Annotated[
+    list[str] | None, Option(metavar="N", help="Save a checkpoint after N instructions.")
+]
+Restore = Annotated[
+    Path | None, Option(metavar="CHECKPOINT", help="Go on from a checkpoint, with no PROGRAM.")
+]
+Trace = Annotated[
+    str, Option(metavar="[START:]COUNT", help="Write COUNT instructions to DIR/trace.txt.")
+]
+
+# What these decide has already happened by the time of a checkpoint.
+BEFORE_BOOT = (
+    "command",
+    "mode",
+    "pti",
+    "cmdline",
+    "kernel",
+    "copies",
+    "environment",
+    "seed",
+    "fetch",
+)
 
 
 def run(
+    context: typer.Context,
     command: Command = None,
     cpu: options.Cpu = "skylake",
     mode: options.Mode = "0",
@@ -42,7 +72,11 @@ def run(
     copies: options.Copies = None,
     fetch: Fetch = None,
     environment: Environment = None,
+    readfile: Readfile = None,
     max_insts: MaxInsts = str(DEFAULT_MAX_INSTRUCTIONS),
+    checkpoint_at: CheckpointAt = None,
+    restore: Restore = None,
+    trace: Trace = "",
     seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
@@ -50,26 +84,79 @@ def run(
 
     Standard output and the exit status are the program's own.
     """
-    setup = Setup(
-        options.profile_with(cpu, overrides),
-        host_job(command or [], copies or [], fetch or [], environment or []),
-        mode=parse_mode(mode),
-        pti=options.parse_pti(pti),
-        cmdline=cmdline,
-        kernel=kernel,
-        cores=cores,
-        threads=threads,
-        detailed=options.parse_timing(timing),
-        seed=seed,
-        max_instructions=options.parse_count("--max-insts", max_insts),
-    )
+    limit = options.parse_count("--max-insts", max_insts)
+    detailed = options.parse_timing(timing)
+    stops = [(options.parse_count("--checkpoint-at", at, 0), 0) for at in checkpoint_at or []]
+    if trace:
+        start, _, count = trace.rpartition(":")
+        stops.append(
+            (options.parse_count("--trace", start or "0", 0), options.parse_count("--trace", count))
+        )
     streams = Streams(standard_input(), sys.stdout.buffer, sys.stderr.buffer, options.say)
-    simulation = Simulation.booted(setup, folder, streams)
+    streams.readfile = read_bytes(readfile) if readfile else b""
+
+    if restore:
+        given = {name for name in context.params if _was_given(context, name)}
+        for parameter in context.command.params:
+            if parameter.name in given.intersection(BEFORE_BOOT):
+                what = "PROGRAM" if parameter.name == "command" else parameter.opts[0]
+                raise RequestError(f"{what} cannot go with --restore: the checkpoint has its own")
+        checkpoint = load_checkpoint(restore)
+        saved = checkpoint.setup()
+        profile = options.profile_with(cpu, None) if "cpu" in given else saved.profile
+        setup = replace(
+            saved,
+            profile=profile.changed(parse_overrides(overrides or [])),
+            cores=cores if "cores" in given else saved.cores,
+            threads=threads if "threads" in given else saved.threads,
+            detailed=detailed if "timing" in given else saved.detailed,
+            max_instructions=limit,
+        )
+        simulation = checkpoint.restore(setup, folder, streams)
+    else:
+        setup = Setup(
+            options.profile_with(cpu, overrides),
+            host_job(command or [], copies or [], fetch or [], environment or []),
+            mode=parse_mode(mode),
+            pti=options.parse_pti(pti),
+            cmdline=cmdline,
+            kernel=kernel,
+            cores=cores,
+            threads=threads,
+            detailed=detailed,
+            seed=seed,
+            max_instructions=limit,
+        )
+        simulation = booted(setup, folder, streams)
+
+    _visit(simulation, sorted(stops))
     outcome = simulation.run()
-    if outcome.status == Status.UNSUPPORTED:
-        raise RequestError(outcome.message)
-    cell = cell_of(simulation.setup, outcome, Path(setup.job.program).name)
-    Results(cells=[cell]).write(folder)
+    _report(outcome, cell_of(simulation.setup, outcome, Path(setup.job.program).name), folder)
+
+
+def _was_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE" and context.params[name] != ()
+
+
+def _visit(simulation: Simulation, stops: list[tuple[int, int]]) -> None:
+    """Each stop is a position, and the instructions to trace from there or 0 for a checkpoint."""
+    for position, count in stops:
+        simulation.run_to(position)
+        state = simulation.state
+        if simulation.finished or state.ended or state.executed != position:
+            what = "trace" if count else "checkpoint"
+            options.say(f"no {what} at {position:,}: the program is at {state.executed:,}")
+        elif count:
+            with (simulation.folder / "trace.txt").open("w", errors="backslashreplace") as file:
+                write_trace(simulation, count, file)
+        else:
+            options.say(f"saved {save_checkpoint(simulation)}")
+
+
+def _report(outcome: Outcome, cell: Cell, folder: Path) -> None:
+    if outcome.status != Status.UNSUPPORTED:
+        Results(cells=[cell]).write(folder)
     if outcome.status == Status.OK:
         options.say(
             f"{cell.instructions:,} instructions in {cell.cycles:,} cycles; details are in {folder}"
@@ -100,5 +187,7 @@ def exit_status(outcome: Outcome) -> int:
     """Also explains any ending that is not the program's own."""
     if outcome.status == Status.OK:
         return outcome.exit_status
+    if outcome.status == Status.UNSUPPORTED:
+        raise RequestError(outcome.message)
     options.say(f"{outcome.message}\nThe console ended with:\n{outcome.console_tail}")
     return LIMIT_REACHED if outcome.status == Status.LIMIT else SIMULATION_FAILED

@@ -10,8 +10,9 @@ from wrongpath.experiments.results import Cell, Leak, cell_of, describe
 from wrongpath.files import write_atomically
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
-from wrongpath.machine.simulation import Outcome, Simulation, Status
+from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.machine.streams import Streams
 
 SECRET_BYTES = 16
@@ -29,7 +30,7 @@ def job_for(program: GuestProgram) -> Job:
 def _simulate(setup: Setup, folder: Path) -> tuple[Outcome, str]:
     """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
     output = io.BytesIO()
-    outcome = Simulation.booted(setup, folder, Streams(stdout=output, stderr=output)).run()
+    outcome = booted(setup, folder, Streams(stdout=output, stderr=output)).run()
     write_atomically(folder / "output.txt", output.getvalue())
     text = output.getvalue().decode(errors="replace")
     if outcome.status == Status.OK and outcome.exit_status != 0:
@@ -63,7 +64,7 @@ def secret_for(seed: int, number: int) -> bytes:
 def run_attack(setup: Setup, attack: GuestProgram, folder: Path) -> Attempt:
     for number in range(MOST_SECRETS):
         secret = secret_for(setup.seed, number)
-        planted = replace(setup, job=replace(setup.job, secret=secret))
+        planted = replace(setup, secret=secret)
         outcome, report = _simulate(planted, folder)
         right = _bytes_right(report, secret)
         if not BLOCKED_UP_TO < right < LEAKS_FROM:

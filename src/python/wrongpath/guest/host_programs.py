@@ -32,14 +32,14 @@ def locate(program: str) -> Path:
 def copy_program(files: FileSystem, program: Path, depth: int = 0) -> list[Path]:
     """Copies a program with its libraries, or a script with its interpreter.
 
-    Returns the programs that the guest's PATH must find.
+    Returns the program, followed by its interpreters.
     """
     files.copy_from_host(program)
     with program.open("rb") as file:
         start = file.read(256)
     if start.startswith(ELF_MAGIC):
         _copy_libraries(files, program, required=True)
-        return []
+        return [program]
     words = os.fsdecode(start[2:].partition(b"\n")[0]).split(maxsplit=1)
     if not start.startswith(b"#!") or not words or depth == MOST_INTERPRETERS:
         raise RequestError(f"{program} is neither an x86-64 ELF program nor a script with #!")
@@ -55,7 +55,7 @@ def copy_program(files: FileSystem, program: Path, depth: int = 0) -> list[Path]
         located = [locate(name) for name in interpreters]
     except RequestError as error:
         raise RequestError(f"{program}: its interpreter {error}") from None
-    return located[1:] + [p for each in located for p in copy_program(files, each, depth + 1)]
+    return [program] + [p for each in located for p in copy_program(files, each, depth + 1)]
 
 
 def copy_path(files: FileSystem, path: Path) -> None:

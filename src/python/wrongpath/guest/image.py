@@ -10,6 +10,7 @@ from pathlib import Path
 from wrongpath.errors import RequestError
 from wrongpath.files import ROOT
 from wrongpath.guest.cache import run_tool
+from wrongpath.guest.companions import companions
 from wrongpath.guest.filesystem import EPOCH, FileSystem, Node
 from wrongpath.guest.host_programs import copy_path, copy_program, library_path
 from wrongpath.guest.programs import compile_static
@@ -29,7 +30,6 @@ class Job:
     from_host: bool = False  # `program` is the host's, to be copied with its libraries
     copies: tuple[Path, ...] = ()
     tools: tuple[tuple[str, Path], ...] = ()  # static executables for the guest's PATH, by name
-    secret: bytes = b""
     folder: str = "/tmp"
     environment: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
@@ -42,6 +42,14 @@ class Image:
     epoch: int  # for the guest's clock: later than every file, or make would complain
     programs: list[Path]  # the host's copies of the ELF files in it
 
+    def with_settings(self, mode: int, secret: bytes) -> bytes:
+        """The initramfs, followed by a small one with what differs between runs of a job."""
+        files = FileSystem()
+        files.add_file("/wrongpath/job/mode", f"{mode}\n".encode())
+        if secret:
+            files.add_file(SECRET, secret, 0o400)
+        return self.initramfs + files.to_cpio()
+
 
 @functools.cache
 def own_tools() -> dict[str, Path]:
@@ -51,29 +59,30 @@ def own_tools() -> dict[str, Path]:
     return {"busybox": BUSYBOX} | {source.stem: compile_static([source]) for source in sources}
 
 
-def build_image(job: Job, mode: int) -> Image:
+def build_image(job: Job) -> Image:
     files = FileSystem()
     for folder in ("/bin", "/sbin", "/lib", "/lib64"):
         files.add_folder(str(files.mirror_links(Path(folder))))
     files.add_folder("/tmp", 0o1777)
-    on_path = copy_program(files, Path(job.program)) if job.from_host else []
+    programs = copy_program(files, Path(job.program)) if job.from_host else []
     for path in job.copies:
         copy_path(files, path)
+    for program in (*programs, *job.copies):
+        for path in companions(program):
+            copy_path(files, path)
     _add_system(files, job)
 
-    search_path = dict.fromkeys([*(str(path.parent) for path in on_path), *SEARCH_PATH])
+    # What `#!/usr/bin/env NAME` found on the host, it must find in the guest.
+    search_path = dict.fromkeys([*(str(path.parent) for path in programs[2:]), *SEARCH_PATH])
     environment = {"PATH": ":".join(search_path), "HOME": "/root", "LANG": "C"}
     environment |= library_path() if job.from_host else {}
     environment |= dict(setting.split("=", 1) for setting in job.environment)
     files.add_folder(job.folder)
-    files.add_file("/wrongpath/job/mode", f"{mode}\n".encode())
     files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))
     files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))
     files.add_file("/wrongpath/job/fetch", _strings(job.fetch))
     if job.on_console:
         files.add_file("/wrongpath/job/console", b"")
-    if job.secret:
-        files.add_file(SECRET, job.secret, 0o400)
     programs = [*files.programs, *own_tools().values(), *(path for _, path in job.tools)]
     return Image(files.to_cpio(), max(EPOCH, files.newest_mtime) + 2, programs)
 

@@ -25,6 +25,8 @@ class Manifest(BaseModel):
     # A workload gets this as its first argument.
     iterations: int | None = Field(default=None, ge=1)
     arguments: tuple[str, ...] = ()
+    # Programs of the host's that it runs, copied to the same paths in the guest.
+    needs: tuple[str, ...] = ()
     cores: int = Field(default=1, ge=1, le=8)
     threads: int = Field(default=1, ge=1, le=2)
 

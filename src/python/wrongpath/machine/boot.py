@@ -11,9 +11,10 @@ from elftools.elf.elffile import ELFFile
 
 from wrongpath._engine import Machine
 from wrongpath.errors import RequestError
+from wrongpath.files import read_bytes
 from wrongpath.machine import firmware
+from wrongpath.parameters.schema import MIB
 
-MIB = 2**20
 GDT, ZERO_PAGE, SETUP_DATA, COMMAND_LINE, PAGE_TABLES = 0x500, 0x7000, 0x8000, 0x9000, 0x10000
 LOAD_ADDRESS = 16 * MIB
 LONGEST_COMMAND_LINE = 2047
@@ -30,14 +31,12 @@ class Kernel:
 
 def read_kernel(path: Path) -> Kernel:
     """A vmlinux or a bzImage."""
+    data = read_bytes(path)
     try:
-        data = path.read_bytes()
         if data.startswith(b"\x7fELF"):
             return _from_elf(data)
         if data[0x202:0x206] == b"HdrS":
             return _from_bzimage(data)
-    except OSError as error:
-        raise RequestError(f"{path}: {error.strerror}") from None
     except (ELFError, ValueError, OverflowError, struct.error) as error:
         raise RequestError(f"{path} cannot be booted: {error}") from None
     raise RequestError(f"{path} is neither a vmlinux nor a bzImage")

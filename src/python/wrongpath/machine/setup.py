@@ -9,7 +9,7 @@ from wrongpath.errors import RequestError
 from wrongpath.guest.filesystem import EPOCH
 from wrongpath.guest.image import Job
 from wrongpath.parameters import Profile
-from wrongpath.parameters.cpuid import cpuid_table
+from wrongpath.parameters.cpuid import Table, cpuid_table
 from wrongpath.parameters.schema import MOST_CPUS
 
 DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
@@ -64,6 +64,9 @@ class Setup:
     detailed: bool = True
     seed: int = 0
     max_instructions: int = DEFAULT_MAX_INSTRUCTIONS
+    secret: bytes = b""  # for a planted victim
+    # What a restored guest has already seen. Otherwise CPUID follows from the profile.
+    cpuid: tuple[tuple[tuple[int, int], tuple[int, int, int, int]], ...] = ()
 
     def __post_init__(self) -> None:
         if self.threads not in (1, 2):
@@ -93,8 +96,10 @@ class Setup:
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)
 
+    def cpuid_table(self) -> Table:
+        return dict(self.cpuid) or cpuid_table(self.profile, self.cores, self.threads)
+
     def new_machine(self, epoch: int = EPOCH) -> Machine:
         """A machine that is wired, but has nothing in its memory."""
         wiring = {"cores": self.cores, "threads": self.threads, "seed": self.seed, "epoch": epoch}
-        cpuid = cpuid_table(self.profile, self.cores, self.threads)
-        return Machine(self.profile.for_engine() | wiring, cpuid)
+        return Machine(self.profile.for_engine() | wiring, self.cpuid_table())

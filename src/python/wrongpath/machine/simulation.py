@@ -1,19 +1,16 @@
 """Runs one machine from power-on, or from a checkpoint, until its program has ended."""
 
 import enum
-import io
-import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from wrongpath._engine import Machine, Stop, disassemble
-from wrongpath.files import confined, make_folder, write_atomically
-from wrongpath.guest.image import build_image
+from wrongpath.files import make_folder, write_atomically
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine import gem5_files, m5ops, memory
-from wrongpath.machine.boot import MIB, boot, memory_needed, read_kernel
+from wrongpath.machine.fetch import unpack_fetched
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.streams import Streams
@@ -73,7 +70,7 @@ class Outcome:
 
 class Simulation:
     def __init__(self, setup: Setup, machine: Machine, folder: Path, streams: Streams) -> None:
-        """Takes over a machine that is ready to run. booted() makes one."""
+        """Takes over a machine that is ready to run. power_on.booted() makes one."""
         self.setup = setup
         self.machine = machine
         self.folder = folder
@@ -95,29 +92,6 @@ class Simulation:
         write_atomically(folder / "config.json", gem5_files.format_config(setup).encode())
         for name in ("console.log", "stats.txt"):
             write_atomically(folder / name)
-
-    @classmethod
-    def booted(cls, setup: Setup, folder: Path, streams: Streams | None = None) -> "Simulation":
-        kernel = read_kernel(setup.kernel or patched_kernel())
-        image = build_image(setup.job, setup.mode)
-        if setup.profile.setting("system.memory").mark == "default":
-            grown = memory_needed(kernel, image.initramfs) // (512 * MIB) * 512 + 512
-            if grown > 512 or len(image.initramfs) > 64 * MIB:
-                bigger = {"system.memory": min(grown + 512, 3072) * MIB}
-                setup = replace(setup, profile=setup.profile.changed(bigger))
-        machine = setup.new_machine(image.epoch)
-        boot(
-            machine,
-            kernel,
-            memory=setup.profile.number("system.memory"),
-            cpus=setup.cpus,
-            initramfs=image.initramfs,
-            command_line=setup.command_line(),
-            entropy=setup.entropy(),
-        )
-        simulation = cls(setup, machine, folder, streams or Streams())
-        simulation.state.programs = image.programs
-        return simulation
 
     @property
     def core_hz(self) -> int:
@@ -194,7 +168,8 @@ class Simulation:
         """Writes the last statistics and the fetched files."""
         self.meter.end()
         self._dump(self.meter.since_reset() if self._dumps else self.meter.measured())
-        self._unpack_fetched()
+        for problem in unpack_fetched(self.fetched, self.setup.job.fetch, self.folder / "files"):
+            self.warn_once(problem)
         status, message = self._ending or (Status.OK, "")
         lines = self._console_tail.decode(errors="replace").splitlines()
         panics = [n for n, line in enumerate(lines) if "Kernel panic" in line]
@@ -306,24 +281,3 @@ class Simulation:
             file.write(
                 gem5_files.format_stats(region, descriptions, self.core_hz, self.machine.cycle)
             )
-
-    def _unpack_fetched(self) -> None:
-        """Takes only regular files from the guest's archive, and only into our own folder."""
-        arrived = []
-        try:
-            with tarfile.open(
-                fileobj=io.BytesIO(self.fetched or bytes(1024)), mode="r:"
-            ) as archive:
-                for member in archive:
-                    arrived.append(member.name.rstrip("/"))
-                    path = confined(self.folder / "files", member.name)
-                    if path and (member.isreg() or member.islnk()) and not member.issparse():
-                        content = archive.extractfile(member)
-                        make_folder(path.parent)
-                        write_atomically(path, content.read() if content else b"")
-                        path.chmod(member.mode & 0o755 | 0o600)
-        except (tarfile.TarError, KeyError) as error:
-            self.warn_once(f"the fetched files arrived damaged: {error}")
-        for wanted in self.setup.job.fetch:
-            if wanted.strip("/") not in arrived:
-                self.warn_once(f"{wanted} could not be fetched from the guest")

@@ -75,6 +75,11 @@ def load_profile(name_or_file: str) -> Profile:
     return _load(_locate(name_or_file, Path()), ())
 
 
+def profile_from_values(name: str, values: Mapping[str, object]) -> Profile:
+    """From what values() gave. A parameter that is newer than they are gets skylake's value."""
+    return replace(load_profile("skylake").changed(values), name=name, description="")
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Value]:
     """Checks texts of the form KEY=VALUE."""
     overrides = {}

@@ -3,6 +3,7 @@
     scons                 the Python extension
     scons tests           the native test programs too
     scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
+    scons pgo=train|use   a profile-guided extension with LTO; scripts/optimise runs both steps
 """
 
 import os
@@ -13,7 +14,8 @@ import capstone
 import nanobind
 
 sanitize = ARGUMENTS.get("sanitize") == "1"
-out = Path("build/sanitize" if sanitize else "build/release")
+pgo = ARGUMENTS.get("pgo")
+out = Path("build", "sanitize" if sanitize else "pgo" if pgo else "release")
 capstone_dir = Path(capstone.__file__).parent
 nanobind_dir = Path(nanobind.__file__).parent
 
@@ -24,7 +26,7 @@ VariantDir(str(out), ".", duplicate=False)
 env = Environment(
     ENV=os.environ,
     CXX=os.environ.get("CXX", "g++"),
-    CXXFLAGS=["-std=c++20", "-O2", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
+    CXXFLAGS=["-std=c++20", "-O2", "-g1", "-fPIC", "-fvisibility=hidden"]
     + ["-fno-stack-protector", "-fcf-protection=none"],
     CPPPATH=["#src", "#tests/native"],
     LIBS=[File(str(capstone_dir / "lib/libcapstone.so"))],
@@ -40,6 +42,11 @@ for folder in (
     env.Append(CXXFLAGS=["-isystem", str(folder)])
 if sanitize:
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    env.Append(CXXFLAGS=flags, LINKFLAGS=flags)
+if pgo:
+    guidance = {"train": ["-fprofile-generate"], "use": ["-fprofile-use", "-flto=auto"]}[pgo]
+    # Code that the training never reached is optimised as usual, not for size.
+    flags = [*guidance, "-fprofile-partial-training", "-Wno-missing-profile", "-O2"]
     env.Append(CXXFLAGS=flags, LINKFLAGS=flags)
 nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/nb_combined.cpp"))
 

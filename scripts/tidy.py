@@ -7,9 +7,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from wrongpath.experiments.workers import available_cpus
 from wrongpath.guest.cache import cache_root, digest, run_tool
 from wrongpath.guest.programs import FLAGS, INCLUDE
+from wrongpath.workers import available_cpus
 
 PASSED = cache_root() / "tidy"
 DATABASE = Path("build/release/compile_commands.json")

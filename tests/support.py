@@ -74,3 +74,9 @@ def wrongpath(*arguments, cwd, stdin=b""):
 
 def results_in(folder):
     return json.loads((folder / "m5out" / "results.json").read_text())
+
+
+def without_host_times(results):
+    for record in results["cells"] + results["leaks"]:
+        del record["host_seconds"]
+    return results

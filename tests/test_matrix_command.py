@@ -7,16 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from support import WRONGPATH, results_in, wrongpath
+from support import WRONGPATH, results_in, without_host_times, wrongpath
 from wrongpath.files import ROOT
 
 SMALL = ["--workloads", "pingpong", "--attacks", "user-kernel", "--modes", "1, 4"]
-
-
-def without_host_times(results):
-    for record in results["cells"] + results["leaks"]:
-        del record["host_seconds"]
-    return results
 
 
 def test_the_script_prints_one_table_and_writes_results_that_do_not_depend_on_jobs(tmp_path):
@@ -91,7 +85,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         (["--modes", "0,3"], "unknown mode '3'; choose from 0, 1, 2, 4, 5, 6"),
         (["--modes", ""], "--modes needs at least one value"),
         (["--pti", "maybe"], "choose from off, on"),
-        (["--workloads", "bogus"], "pingpong, syscall"),
+        (["--workloads", "bogus"], "compile, pingpong, syscall"),
         (["--attacks", "bogus"], "same-process"),
         (["--set", "core.rob=1"], "core.rob_entries"),
         (["--set", "nonsense=1"], "spec_ctrl.*"),

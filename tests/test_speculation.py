@@ -1,5 +1,6 @@
 """Wrong paths change time and caches, and nothing else."""
 
+import pytest
 from support import shell_job, simulate, skylake
 
 # Processes, pipes, page faults, signals and timer interrupts, with the time in the output.
@@ -24,3 +25,18 @@ def test_architectural_state_is_the_same_with_speculation_off_on_and_random(tmp_
 
     fast, _ = final_state(tmp_path, "on", detailed=False)
     assert [name for name in reference if fast[name] != reference[name]] == []
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [{"detailed": False}, {"mode": 5, "pti": True}, {"cores": 2, "threads": 2}],
+    ids=["fast", "detailed", "four CPUs"],
+)
+def test_the_engines_shortcuts_change_no_cycle(tmp_path, setup):
+    """The reference chains no blocks, keeps no host pointers, and keeps forgetting decoded code."""
+    plain = skylake(sim__shortcuts=False, sim__decode_cache="2MiB")
+    job = shell_job(SCRIPT, "crossings")
+    quick, reference = (simulate(tmp_path, job, profile, **setup) for profile in (None, plain))
+    assert quick.output == reference.output
+    assert quick.outcome.region.cycles == reference.outcome.region.cycles
+    assert quick.outcome.region.counters == reference.outcome.region.counters

@@ -21,6 +21,7 @@ public:
         : size_(size), data_(mmap(nullptr, size, PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
         if (data_ == MAP_FAILED) throw std::bad_alloc();
+        madvise(data_, size_, MADV_HUGEPAGE); // a hint, which spares the host's TLB
     }
     ZeroPages(const ZeroPages&) = delete;
     ZeroPages& operator=(const ZeroPages&) = delete;

@@ -1,5 +1,7 @@
 #include "cpu/pipeline.hh"
 
+#include <tuple>
+
 namespace wp {
 
 using x86::Dataflow;
@@ -79,10 +81,10 @@ template <bool Transient>
     return core_.caches.load(physical, translated, squash);
 }
 
-// Call after the instruction has retired: that is when a store asks for its line.
+// A store asks for its line when it retires.
 template <bool Transient>
 [[gnu::always_inline]] inline void Pipeline::store(VirtAddr address, u64 bytes, Cycle address_ready,
-                                                   Cycle data_ready, Cycle squash) {
+                                                   Cycle data_ready, Cycle retired) {
     Store& record = last_store_to(address);
     timeline.store_addresses_known = std::max(timeline.store_addresses_known, address_ready + 1);
     if (Transient) {
@@ -93,8 +95,8 @@ template <bool Transient>
         return;
     }
     const Cycle issued = core_.ports.take(address_ready, store_ports_);
-    const auto [physical, translated] = translator.translate(core_.dtlb, address, issued, squash);
-    Cycle owned = whole(retire_);
+    const auto [physical, translated] = translator.translate(core_.dtlb, address, issued, never);
+    Cycle owned = retired;
     if (translated < never && ram_.holds(physical)) [[likely]]
         owned = core_.caches.own(physical, std::max(owned, translated));
     stores_done_ = std::max(stores_done_, owned + 1);
@@ -107,71 +109,87 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
                                  unsigned end, Cycle squash) {
     if (!Transient) squash = never;
     Timeline& t = timeline;
-    Progress progress{0, never, 0};
-    const Dataflow* flow = block.flows() + first;
+    // Locals, because the compiler must assume that any store to a table changes the members.
+    Fine fetch = t.fetch, dispatched = t.dispatch, retire = retire_;
+    u32 position = t.instructions;
+    u64 line = t.fetch_line - (page >> line_bits);
+    Cycle completed = never;
+    VirtAddr watched_read = 0;
+
+    const Dataflow* const start = block.flows() + first;
+    const Dataflow* flow = start;
     const Addresses* at = &cpu_.addresses[block.count - first];
     for (const Dataflow* stop = block.flows() + end; flow != stop; ++flow, --at) {
-        if ((page + flow->end) >> line_bits != t.fetch_line)
-            t.fetch = enter_line(block, page, flow->end, t.fetch, squash);
+        if (flow->end >> line_bits != line) {
+            fetch = enter_line(block, page, flow->end, fetch, squash);
+            line = flow->end >> line_bits;
+        }
         const UnitTiming& unit = units_[static_cast<std::size_t>(flow->unit)];
-        const u64 counts = flow->fused ? 0 : ~u64{0};
-        t.fetch += fetch_step_ & counts;
+        const u64 counts = u64{flow->fused} - 1;
+        const u8 memory = flow->memory;
+        fetch += fetch_step_ & counts;
 
-        Fine dispatch = std::max({t.dispatch + (unit.slots & counts), t.fetch + depth_,
-                                  reorder_buffer_.room_for(t.instructions, Shared)});
-        const bool loads = flow->memory & (Dataflow::Loads | Dataflow::Pops);
-        const bool stores = flow->memory & (Dataflow::Stores | Dataflow::Pushes);
+        Fine dispatch = std::max(std::max(dispatched + (unit.slots & counts), fetch + depth_),
+                                 reorder_buffer_.room_for(position, Shared));
+        const bool loads = memory & (Dataflow::Loads | Dataflow::Pops);
+        const bool stores = memory & (Dataflow::Stores | Dataflow::Pushes);
         if (loads) dispatch = std::max(dispatch, load_queue_.room_for(t.loads, Shared));
         if (stores) dispatch = std::max(dispatch, store_queue_.room_for(t.stores, Shared));
         if (Transient && whole(dispatch) + 1 >= squash) break;
         if (Shared && counts)
             dispatch =
                 std::max(dispatch, fine(core_.front_end.take(whole(dispatch), rename_slots_)));
-        t.dispatch = dispatch;
+        dispatched = dispatch;
 
         const Cycle earliest = whole(dispatch) + 1;
-        Cycle ready = std::max({earliest, t.ready[flow->sources[0]], t.ready[flow->sources[1]],
-                                t.ready[flow->sources[2]], t.ready[flow->sources[3]]});
-        const auto operand_address = [&] {
-            return std::max({earliest, t.ready[flow->address[0]], t.ready[flow->address[1]]});
+        const auto later = [&](Cycle cycle, u8 value) {
+            return std::max(cycle, Cycle{t.ready[value]});
         };
-        const auto stack_address = [&] { return std::max(earliest, t.ready[x86::Rsp]); };
+        const auto address_ready = [&](bool named) {
+            return named ? later(later(earliest, flow->address[0]), flow->address[1])
+                         : later(earliest, x86::Rsp);
+        };
+        Cycle ready = earliest;
+#pragma GCC unroll 4
+        for (const u8 source : flow->sources) ready = later(ready, source);
         if (loads) {
-            const bool named = flow->memory & Dataflow::Loads;
-            ready = std::max(ready,
-                             load<Transient>(named ? at->operand : at->stack,
-                                             named ? flow->memory_bytes : 8,
-                                             named ? operand_address() : stack_address(), squash));
+            const bool named = memory & Dataflow::Loads;
+            ready = std::max(ready, load<Transient>(named ? at->operand : at->stack,
+                                                    named ? flow->memory_bytes : 8,
+                                                    address_ready(named), squash));
             if (Transient && std::exchange(read_watched_, false))
-                progress.watched_read = page + block.insns()[flow - block.flows()].offset;
+                watched_read = page + block.insns()[flow - block.flows()].offset;
         }
-        const bool pushes = flow->memory & Dataflow::Pushes;
-        const Cycle store_address = !stores ? 0 : pushes ? stack_address() : operand_address();
+        const bool pushes = memory & Dataflow::Pushes;
+        const Cycle store_address = stores ? address_ready(!pushes) : 0;
 
-        Cycle completed = never;
-        if (flow->unit >= Unit::Divide) [[unlikely]]
+        completed = never;
+        if (flow->unit >= Unit::Divide) [[unlikely]] {
+            std::tie(t.fetch, t.dispatch, retire_) = std::tuple{fetch, dispatched, retire};
             completed = execute_special(*flow, *at, ready, squash);
-        else if (!Transient || ready < squash)
+            std::tie(fetch, dispatched, retire) = std::tuple{t.fetch, t.dispatch, retire_};
+        } else if (!Transient || ready < squash) {
             completed = (unit.ports ? core_.ports.take(ready, unit.ports) : ready) + unit.latency;
+        }
+#pragma GCC unroll 4
         for (const u8 target : flow->targets) t.ready[target] = completed;
 
         if (!Transient)
-            retire_ = std::max(retire_ + (retire_step_ & counts),
-                               fine(std::max(completed, store_address) + 1));
-        const Fine freed = Transient ? fine(never) : retire_;
-        reorder_buffer_.occupy(t.instructions, freed);
-        t.instructions += counts & 1;
+            retire = std::max(retire + (retire_step_ & counts),
+                              fine(std::max(completed, store_address) + 1));
+        const Fine freed = Transient ? fine(never) : retire;
+        reorder_buffer_.occupy(position, freed);
+        position += counts & 1;
         if (loads) load_queue_.occupy(t.loads++, freed);
-        if (stores) {
-            // A call's return address is known at once, however late its target is.
-            const bool is_branch = flow->unit == Unit::Branch;
+        // A call's return address is known at once, however late its target is.
+        if (stores)
             store<Transient>(pushes ? at->stack : at->operand, pushes ? 8 : flow->memory_bytes,
-                             store_address, is_branch ? earliest : completed, squash);
-        }
-        progress.completed = completed;
-        ++progress.count;
+                             store_address, flow->unit == Unit::Branch ? earliest : completed,
+                             whole(retire));
     }
-    return progress;
+    std::tie(t.fetch, t.dispatch, retire_, t.instructions) =
+        std::tuple{fetch, dispatched, retire, position};
+    return {static_cast<unsigned>(flow - start), completed, watched_read};
 }
 
 Cycle Pipeline::commit(const x86::Block& block, VirtAddr page, unsigned count) {
@@ -245,26 +263,43 @@ Cycle Pipeline::execute_special(const Dataflow& flow, const Addresses& at, Cycle
     }
 }
 
+// An access outside the queues. Returns when its line is there.
+Cycle Pipeline::touch(VirtAddr address, bool write, Cycle issued) {
+    const auto [physical, translated] = translator.translate(core_.dtlb, address, issued, never);
+    if (translated >= never || !ram_.holds(physical)) return issued;
+    return write ? core_.caches.own(physical, translated) : core_.caches.load(physical, translated);
+}
+
 // One piece of a string instruction. Every piece pays the start-up, and there is one for each page.
 Cycle Pipeline::stream(const Dataflow& flow, const Addresses& at, Cycle start) {
     const bool backward = cpu_.regs.control_flags & x86::rflags::df;
-    const auto physical = [&](VirtAddr base, u64 done) {
-        return translator.translate(core_.dtlb, backward ? base - done : base + done, start, never);
-    };
     Cycle completed = start;
     for (u64 done = 0; done < cpu_.string_bytes; done += line_size) {
+        const u64 offset = backward ? -done : done;
         start += string_line_cycles_;
         if (flow.memory & Dataflow::Loads)
-            if (const auto [address, ready] = physical(at.operand, done); ready < never)
-                completed = std::max(completed, core_.caches.load(address, ready));
+            completed = std::max(completed, touch(at.operand + offset, false, start));
         if (flow.memory & (Dataflow::Pushes | Dataflow::Pops))
-            if (const auto [address, ready] = physical(at.stack, done); ready < never)
-                completed = std::max(completed, flow.memory & Dataflow::Pushes
-                                                    ? core_.caches.own(address, ready)
-                                                    : core_.caches.load(address, ready));
+            completed = std::max(completed,
+                                 touch(at.stack + offset, flow.memory & Dataflow::Pushes, start));
     }
     timeline.dispatch = std::max(timeline.dispatch, fine(start));
     return completed;
+}
+
+void Pipeline::warm(const x86::Block& block, VirtAddr page, unsigned count, Cycle now) {
+    for (unsigned n = 0; n < count; ++n) {
+        const Dataflow& flow = block.flows()[n];
+        const Addresses& at = cpu_.addresses[block.count - n];
+        if ((page + flow.end) >> line_bits != timeline.fetch_line)
+            enter_line(block, page, flow.end, fine(now), never);
+        if (flow.unit == Unit::String)
+            stream(flow, at, now);
+        else if (flow.memory & (Dataflow::Loads | Dataflow::Stores))
+            touch(at.operand, flow.memory & Dataflow::Stores, now);
+        else if (flow.memory)
+            touch(at.stack, flow.memory & Dataflow::Pushes, now);
+    }
 }
 
 void Pipeline::poison(const Dataflow& flow) {

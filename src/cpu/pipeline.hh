@@ -39,6 +39,9 @@ public:
     // Times committed instructions of a block on `page`, and returns when the last completes.
     Cycle commit(const x86::Block& block, VirtAddr page, unsigned count);
 
+    // Only brings their lines into the caches and their pages into the TLBs.
+    void warm(const x86::Block& block, VirtAddr page, unsigned count, Cycle now);
+
     struct Progress {
         unsigned count;        // instructions that entered the window before the squash
         Cycle completed;       // of the last of them
@@ -114,9 +117,10 @@ private:
     Fine enter_line(const x86::Block& block, VirtAddr page, unsigned end, Fine fetch, Cycle squash);
     template <bool Transient> Cycle load(VirtAddr address, u64 bytes, Cycle earliest, Cycle squash);
     template <bool Transient>
-    void store(VirtAddr address, u64 bytes, Cycle address_ready, Cycle data_ready, Cycle squash);
+    void store(VirtAddr address, u64 bytes, Cycle address_ready, Cycle data_ready, Cycle retired);
     Cycle execute_special(const x86::Dataflow& flow, const Addresses& at, Cycle ready,
                           Cycle squash);
+    Cycle touch(VirtAddr address, bool write, Cycle issued);
     Cycle stream(const x86::Dataflow& flow, const Addresses& at, Cycle start);
     Cycle fence(Cycle until, Cycle latency);
     Store& last_store_to(VirtAddr address) { return stores_[address / 4 % stores_.size()]; }

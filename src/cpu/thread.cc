@@ -32,7 +32,7 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       predictor_(params, core.predictor, stats.child("branchPred")),
       speculator_(params, cpu, core, pipeline_, predictor_, witness, stats),
       instruction_clock_(params.flag("sim.instruction_clock")),
-      interrupt_cycles_(params["core.interrupt_cycles"]),
+      shortcuts_(params.flag("sim.shortcuts")), interrupt_cycles_(params["core.interrupt_cycles"]),
       instructions_(stats, "commitStats0.numInsts", "instructions committed"),
       user_instructions_(stats, "commitStats0.numUserInsts", "instructions committed in user mode"),
       detailed_instructions_(stats, "commitStats0.numDetailedInsts",
@@ -51,6 +51,7 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       ibpbs_(stats, "specCtrl.ibpbs", "writes of PRED_CMD with IBPB set"),
       address_space_switches_(stats, "mmu.cr3Writes", "writes of CR3") {
     cpu.observer = this;
+    cpu.mmu.keeps_host_pointers = shortcuts_;
 }
 
 Thread::Status Thread::run(const Bounds& bounds) {
@@ -63,13 +64,13 @@ Thread::Status Thread::run(const Bounds& bounds) {
     }
     if (block->alone && must_wait_for_turn(*block, bounds.turn)) return Status::Yielded;
 
-    const bool ordinary = !block->alone && !unfinished_ && !listener &&
+    const bool ordinary = shortcuts_ && !block->alone && !unfinished_ && !listener &&
                           !cpu_.system.interrupt_shadow && !cpu_.single_stepping() &&
                           bounds.instructions > x86::max_block_insns;
     if (!ordinary) return run_carefully(*block, bounds.instructions);
     cpu_.regs.control_flags &= ~u32{x86::rflags::rf};
     const u64 most = bounds.instructions - x86::max_block_insns;
-    if (detailed_) return run_timed(block, bounds.until, most);
+    if (timing_ != Timing::Fast) return run_timed(block, bounds.until, most);
     return run_chained(*block, std::min({most, bounds.until - clock_, longest_chain}));
 }
 
@@ -150,11 +151,13 @@ Outcome Thread::step(const Block& block, unsigned count) {
     const Outcome outcome = cpu_.execute_part(block, count);
     if (listener)
         listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
-    if (detailed_) {
+    if (timing_ != Timing::Fast) {
         const bool string_piece = block.flows()[0].unit == Unit::String && !block.dead;
         time_block(block, rip & ~page_mask,
                    string_piece && !outcome.faulted ? Outcome{1, false} : outcome);
-        if (charged_) pipeline_.drain(charged_);
+    }
+    if (charged_ && detailed()) {
+        pipeline_.drain(charged_);
         policy_cycles_ += charged_;
     }
     charged_ = 0;
@@ -164,9 +167,14 @@ Outcome Thread::step(const Block& block, unsigned count) {
 
 inline void Thread::time_block(const Block& block, VirtAddr page, Outcome outcome) {
     const auto count = static_cast<unsigned>(outcome.completed);
-    const Cycle completed = pipeline_.commit(block, page, count);
-    if (count == block.count && block.branch != x86::BranchKind::None)
-        speculator_.commit_branch(block, page, completed);
+    const bool branched = count == block.count && block.branch != x86::BranchKind::None;
+    if (detailed()) [[likely]] {
+        const Cycle completed = pipeline_.commit(block, page, count);
+        if (branched) speculator_.commit_branch(block, page, completed);
+    } else {
+        pipeline_.warm(block, page, count, clock_);
+        if (branched) speculator_.warm_branch(block, page);
+    }
 }
 
 // Fast timing is one cycle for each instruction, and one for each fault or unfinished string.
@@ -177,14 +185,14 @@ inline void Thread::account(u64 completed, bool stalled, bool user) {
     cycles_ += elapsed;
     stalls_ += stalled;
     instructions_ += completed;
-    if (detailed_) detailed_instructions_ += completed;
+    if (detailed()) detailed_instructions_ += completed;
     if (!user) return;
     user_cycles_ += elapsed;
     user_instructions_ += completed;
 }
 
 void Thread::enter_handler() {
-    if (detailed_) {
+    if (detailed()) {
         pipeline_.drain(interrupt_cycles_ + charged_);
         policy_cycles_ += charged_;
         account(0, false, false);
@@ -219,8 +227,8 @@ void Thread::wait_until(Cycle cycle) {
     if (paced_by_pipeline()) pipeline_.wait_until(cycle);
 }
 
-void Thread::set_detailed(bool detailed) {
-    detailed_ = detailed;
+void Thread::set_timing(Timing timing) {
+    timing_ = timing;
     if (paced_by_pipeline()) pipeline_.wait_until(clock_);
 }
 
@@ -278,7 +286,7 @@ void Thread::serialize(const Archive& archive, bool timing) {
     archive.require(clock_ < never, "clock");
     predictor_.assume(address_space(), cpu_.system.spec_ctrl, cpu_.system.user());
     pipeline_.translator.switch_address_space();
-    set_detailed(detailed_);
+    set_timing(timing_);
 }
 
 } // namespace wp

@@ -14,6 +14,12 @@ public:
                            Cycle now) = 0;
 };
 
+enum class Timing : u8 {
+    Fast,    // one cycle for each instruction
+    Warming, // the same, while caches, TLBs and predictors follow along
+    Detailed,
+};
+
 // A hardware thread: a CPU with a clock, run either fast or through the pipeline.
 class Thread final : public x86::Observer {
 public:
@@ -38,7 +44,7 @@ public:
 
     Cycle now() const { return clock_ + (paced_by_pipeline() ? 0 : cpu_.in_progress()); }
     void wait_until(Cycle cycle);
-    void set_detailed(bool detailed);
+    void set_timing(Timing timing);
     void set_running(bool running);
 
     u64 instructions() const { return instructions_.value(); }
@@ -60,7 +66,8 @@ private:
     void pcid_invalidated(u16 pcid) override;
     void translations_invalidated(bool global_too) override;
 
-    bool paced_by_pipeline() const { return detailed_ && !instruction_clock_; }
+    bool detailed() const { return timing_ == Timing::Detailed; }
+    bool paced_by_pipeline() const { return detailed() && !instruction_clock_; }
     u32 address_space() const { return static_cast<u32>(cpu_.system.cr3 >> page_bits); }
     bool must_wait_for_turn(const x86::Block& block, Cycle turn);
     Status run_chained(const x86::Block& block, u64 quota);
@@ -79,8 +86,9 @@ private:
     pred::ThreadPredictor predictor_;
     Speculator speculator_;
     const bool instruction_clock_;
+    const bool shortcuts_;
     const Cycle interrupt_cycles_;
-    bool detailed_ = false;
+    Timing timing_ = Timing::Fast;
     bool running_ = false;
     bool attention_ = false;
     Cycle clock_ = 0;

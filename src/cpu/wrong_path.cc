@@ -78,6 +78,13 @@ void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved
     pipeline_.redirect(resolved);
 }
 
+void Speculator::warm_branch(const Block& block, VirtAddr page) {
+    const Branch branch = branch_of(block, page);
+    predictor_.resolve(branch, predictor_.predict(branch, false), cpu_.regs.rip, 0);
+    predictor_.follow(branch, cpu_.regs.rip);
+    predictor_.catch_up(never);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
 void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle squash) {
     const x86::Registers registers = cpu_.regs;

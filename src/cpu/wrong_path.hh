@@ -14,6 +14,8 @@ public:
 
     // Call when the branch that ends `block` has executed and been timed.
     void commit_branch(const x86::Block& block, VirtAddr page, Cycle resolved);
+    // The same without time: the predictor learns, and no wrong path runs.
+    void warm_branch(const x86::Block& block, VirtAddr page);
     void serialize(const Archive& archive) { archive.field("random", random_state_); }
 
 private:

@@ -123,7 +123,12 @@ void bind_execution(nb::class_<Machine>& machine) {
                 return std::pair{stop.reason, stop.detail};
             },
             "instructions"_a, "user_instructions"_a = ~u64{0}, "idle_until"_a = never)
-        .def_prop_rw("detailed", &Machine::detailed, &Machine::set_detailed)
+        .def_prop_rw(
+            "detailed", [](const Machine& self) { return self.timing() == Timing::Detailed; },
+            [](Machine& self, bool detailed) {
+                self.set_timing(detailed ? Timing::Detailed : Timing::Fast);
+            })
+        .def("start_warming", [](Machine& self) { self.set_timing(Timing::Warming); })
         .def_prop_ro("cycle", &Machine::now)
         .def_prop_ro("instructions", total<&Thread::instructions>)
         .def_prop_ro("user_instructions", total<&Thread::user_instructions>)

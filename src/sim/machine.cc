@@ -76,7 +76,7 @@ std::optional<Stop> Machine::begin_slice(Cycle idle_until) {
         idle_time_ = std::max(idle_time_, idle_until);
         return Stop{StopReason::Idle};
     }
-    const bool instruction_paced = !detailed_ || instruction_clock_;
+    const bool instruction_paced = timing_ != Timing::Detailed || instruction_clock_;
     next.until = next.others + quantum_ * (instruction_paced ? fast_quantum_factor : 1);
     slice_ = next;
     current().thread.wait_until(earliest);
@@ -108,9 +108,9 @@ Stop Machine::run(Limits limits) {
     return {StopReason::Limit};
 }
 
-void Machine::set_detailed(bool detailed) {
-    detailed_ = detailed;
-    for (Processor& processor : processors) processor.thread.set_detailed(detailed);
+void Machine::set_timing(Timing timing) {
+    timing_ = timing;
+    for (Processor& processor : processors) processor.thread.set_timing(timing);
 }
 
 void Machine::set_listener(BlockListener* listener) {

@@ -43,9 +43,9 @@ public:
     void start(VirtAddr rip, PhysAddr page_tables, x86::SystemTable gdt);
     Stop run(Limits limits);
 
-    void set_detailed(bool detailed);
+    void set_timing(Timing timing);
     void set_listener(BlockListener* listener);
-    bool detailed() const { return detailed_; }
+    Timing timing() const { return timing_; }
     // The CPU that is running, or that ran last.
     Processor& current() { return processors[slice_.processor]; }
     Cycle now() { return std::max(current().thread.now(), idle_time_); }
@@ -83,7 +83,7 @@ private:
     std::deque<Core> cores_;
     Cycle quantum_;
     bool instruction_clock_;
-    bool detailed_ = false;
+    Timing timing_ = Timing::Fast;
     Slice slice_;
     Cycle idle_time_ = 0; // how far time has passed with every CPU halted
     std::optional<Stop> stop_;

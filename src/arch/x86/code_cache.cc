@@ -8,7 +8,6 @@ namespace wp::x86 {
 
 namespace {
 
-constexpr std::size_t chunk_bytes = 1 << 20;
 constexpr unsigned bucket_bits = 18;
 // After this many writes that miss its blocks, a page is taken to hold data now.
 constexpr unsigned patience = 1024;
@@ -17,6 +16,11 @@ u64 lines_of(u64 offset, u64 bytes) {
     const auto first = static_cast<unsigned>(offset / line_size);
     const auto last = static_cast<unsigned>((offset + bytes - 1) / line_size);
     return low_bits(last + 1) & ~low_bits(first);
+}
+
+void unlink(const Block& block) {
+    block.insns()[block.count].link = nullptr;
+    if (is_direct(block.branch)) block.insns()[block.count - 1].link = nullptr;
 }
 
 bool overlaps(const Block& block, PhysAddr address, u64 bytes) {
@@ -85,23 +89,21 @@ const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {
 }
 
 Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
-    const std::size_t size =
-        sizeof(Block) + (decoded.size() + 1) * sizeof(Insn) + decoded.size() * sizeof(Dataflow);
-    if (chunks_.empty() || chunk_used_ + size > chunk_bytes) {
-        chunks_.push_back(std::make_unique_for_overwrite<u8[]>(chunk_bytes));
-        chunk_used_ = 0;
-        untidy_ |= chunks_.size() * chunk_bytes > capacity_;
-    }
-    Block& block = *new (chunks_.back().get() + chunk_used_) Block(header);
-    chunk_used_ += size;
+    const std::size_t count = decoded.size();
+    Block& block =
+        *new (blocks_.allocate(sizeof(Block) + (count + 1) * sizeof(Insn))) Block(header);
+    auto* flows = reinterpret_cast<Dataflow*>(flows_.allocate(count * sizeof(Dataflow)));
+    block.dataflow = flows;
+    untidy_ |= full();
 
     for (std::size_t n = 0; n < decoded.size(); ++n) {
         new (block.insns() + n) Insn(decoded[n].insn);
         block.insns()[n].remaining = static_cast<u8>(decoded.size() - n);
-        new (block.flows() + n) Dataflow(decoded[n].flow);
+        new (flows + n) Dataflow(decoded[n].flow);
     }
     const u64 end = block.address.offset() + block.bytes;
-    new (block.insns() + block.count) Insn{.run = fall_through, .offset = static_cast<u16>(end)};
+    new (block.insns() + block.count)
+        Insn{.run = fall_through, .disp = 0, .offset = static_cast<u16>(end)};
 
     block.next_in_bucket = std::exchange(bucket(block.address), &block);
     watch(block, block.address, std::min(end, page_size) - block.address.offset());
@@ -125,6 +127,8 @@ void CodeCache::invalidate(PhysAddr address, unsigned bytes) {
             if (overlaps(*block, address, bytes)) kill(*block);
             return block->dead;
         });
+    if (page.blocks.size() < before)
+        for (const Block* block : page.blocks) unlink(*block);
     if (page.blocks.empty()) {
         lines_with_code_[address.frame()] = 0;
         pages_.erase(address.frame());
@@ -146,7 +150,7 @@ void CodeCache::kill(Block& block) {
 void CodeCache::collect() {
     for (const u64 frame : std::exchange(abandoned_frames_, {}))
         written(PhysAddr{frame * page_size}, page_size);
-    if (chunks_.size() * chunk_bytes > capacity_) clear();
+    if (full()) clear();
     untidy_ = false;
 }
 
@@ -155,7 +159,8 @@ void CodeCache::clear() {
     std::fill(lines_with_code_.begin(), lines_with_code_.end(), 0);
     pages_.clear();
     abandoned_frames_.clear();
-    chunks_.clear();
+    blocks_.clear();
+    flows_.clear();
     for (Cpu* cpu : cpus_) cpu->forget_jumps();
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "arch/x86/decoder.hh"
+#include "base/arena.hh"
 #include "mem/ram.hh"
 
 namespace wp::x86 {
@@ -49,6 +50,7 @@ private:
     void invalidate(PhysAddr address, unsigned bytes);
     void kill(Block& block);
     void collect();
+    bool full() const { return blocks_.used() + flows_.used() > capacity_; }
 
     Ram& ram_;
     u64 capacity_;
@@ -58,8 +60,8 @@ private:
     std::vector<u64> lines_with_code_; // for each frame, a bit for each 64 bytes
     std::unordered_map<u64, Page> pages_;
     std::vector<u64> abandoned_frames_;
-    std::vector<std::unique_ptr<u8[]>> chunks_;
-    std::size_t chunk_used_ = 0;
+    Arena blocks_;
+    Arena flows_;
     bool untidy_ = false;
 };
 

@@ -10,7 +10,7 @@ namespace {
 Observer nobody;
 }
 
-void fall_through(Cpu& cpu, const Insn* end) { cpu.continue_at(cpu.regs[CodePage] + end->offset); }
+void fall_through(Cpu& cpu, const Insn* end) { cpu.continue_from(end, end->offset); }
 
 void leave_before(Cpu& cpu, const Insn* insn) { cpu.stop_before(insn); }
 
@@ -21,13 +21,23 @@ Cpu::Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic)
     refresh_mode();
 }
 
+void Cpu::link(const Insn* from, i64 offset) {
+    const VirtAddr target = regs[CodePage] + static_cast<u64>(offset);
+    if (static_cast<u64>(offset) < page_size) {
+        const Jump& jump = jumps_[jump_slot(target)];
+        const bool chains = jump.rip == target && jump.stamp == stamp_;
+        if (chains && !jump.block->dead && !jump.block->straddles())
+            from->link = jump.block->insns();
+    }
+    return continue_at(target);
+}
+
 const Block* Cpu::fetch_slowly() {
     const Block* block = nullptr;
     if (!gate.guard([&] { block = &code_.find(*this, regs.rip); })) return nullptr;
     // A wrong path sets no accessed bit, so it must not let a later fetch skip the page tables.
     if (!mmu.transient())
-        jumps_[jump_slot(regs.rip)] = {regs.rip, block, stamp_ | (block->alone ? no_chaining : 0),
-                                       block->count};
+        jumps_[jump_slot(regs.rip)] = {regs.rip, block, stamp_ | (block->alone ? no_chaining : 0)};
     return block;
 }
 

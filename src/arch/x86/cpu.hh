@@ -53,10 +53,18 @@ public:
         regs.rip = target;
         const Jump& jump = jumps_[jump_slot(target)];
         if (budget_ <= 0 || jump.rip != target || jump.stamp != stamp_) return;
-        budget_ -= jump.count;
         regs[CodePage] = target & ~page_mask;
-        const Insn* first = jump.block->insns();
-        return first->run(*this, first);
+        return enter(jump.block->insns());
+    }
+
+    // The same for a target at a fixed offset from the code page, through the link of `from`.
+    [[gnu::always_inline]] void continue_from(const Insn* from, i64 offset) {
+        if (budget_ > 0) [[likely]] {
+            if (from->link) [[likely]]
+                return enter(from->link);
+            return link(from, offset);
+        }
+        regs.rip = regs[CodePage] + static_cast<u64>(offset);
     }
 
     // Stops with `insn` and the rest of its block not executed.
@@ -99,15 +107,19 @@ private:
         VirtAddr rip = 0;
         const Block* block = nullptr;
         u64 stamp = 0;
-        i64 count = 0;
     };
 
     // A stamp is a generation, the privilege and code size, and this bit.
     static constexpr u64 no_chaining = 1;
-    static constexpr unsigned jump_bits = 13;
+    static constexpr unsigned jump_bits = 14;
 
     static u64 jump_slot(VirtAddr rip) { return (rip ^ rip >> jump_bits) & low_bits(jump_bits); }
 
+    [[gnu::always_inline]] void enter(const Insn* first) {
+        budget_ -= first->remaining;
+        return first->run(*this, first);
+    }
+    void link(const Insn* from, i64 offset);
     const Block* fetch_slowly();
     Outcome run_from(const Insn* insn, u64 quota);
     void refresh_mode();

@@ -169,6 +169,7 @@ void raise_unimplemented(Cpu& cpu, const Insn* insn) {
 
 Decoded refusal(u16 offset, u8 length, bool undefined) {
     Decoded decoded{.insn = {.run = undefined ? raise_unimplemented : raise_invalid,
+                             .disp = 0,
                              .offset = offset,
                              .length = length},
                     .flow = {.end = static_cast<u16>(offset + length - 1)}};

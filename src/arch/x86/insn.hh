@@ -16,8 +16,13 @@ enum class Repeat : u8 { None, WhileEqual, WhileUnequal };
 // A decoded instruction. It holds no virtual address, so every mapping of its page shares it.
 struct Insn {
     Handler run = nullptr;
-    i64 imm = 0;  // a branch target is relative to the code page
-    i64 disp = 0; // also the second immediate of ENTER and far jumps
+    i64 imm = 0; // a branch target is relative to the code page
+    union {
+        i64 disp = 0; // also the second immediate of ENTER and far jumps
+        // Of a direct branch, or of a block's closing handler: the next block's first instruction,
+        // once it is known and if it is in the same page, where no mapping can change it.
+        mutable const Insn* link;
+    };
     u16 offset = 0;
     u8 base = Zero;
     u8 index = Zero;
@@ -137,12 +142,13 @@ constexpr bool is_call(BranchKind kind) {
 inline constexpr unsigned max_block_insns = 48;
 inline constexpr unsigned max_insn_bytes = 15;
 
-// Straight-line code within one page. In memory it is followed by its instructions, a closing
-// handler that falls through, and their dataflow.
+// Straight-line code within one page. In memory it is followed by its instructions and a closing
+// handler that falls through. Their dataflow lies apart, where fast timing never touches it.
 struct Block {
     PhysAddr address;
     PhysAddr second_page; // where an instruction that straddles two pages goes on
     Block* next_in_bucket = nullptr;
+    const Dataflow* dataflow = nullptr;
     u16 bytes = 0;
     u8 count = 0;
     CodeSize code_size = CodeSize::Bits64;
@@ -155,8 +161,7 @@ struct Block {
     bool straddles() const { return address.offset() + bytes > page_size; }
     Insn* insns() { return reinterpret_cast<Insn*>(this + 1); }
     const Insn* insns() const { return reinterpret_cast<const Insn*>(this + 1); }
-    Dataflow* flows() { return reinterpret_cast<Dataflow*>(insns() + count + 1); }
-    const Dataflow* flows() const { return reinterpret_cast<const Dataflow*>(insns() + count + 1); }
+    const Dataflow* flows() const { return dataflow; }
 };
 
 } // namespace wp::x86

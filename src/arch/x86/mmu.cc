@@ -59,7 +59,7 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
 }
 
 void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
-    if (!ram_.holds(walk.address) || has_breakpoints()) return;
+    if (!ram_.holds(walk.address) || has_breakpoints() || !keeps_host_pointers) return;
     Entry& entry = tables_[static_cast<std::size_t>(rights)][slot(address)];
     if (!entry.host) filled_.push_back(&entry);
     const auto page_if = [&](Access kind) {

@@ -75,6 +75,8 @@ public:
     // Copies memory as it is architecturally, whatever transient stores have done.
     void read_committed(PhysAddr address, std::span<u8> to) const;
 
+    // Without them every access walks the page tables, and takes its General handler.
+    bool keeps_host_pointers = true;
     // DR6 bits of the data breakpoints hit since this was last cleared.
     u8 breakpoints_hit = 0;
 

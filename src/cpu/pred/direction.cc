@@ -9,18 +9,17 @@ DirectionPredictor::DirectionPredictor(const Params& params)
       address_mask_(low_bits(params.count("direction.address_bits"))),
       base_(params["direction.base_entries"]), tagged_(std::size_t{tables_} * sets_ * ways) {
     for (unsigned table = 0; table < tables_; ++table)
-        history_bits_.at(table) = params.count("direction.history_bits." + std::to_string(table));
+        windows_.at(table) =
+            History::Window{params.count("direction.history_bits." + std::to_string(table))};
     clear();
 }
 
 void DirectionPredictor::train(const Ticket& ticket, bool taken) {
     const int step = taken ? 1 : -1;
-    // A ticket has no tag for the tables below the one that answered.
     for (unsigned table = tables_; table-- > 0;) {
-        if (ticket.tags[table] == 0) return;
-        const int way = find(table, ticket);
-        if (way < 0) continue;
-        Way& entry = set(table, ticket)[way];
+        const u64 equal = matches(load_bytes<u64>(set(table, ticket)), ticket.tags[table]);
+        if (equal == 0) continue;
+        Way& entry = set(table, ticket)[__builtin_ctzll(equal) / 16];
         const int counter = entry >> counter_shift;
         const bool right = (counter >= 4) == taken;
         entry = static_cast<Way>(std::clamp(counter + step, 0, 7) << counter_shift |

@@ -30,19 +30,24 @@ public:
     [[gnu::always_inline]] Guess predict(u64 address, const History& history,
                                          Ticket& ticket) const {
         ticket.base = static_cast<u32>(address & (base_.size() - 1));
-        for (unsigned table = tables_; table-- > 0;) {
-            const u64 hash = history.hash(history_bits_[table], address & address_mask_);
-            ticket.sets[table] = static_cast<u16>(hash >> 16 & (sets_ - 1));
-            ticket.tags[table] = static_cast<u16>(hash >> 48 & tag_mask) | present;
-            // Shorter tables matter only to training, which looks at none of them after a hit.
-            if (const int way = find(table, ticket); way >= 0) {
-                const Way entry = set(table, ticket)[way];
-                const int counter = entry >> counter_shift & 7;
-                return {counter >= 4, (counter == 0 || counter == 7) && entry & useful};
-            }
+        // The base counter, dressed as an entry, then each hit in turn. Which table answers is as
+        // hard to predict for the host as the branch itself, so nothing here branches on it.
+        constexpr Way as_entry[] = {useful, 3 << counter_shift, 4 << counter_shift,
+                                    7 << counter_shift | useful};
+        u64 answer = as_entry[base_[ticket.base] & 3];
+        for (unsigned table = 0; table < tables_; ++table) {
+            const u64 hash = history.hash(windows_[table], address & address_mask_);
+            const u64 index = hash >> 16 & (sets_ - 1);
+            const u64 tag = (hash >> 48 & tag_mask) | present;
+            ticket.sets[table] = static_cast<u16>(index);
+            ticket.tags[table] = static_cast<u16>(tag);
+            const auto entries = load_bytes<u64>(&tagged_[(u64{table} * sets_ + index) * ways]);
+            const u64 equal = matches(entries, tag);
+            const u64 hit = entries >> (__builtin_ctzll(equal | bit(63)) & 48);
+            answer ^= (answer ^ hit) & -u64{equal != 0};
         }
-        const u8 counter = base_[ticket.base];
-        return {counter >= 2, counter == 0 || counter == 3};
+        const u64 counter = answer >> counter_shift & 7;
+        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful)) == 0};
     }
 
     void train(const Ticket& ticket, bool taken);
@@ -56,20 +61,15 @@ private:
     static constexpr unsigned ways = 4, counter_shift = 13;
     static constexpr Way useful = 1 << 12, present = 1 << 11, tag_mask = present - 1;
 
-    const Way* set(unsigned table, const Ticket& ticket) const {
+    Way* set(unsigned table, const Ticket& ticket) {
         return &tagged_[(std::size_t{table} * sets_ + ticket.sets[table]) * ways];
     }
-    Way* set(unsigned table, const Ticket& ticket) {
-        return const_cast<Way*>(std::as_const(*this).set(table, ticket));
-    }
 
-    // Compares all four ways at once.
-    [[gnu::always_inline]] int find(unsigned table, const Ticket& ticket) const {
+    // Compares all four ways at once, and leaves a bit in each that holds the tag.
+    static u64 matches(u64 entries, u64 tag) {
         constexpr u64 each = 0x0001000100010001;
-        const u64 differing =
-            (load_bytes<u64>(set(table, ticket)) ^ ticket.tags[table] * each) & (useful - 1) * each;
-        const u64 equal = ~(differing + (useful - 1) * each) & useful * each;
-        return equal ? __builtin_ctzll(equal) / 16 : -1;
+        const u64 differing = (entries ^ tag * each) & (useful - 1) * each;
+        return ~(differing + (useful - 1) * each) & useful * each;
     }
 
     void allocate(const Ticket& ticket, unsigned first_table, bool taken);
@@ -77,7 +77,7 @@ private:
     unsigned tables_;
     unsigned sets_;
     u64 address_mask_;
-    std::array<unsigned, max_tables> history_bits_{};
+    std::array<History::Window, max_tables> windows_;
     std::vector<u8> base_;
     std::vector<Way> tagged_;
     u32 next_way_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "base/archive.hh"
 #include "base/params.hh"
@@ -35,6 +36,15 @@ class History {
 public:
     static constexpr unsigned max_bits = 448;
 
+    // The youngest so many bits.
+    struct Window {
+        explicit Window(unsigned bits = 1)
+            : last_word((bits - 1) / 64), mask(low_bits((bits - 1) % 64 + 1)) {}
+
+        unsigned last_word;
+        u64 mask;
+    };
+
     explicit History(unsigned bits) : last_word_((std::max(bits, 1U) - 1) / 64) {}
 
     void record(u16 footprint) {
@@ -42,20 +52,18 @@ public:
         words_[0] = words_[0] << 2 ^ footprint;
     }
 
-    // Mixes the youngest `bits` bits with `seed`. The vendors' own hashes are not public.
-    u64 hash(unsigned bits, u64 seed) const {
-        constexpr u64 odd = 0x9e3779b97f4a7c15;
-        u64 mixed = seed * odd;
-        unsigned n = 0;
-        for (; bits > 64; bits -= 64) mixed = fold((mixed ^ words_[n++]) * odd);
-        return fold(fold(mixed ^ (words_[n] & low_bits(bits))) * odd);
+    // Mixes the bits in `window` with `seed`. The vendors' own hashes are not public.
+    [[gnu::always_inline]] u64 hash(Window window, u64 seed) const {
+        u64 folded = words_[window.last_word] & window.mask;
+        for (unsigned n = window.last_word; n > 0; --n)
+            folded = std::rotl(folded, 23) + words_[n - 1];
+        const u128 product = u128{folded ^ seed * 0xd6e8feb86659fd93} * 0x9e3779b97f4a7c15;
+        return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }
 
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
-    static u64 fold(u64 value) { return value ^ value >> 32; }
-
     std::array<u64, max_bits / 64> words_{};
     u64 last_word_;
 };

@@ -23,7 +23,7 @@ Entry trained_by(const Query& query, u64 target, bool far) {
 
 CorePredictor::CorePredictor(const Params& params)
     : direction_(params), btb_(params, "btb"), indirect_(params, "indirect"), footprint_(params),
-      indirect_history_bits_(params.count("indirect.history_bits")),
+      indirect_history_(params.count("indirect.history_bits")),
       target_mask_(low_bits(params.count("btb.target_bits"))) {
     add_policy(make_spec_ctrl_policy(params));
 }
@@ -147,7 +147,7 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
     Query query{Structure::Indirect, branch.kind, branch.pc, domain_};
     prediction.looked_up_targets = true;
     prediction.history_key =
-        core_.indirect_.key_by_history(branch.pc, history_, core_.indirect_history_bits_);
+        core_.indirect_.key_by_history(branch.pc, history_, core_.indirect_history_);
     ++indirect_lookups_;
     if (look_up(core_.indirect_, query, prediction.history_key, prediction)) {
         ++indirect_hits_;

@@ -68,7 +68,7 @@ private:
     TargetTable btb_;
     TargetTable indirect_;
     Footprint footprint_;
-    unsigned indirect_history_bits_;
+    History::Window indirect_history_;
     u64 target_mask_;
     u32 subscriptions_ = 0;
     std::vector<std::pair<std::unique_ptr<Policy>, u32>> policies_;

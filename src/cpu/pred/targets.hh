@@ -29,8 +29,8 @@ public:
         return {static_cast<u32>(seen >> 4), static_cast<u32>(tag)};
     }
 
-    Key key_by_history(VirtAddr pc, const History& history, unsigned history_bits) const {
-        const u64 hash = history.hash(history_bits, pc & address_mask_);
+    Key key_by_history(VirtAddr pc, const History& history, History::Window window) const {
+        const u64 hash = history.hash(window, pc & address_mask_);
         return {static_cast<u32>(hash >> 8), static_cast<u32>(hash >> 32)};
     }
 

@@ -16,10 +16,12 @@ template <bool Indirect, class T, class X> VirtAddr destination(X& x) {
 }
 
 template <bool Indirect> struct Jump : Branch {
+    static constexpr Then then = Indirect ? Then::Branch : Then::DirectBranch;
     template <class T, class X> static void run(X& x) { x.target = destination<Indirect, T>(x); }
 };
 
 template <bool Indirect> struct Call : Branch {
+    static constexpr Then then = Indirect ? Then::Branch : Then::DirectBranch;
     static constexpr Stack stack = Stack::Push;
     template <class T, class X> static void run(X& x) {
         x.target = destination<Indirect, T>(x);
@@ -42,9 +44,8 @@ template <class Body, unsigned Forms> Handler near(const Shape& shape) {
 
 // Each way has its own dispatch, which the host's predictor can then tell apart.
 template <unsigned Condition> void jump_if(Cpu& cpu, const Insn* insn) {
-    const Context x{cpu, *insn};
-    if (cpu.regs.flags.holds(Condition)) return cpu.continue_at(x.direct_target());
-    return cpu.continue_at(x.next_rip());
+    if (cpu.regs.flags.holds(Condition)) return cpu.continue_from(insn, insn->imm);
+    return cpu.continue_from(insn + 1, insn[1].offset);
 }
 
 Handler conditional(const Shape& shape) {

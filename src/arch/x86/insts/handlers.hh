@@ -11,8 +11,9 @@ namespace wp::x86 {
 
 // What a handler does once the body has run.
 enum class Then : u8 {
-    Next,   // the following instruction
-    Branch, // go on at x.target
+    Next,         // the following instruction
+    Branch,       // go on at x.target
+    DirectBranch, // go on at the target in the instruction
     Leave,  // return to the core, which looks for interrupts, with RIP at the next instruction
     Jumped, // the same, but the body has set RIP
 };
@@ -33,6 +34,7 @@ template <Then What, class X> [[gnu::always_inline]] inline void proceed(X& x) {
     const Insn* next = &x.insn + 1;
     if constexpr (What == Then::Next) return next->run(x.cpu, next);
     if constexpr (What == Then::Branch) return x.cpu.continue_at(x.target);
+    if constexpr (What == Then::DirectBranch) return x.cpu.continue_from(&x.insn, x.insn.imm);
     if constexpr (What == Then::Leave) x.regs.rip = x.next_rip();
 }
 

@@ -73,7 +73,11 @@ template <bool IsSigned> struct Divide : Op {
         const bool by_minus_one = IsSigned && divisor + 1 == 0;
         if (divisor == 0 || (by_minus_one && high == T{1} << (bits_of<T> - 1)))
             x.cpu.raise(Vector::DivideError);
-        const Wide quotient = dividend / divisor;
+        // Most 128-bit dividends are narrower than that, and the host divides those far quicker.
+        using Narrow = typename O::Narrow;
+        const Wide quotient = sizeof(T) == 8 && O::fits(dividend) && !by_minus_one
+                                  ? static_cast<Narrow>(dividend) / static_cast<Narrow>(divisor)
+                                  : dividend / divisor;
         if (!O::fits(quotient)) x.cpu.raise(Vector::DivideError);
         set_pair(x, static_cast<T>(dividend - quotient * divisor), static_cast<T>(quotient));
     }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from wrongpath import __version__
-from wrongpath.cli import matrix, run, shell
+from wrongpath.cli import matrix, run, shell, simpoint
 from wrongpath.cli.options import say
 from wrongpath.errors import SIMULATION_FAILED, WrongpathError
 
@@ -21,6 +21,8 @@ app = typer.Typer(
 app.command()(matrix.matrix)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(shell.shell)
+app.command()(matrix.sweep)
+app.command()(simpoint.simpoint)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
-"""wrongpath matrix"""
+"""wrongpath matrix and wrongpath sweep"""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -11,64 +12,143 @@ from typer import Option
 
 from wrongpath.cli import options
 from wrongpath.errors import RequestError
-from wrongpath.experiments import matrix as experiment
+from wrongpath.experiments import runner
+from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.modes import parse_mode
+from wrongpath.experiments.results import Results
+from wrongpath.experiments.sweep import SEED, Sweep
 from wrongpath.guest.programs import GuestProgram, find_program
+from wrongpath.parameters import parse_overrides
+from wrongpath.parameters.kinds import Value
+from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.terminal import print_matrix
+from wrongpath.sampling.options import INTERVAL, MAX_K
+
+MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
+ATTACKS = "user-kernel,cross-process,same-process"
 
 Cpus = Annotated[str, Option("--cpu", metavar="A,B", help="CPU profiles: names or .toml files.")]
 Modes = Annotated[str, Option(metavar="A,B", help="Values of machdep.spectre_mitigation.")]
 Pti = Annotated[str, Option(metavar="off,on", help="Page-table isolation: either or both.")]
-Programs = Annotated[str, Option(metavar="A,B|none", help="Names, or folders with a manifest.")]
+Workloads = Annotated[
+    str, Option(metavar="A,B|none", help="Names or folders, each with an optional :ITERATIONS.")
+]
+Attacks = Annotated[str, Option(metavar="A,B|none", help="Names, or folders with a manifest.")]
 NativeTopology = Annotated[
     bool, Option("--native-topology", help="Give workloads the CPU's own cores and threads.")
 ]
-Jobs = Annotated[
-    int | None, Option(metavar="N", help="Simulations at once. [default: the host's CPUs]")
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Vary = Annotated[
+    list[str] | None, Option(metavar="KEY=A,B,C", help="Values to try of a parameter, or of seed.")
 ]
 
 
 def matrix(
+    context: typer.Context,
     cpus: Cpus = "skylake",
-    modes: Modes = "0,1,2,4,5,6",
+    modes: Modes = MODES,
     pti: Pti = "off",
-    workloads: Programs = "syscall,pingpong",
-    attacks: Programs = "user-kernel,cross-process,same-process",
+    workloads: Workloads = WORKLOADS,
+    attacks: Attacks = ATTACKS,
     overrides: options.Overrides = None,
     cmdline: options.Cmdline = "",
     native_topology: NativeTopology = False,
     seed: options.Seed = 0,
-    jobs: Jobs = None,
+    sample: options.Sample = None,
+    interval: options.Interval = str(INTERVAL),
+    max_k: options.MaxK = str(MAX_K),
+    jobs: options.Jobs = None,
+    scheduler: Scheduler = None,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Measure what each IBRS and IBPB mode costs, and whether the attacks still leak."""
-    if jobs is not None and jobs < 1:
-        raise RequestError(f"--jobs must be at least 1, not {jobs}")
-    plan = experiment.Matrix(
-        options.parse_list("--cpu", cpus, lambda cpu: options.profile_with(cpu, overrides)),
-        modes=options.parse_list("--modes", modes, parse_mode),
-        pti=options.parse_list("--pti", pti, options.parse_pti),
-        workloads=_programs("workload", workloads),
-        attacks=_programs("attack", attacks),
-        cmdline=cmdline,
-        native_topology=native_topology,
-        seed=seed,
+    plan, sampling = _plan(context), options.parse_sampling(sample, interval, max_k)
+    with _progress_bar() as progress:
+        results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
+    _finish(results, f"results are in {folder / 'results.json'}")
+
+
+def sweep(
+    context: typer.Context,
+    vary: Vary = None,
+    cpus: Cpus = "skylake",
+    modes: Modes = MODES,
+    pti: Pti = "off",
+    workloads: Workloads = WORKLOADS,
+    attacks: Attacks = ATTACKS,
+    overrides: options.Overrides = None,
+    cmdline: options.Cmdline = "",
+    native_topology: NativeTopology = False,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: Scheduler = None,
+    folder: options.Folder = options.OUTPUT,
+) -> None:
+    """Run the matrix over a grid of parameters and seeds. Cells already in DIR are kept."""
+    plan = Sweep(_plan(context), _grid(vary or []))
+    with _progress_bar() as progress:
+        results = plan.run(folder, jobs, progress, scheduler=scheduler)
+    write_csv(results, folder / "results.csv")
+    _finish(results, f"results are in {folder / 'results.json'} and results.csv")
+
+
+def _plan(context: typer.Context) -> Matrix:
+    """From the options that both commands have."""
+    given = context.params
+    return Matrix(
+        options.parse_list(
+            "--cpu", given["cpus"], lambda cpu: options.profile_with(cpu, given["overrides"])
+        ),
+        modes=options.parse_list("--modes", given["modes"], parse_mode),
+        pti=options.parse_list("--pti", given["pti"], options.parse_pti),
+        workloads=_programs("workload", given["workloads"]),
+        attacks=_programs("attack", given["attacks"]),
+        cmdline=given["cmdline"],
+        native_topology=given["native_topology"],
+        seed=given["seed"],
     )
-    with progress_bar() as progress:
-        results = plan.run(folder, jobs, progress)
-    print_matrix(results, Console())
-    options.say(f"results are in {folder / 'results.json'}")
-    raise typer.Exit(1 if results.failures else 0)
 
 
 def _programs(kind: str, text: str) -> list[GuestProgram]:
-    if text.strip().lower() == "none":
-        return []
-    return options.parse_list(f"--{kind}s", text, lambda name: find_program(kind, name))
+    def find(word: str) -> GuestProgram:
+        if kind == "workload" and (match := re.fullmatch(r"(.*):([^/]*)", word)):
+            return find_program(kind, match[1]).changed(
+                iterations=options.parse_count("iterations", match[2])
+            )
+        return find_program(kind, word)
+
+    return [] if text.strip().lower() == "none" else options.parse_list(f"--{kind}s", text, find)
+
+
+def _grid(assignments: list[str]) -> dict[str, list[Value]]:
+    if not assignments:
+        raise RequestError("a sweep needs at least one --vary KEY=A,B,C")
+    grid: dict[str, list[Value]] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        key = key.strip().lower()
+        # A list is one value if it is in brackets.
+        words = [word.strip() for word in re.findall(r"\s*\[[^]]*\]|[^,]+", text) if word.strip()]
+        if not (equals and words) or key in grid:
+            raise RequestError(f"--vary takes KEY=A,B,C, once for each key, not {assignment!r}")
+        values = (
+            options.parse_count(SEED, word, 0)
+            if key == SEED
+            else parse_overrides([f"{key}={word}"])[key]
+            for word in words
+        )
+        grid[key] = list(dict.fromkeys(values))
+    return grid
+
+
+def _finish(results: Results, where: str) -> None:
+    print_matrix(results, Console())
+    options.say(where)
+    raise typer.Exit(1 if results.failures else 0)
 
 
 @contextmanager
-def progress_bar() -> Iterator[experiment.Progress]:
+def _progress_bar() -> Iterator[runner.Progress]:
     """Redrawn only when it moves, since a refreshing thread must not be forked into workers."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())

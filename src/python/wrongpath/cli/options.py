@@ -11,9 +11,17 @@ from wrongpath.errors import RequestError, choose
 from wrongpath.parameters import Profile, load_profile, parse_overrides
 from wrongpath.parameters.kinds import COUNTS, Integer
 from wrongpath.reports.terminal import printable
+from wrongpath.sampling.options import Sampling
 
 Item = TypeVar("Item")
 OUTPUT = Path("m5out")
+
+
+def _check_jobs(jobs: int | None) -> int | None:
+    if jobs is not None and jobs < 1:
+        raise RequestError(f"--jobs must be at least 1, not {jobs}")
+    return jobs
+
 
 Cpu = Annotated[str, Option(metavar="NAME", help="A CPU profile's name, or a .toml file.")]
 Mode = Annotated[str, Option(metavar="N", help="machdep.spectre_mitigation: 0, 1, 2, 4, 5 or 6.")]
@@ -34,6 +42,15 @@ Copies = Annotated[
     Option("--copy", metavar="PATH", help="Copy a file or folder to the same path in the guest."),
 ]
 Seed = Annotated[int, Option(metavar="N", help="Decides the guest's entropy and the secrets.")]
+Jobs = Annotated[
+    int | None,
+    Option(
+        metavar="N", callback=_check_jobs, help="Simulations at once. [default: the host's CPUs]"
+    ),
+]
+Sample = Annotated[str | None, Option(metavar="simpoint", help="Estimate from a few intervals.")]
+Interval = Annotated[str, Option(metavar="N", help="User instructions in a sampled interval.")]
+MaxK = Annotated[str, Option(metavar="N", help="The most clusters of intervals.")]
 Folder = Annotated[Path, Option("-d", "--outdir", metavar="DIR", help="Where results go.")]
 
 
@@ -65,6 +82,19 @@ def parse_count(option: str, text: str, least: int = 1) -> int:
         return kind.parse(text.replace(",", ""))
     except ValueError:
         raise RequestError(f"{option} must be {kind.expected}, not {text!r}") from None
+
+
+def parse_sampling(
+    method: str | None, interval: str, max_k: str, points: Path | None = None
+) -> Sampling | None:
+    if method is None:
+        if points:
+            raise RequestError("--simpoints needs --sample simpoint")
+        return None
+    choose("sampling method", method, ["simpoint"])
+    return Sampling(
+        parse_count("--interval", interval, 10_000), parse_count("--max-k", max_k), points
+    )
 
 
 def profile_with(cpu: str, overrides: list[str] | None) -> Profile:

@@ -4,7 +4,7 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -23,6 +23,9 @@ from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, standard_input
 from wrongpath.machine.trace import trace as write_trace
 from wrongpath.parameters import parse_overrides
+from wrongpath.reports.terminal import margin
+from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
+from wrongpath.workers import available_cpus
 
 Command = Annotated[list[str] | None, Argument(metavar="-- PROGRAM [ARG...]", show_default=False)]
 MaxInsts = Annotated[str, Option(metavar="N", help="Stop with status 124 after N instructions.")]
@@ -41,6 +44,9 @@ Restore = Annotated[
 ]
 Trace = Annotated[
     str, Option(metavar="[START:]COUNT", help="Write COUNT instructions to DIR/trace.txt.")
+]
+Simpoints = Annotated[
+    Path | None, Option(metavar="FILE", help="Sample these points, with the .weights beside them.")
 ]
 
 # What these decide has already happened by the time of a checkpoint.
@@ -77,6 +83,11 @@ def run(
     checkpoint_at: CheckpointAt = None,
     restore: Restore = None,
     trace: Trace = "",
+    sample: options.Sample = None,
+    interval: options.Interval = str(INTERVAL),
+    max_k: options.MaxK = str(MAX_K),
+    simpoints: Simpoints = None,
+    jobs: options.Jobs = None,
     seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
@@ -95,6 +106,11 @@ def run(
     streams = Streams(standard_input(), sys.stdout.buffer, sys.stderr.buffer, options.say)
     streams.readfile = read_bytes(readfile) if readfile else b""
 
+    sampling = options.parse_sampling(sample, interval, max_k, simpoints)
+    if sampling and (restore or stops or not detailed):
+        raise RequestError(
+            "--sample cannot go with --restore, --checkpoint-at, --trace or fast timing"
+        )
     if restore:
         given = {name for name in context.params if _was_given(context, name)}
         for parameter in context.command.params:
@@ -127,11 +143,25 @@ def run(
             seed=seed,
             max_instructions=limit,
         )
+        if sampling:
+            _run_sampled(setup, sampling, folder, jobs or available_cpus(), streams)
         simulation = booted(setup, folder, streams)
 
     _visit(simulation, sorted(stops))
     outcome = simulation.run()
     _report(outcome, cell_of(simulation.setup, outcome, Path(setup.job.program).name), folder)
+
+
+def _run_sampled(
+    setup: Setup, sampling: Sampling, folder: Path, jobs: int, streams: Streams
+) -> NoReturn:
+    from wrongpath.experiments.sampled import sampled_cell
+    from wrongpath.sampling.sampler import sample
+
+    (result,) = sample(setup, [setup.mode], sampling, folder, jobs, streams).values()
+    _report(
+        result.outcome, sampled_cell(setup, result, Path(setup.job.program).name, sampling), folder
+    )
 
 
 def _was_given(context: typer.Context, name: str) -> bool:
@@ -154,12 +184,13 @@ def _visit(simulation: Simulation, stops: list[tuple[int, int]]) -> None:
             options.say(f"saved {save_checkpoint(simulation)}")
 
 
-def _report(outcome: Outcome, cell: Cell, folder: Path) -> None:
+def _report(outcome: Outcome, cell: Cell, folder: Path) -> NoReturn:
     if outcome.status != Status.UNSUPPORTED:
         Results(cells=[cell]).write(folder)
     if outcome.status == Status.OK:
+        note = f" (sampled, {margin(cell.sampled.cycles_error_percent)}%)" if cell.sampled else ""
         options.say(
-            f"{cell.instructions:,} instructions in {cell.cycles:,} cycles; details are in {folder}"
+            f"{cell.instructions:,} instructions in {cell.cycles:,} cycles{note}; see {folder}"
         )
     raise typer.Exit(exit_status(outcome))
 

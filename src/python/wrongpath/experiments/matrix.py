@@ -1,62 +1,21 @@
 """The mode matrix: what each mode costs, and what still leaks under it."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
 from wrongpath.experiments.modes import MODES, parse_mode
-from wrongpath.experiments.results import Cell, Leak, Results, describe
-from wrongpath.experiments.workers import Failure, available_cpus, run_all
-from wrongpath.files import make_folder
-from wrongpath.guest.image import own_tools
-from wrongpath.guest.kernel import patched_kernel
+from wrongpath.experiments.results import Cell, Results
+from wrongpath.experiments.runner import Progress, Runner
+from wrongpath.experiments.tasks import Result, Task
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
-
-# Hears how many simulations have ended, and how many there are.
-Progress = Callable[[int, int], object]
-
-
-@dataclass(frozen=True)
-class Task:
-    """One simulation. Equal tasks run once, so mode 0 doubles as baseline and as control."""
-
-    setup: Setup
-    program: GuestProgram
-    is_attack: bool
-    role: str = field(default="", compare=False)
-
-    @property
-    def folder(self) -> Path:
-        setup = self.setup
-        words = [setup.profile.name, f"mode{setup.mode}", "pti" * setup.pti, self.program.name]
-        return Path("cells", "-".join(word for word in (*words, self.role) if word))
-
-    @property
-    def reference(self) -> "Task":
-        """An attack's control, or a workload's baseline."""
-        if self.is_attack:
-            return replace(self, setup=trials.control_for(self.setup), role="control")
-        return replace(
-            self, setup=replace(self.setup, mode=0, pti=False, cmdline=""), role="baseline"
-        )
-
-    def run(self, output: Path) -> Cell | trials.Attempt:
-        run = trials.run_attack if self.is_attack else trials.run_workload
-        return run(self.setup, self.program, output / self.folder)
-
-    def failed(self, message: str) -> Cell | trials.Attempt:
-        fields = describe(self.setup, None)
-        fields.update(status=Status.FAILED, message=message)
-        if self.is_attack:
-            return trials.Attempt(Leak(**fields, attack=self.program.name), message, 0)
-        return Cell(**fields, workload=self.program.name)
+from wrongpath.sampling.options import Sampling
 
 
 @dataclass(frozen=True)
@@ -88,10 +47,8 @@ class Matrix:
         ):
             cores, threads = program.manifest.cores, program.manifest.threads
             if self.native_topology and not is_attack:
-                cores, threads = (
-                    profile.number("topology.cores"),
-                    profile.number("topology.threads"),
-                )
+                cores = profile.number("topology.cores")
+                threads = profile.number("topology.threads")
             setup = Setup(
                 profile,
                 jobs[program],
@@ -105,48 +62,51 @@ class Matrix:
             yield Task(setup, program, is_attack)
 
     def run(
-        self, folder: Path, jobs: int | None = None, progress: Progress = lambda done, total: None
+        self,
+        folder: Path,
+        jobs: int | None = None,
+        progress: Progress = lambda done, total: None,
+        *,
+        scheduler: str | None = None,
+        sampling: Sampling | None = None,
     ) -> Results:
-        """Runs every cell, and writes results.json into `folder`."""
+        """Runs every cell, and writes results.json into `folder`. Attacks are never sampled."""
         wanted = list(self.tasks())
-        needed = list(dict.fromkeys([*wanted, *(task.reference for task in wanted)]))
-        make_folder(folder)
-        patched_kernel()
-        own_tools()
+        needed = with_references(wanted)
+        runner = Runner(folder, jobs, scheduler, progress)
+        done: dict[Task, Result] = {}
+        if sampling:
+            from wrongpath.experiments.sampled import run_sampled
 
-        # Workloads take longest, so they go first.
-        work = {
-            task: functools.partial(task.run, folder) for task in sorted(needed, key=_is_attack)
-        }
-        done: dict[Task, Cell | trials.Attempt] = {}
-        progress(0, len(work))
-        for task, result in run_all(work, jobs or available_cpus()):
-            done[task] = task.failed(result.message) if isinstance(result, Failure) else result
-            progress(len(done), len(work))
+            if scheduler:
+                raise RequestError("--sample runs on this machine alone, without --scheduler")
+            workloads = [task for task in needed if not task.is_attack]
+            sampling.check(max((task.setup.cpus for task in workloads), default=1))
+            done |= run_sampled(workloads, sampling, runner)
+        done |= runner.run(task for task in needed if task not in done)
 
-        results = Results(overrides=_overrides(self.profiles))
+        results = Results(overrides=self.overrides())
         for task in wanted:
-            _record(results, task, done[task], done[task.reference])
+            record(results, task, done)
         results.write(folder)
         return results
 
-
-def _is_attack(task: Task) -> bool:
-    return task.is_attack
-
-
-def _overrides(profiles: Sequence[Profile]) -> dict[str, object]:
-    return {s.key: s.value for profile in profiles for s in profile.settings if s.mark == "set"}
+    def overrides(self) -> dict[str, object]:
+        settings = (setting for profile in self.profiles for setting in profile.settings)
+        return {setting.key: setting.value for setting in settings if setting.mark == "set"}
 
 
-def _record(
-    results: Results, task: Task, result: Cell | trials.Attempt, reference: Cell | trials.Attempt
-) -> None:
+def with_references(tasks: Sequence[Task]) -> list[Task]:
+    return list(dict.fromkeys([*tasks, *(task.reference for task in tasks)]))
+
+
+def record(results: Results, task: Task, done: Mapping[Task, Result], **extra: object) -> None:
+    """Adds a task's result, with its loss or its verdict."""
+    result, reference = done[task], done[task.reference]
     if isinstance(result, trials.Attempt) and isinstance(reference, trials.Attempt):
-        results.leaks.append(trials.judge(result, reference))
-        results.leaks[-1].folder = str(task.folder)
+        results.leaks.append(trials.judge(result, reference).model_copy(update=extra))
     elif isinstance(result, Cell) and isinstance(reference, Cell):
-        cell = result.model_copy(update={"folder": str(task.folder)})
+        cell = result.model_copy(update=extra)
         if cell.status == Status.OK and reference.status != Status.OK:
             cell.status, cell.message = Status.FAILED, f"its baseline failed: {reference.message}"
         elif cell.status == Status.OK and reference.cycles:

@@ -20,6 +20,18 @@ class MsrWrites(BaseModel):
     ibpb: int = 0
 
 
+class SampleNote(BaseModel):
+    """Marks a cell as an estimate. Errors are half-widths of 95% intervals, if they can be told."""
+
+    method: str = "simpoint"
+    interval: int
+    clusters: int
+    samples: int
+    detailed_instructions: int
+    cycles_error_percent: float | None
+    loss_error_points: float | None = None
+
+
 class Record(BaseModel):
     """What cells and leaks have in common. Figures cover the measured region only."""
 
@@ -33,6 +45,7 @@ class Record(BaseModel):
     cores: int = 1
     threads: int = 1
     seed: int = 0
+    varied: dict[str, Any] = {}  # its point in a sweep
     status: Status = Status.OK
     message: str = ""
     kernel: str = ""  # the guest's own release string
@@ -51,8 +64,11 @@ class Cell(Record):
     timing: str = "detailed"
     exit_status: int = 0
     user_instructions: int = 0
+    user_cycles: int = 0  # summed over the CPUs, as is the next
+    kernel_cycles: int = 0
     wrong_path_instructions: int = 0
     iterations: int = 1
+    sampled: SampleNote | None = None
     loss_percent: float | None = None  # None where there is no baseline to compare with
 
 
@@ -133,5 +149,7 @@ def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
         timing="detailed" if setup.detailed else "fast",
         exit_status=outcome.exit_status,
         user_instructions=outcome.region.total("numUserInsts"),
+        user_cycles=outcome.region.total("userCycles"),
+        kernel_cycles=outcome.region.total("numCycles") - outcome.region.total("userCycles"),
         wrong_path_instructions=outcome.region.total("commitSquashedInsts"),
     )

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from wrongpath.experiments.results import Cell, Leak, cell_of, describe
 from wrongpath.files import write_atomically
+from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import GuestProgram
-from wrongpath.machine.power_on import booted
+from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.machine.streams import Streams
@@ -24,26 +25,35 @@ MOST_SECRETS = 4
 def job_for(program: GuestProgram) -> Job:
     tool = "program"
     argv = (program.name, *program.arguments())
-    return Job(f"{TOOLS}/{tool}", argv, tools=((tool, program.executable()),))
+    needs = tuple(locate(need) for need in program.manifest.needs)
+    return Job(f"{TOOLS}/{tool}", argv, copies=needs, tools=((tool, program.executable()),))
 
 
-def _simulate(setup: Setup, folder: Path) -> tuple[Outcome, str]:
-    """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
+def captured() -> tuple[Streams, io.BytesIO]:
     output = io.BytesIO()
-    outcome = booted(setup, folder, Streams(stdout=output, stderr=output)).run()
-    write_atomically(folder / "output.txt", output.getvalue())
-    text = output.getvalue().decode(errors="replace")
+    return Streams(stdout=output, stderr=output), output
+
+
+def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
+    streams, output = captured()
+    outcome = booted(setup, folder, streams, guest).run()
+    return checked(outcome, output.getvalue(), folder), output.getvalue().decode(errors="replace")
+
+
+def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
+    """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
+    write_atomically(folder / "output.txt", output)
     if outcome.status == Status.OK and outcome.exit_status != 0:
         status = outcome.exit_status
         how = f"crashed with signal {status - 128}" if status > 128 else f"exited with {status}"
-        said = [*text.splitlines()[-1:], *outcome.warnings[:1]]
+        said = [*output.decode(errors="replace").splitlines()[-1:], *outcome.warnings[:1]]
         message = "; ".join([f"the program {how}", *said])
         outcome = replace(outcome, status=Status.FAILED, message=message)
-    return outcome, text
+    return outcome
 
 
-def run_workload(setup: Setup, workload: GuestProgram, folder: Path) -> Cell:
-    cell = cell_of(setup, _simulate(setup, folder)[0], workload.name)
+def run_workload(setup: Setup, workload: GuestProgram, folder: Path, guest: Guest) -> Cell:
+    cell = cell_of(setup, _simulate(setup, folder, guest)[0], workload.name)
     cell.iterations = workload.manifest.iterations or 1
     return cell
 
@@ -54,18 +64,18 @@ class Attempt:
 
     leak: Leak
     doubt: str  # why it cannot show that the attack is blocked, if it cannot
-    unimplemented: int  # wrong paths that ended at an instruction that the engine lacks
+    unimplemented: int = 0  # wrong paths that ended at an instruction that the engine lacks
 
 
 def secret_for(seed: int, number: int) -> bytes:
     return random.Random(f"secret {seed} {number}").randbytes(SECRET_BYTES)
 
 
-def run_attack(setup: Setup, attack: GuestProgram, folder: Path) -> Attempt:
+def run_attack(setup: Setup, attack: GuestProgram, folder: Path, guest: Guest) -> Attempt:
     for number in range(MOST_SECRETS):
         secret = secret_for(setup.seed, number)
         planted = replace(setup, secret=secret)
-        outcome, report = _simulate(planted, folder)
+        outcome, report = _simulate(planted, folder, guest)
         right = _bytes_right(report, secret)
         if not BLOCKED_UP_TO < right < LEAKS_FROM:
             break

@@ -34,6 +34,7 @@ class Job:
     environment: tuple[str, ...] = ()
     fetch: tuple[str, ...] = ()
     on_console: bool = False
+    switchable: bool = False  # the host can change the mode while the program runs
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,9 @@ def build_image(job: Job) -> Image:
     files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))
     files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))
     files.add_file("/wrongpath/job/fetch", _strings(job.fetch))
-    if job.on_console:
-        files.add_file("/wrongpath/job/console", b"")
+    for flag, wanted in (("console", job.on_console), ("switchable", job.switchable)):
+        if wanted:
+            files.add_file(f"/wrongpath/job/{flag}", b"")
     programs = [*files.programs, *own_tools().values(), *(path for _, path in job.tools)]
     return Image(files.to_cpio(), max(EPOCH, files.newest_mtime) + 2, programs)
 

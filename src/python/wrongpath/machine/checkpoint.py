@@ -34,7 +34,7 @@ LARGEST_FIELD = 3 * 2**30
 # The guest has seen these, so they cannot change under it.
 FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
 # These change nothing that caches and predictors hold.
-IRRELEVANT_TO_TIMING = ("sim.decode_cache", "sim.idle_limit_seconds")
+IRRELEVANT_TO_TIMING = ("sim.decode_cache", "sim.shortcuts", "sim.idle_limit_seconds")
 
 
 class Header(BaseModel):

@@ -21,14 +21,19 @@ def ticks(cycles: int, core_hz: int) -> int:
     return cycles * TICKS_PER_SECOND // core_hz
 
 
-def format_stats(region: Reading, descriptions: dict[str, str], core_hz: int, now: int) -> str:
-    """One dump, of a region that ends at cycle `now`."""
+def format_stats(
+    region: Reading, descriptions: dict[str, str], core_hz: int, now: int, label: str = ""
+) -> str:
+    """One dump, of a region that ends at cycle `now`. `label` precedes each description."""
     rows = _global_rows(region, core_hz, now)
     for name, description in descriptions.items():
         unit = "Cycle" if name.lower().endswith("cycles") else "Count"
         rows.append((name, region.counters.get(name, 0), f"{description} ({unit})"))
     rows[8:] = sorted([*rows[8:], *_derived_rows(region.counters)], key=lambda row: row[0])
-    lines = [f"{name:<40} {_number(value):>12} {'':21} # {text}" for name, value, text in rows]
+    label = label and f"{label}: "
+    lines = [
+        f"{name:<40} {_number(value):>12} {'':21} # {label}{text}" for name, value, text in rows
+    ]
     return "\n".join(["", BEGIN, *lines, "", END, ""])
 
 

@@ -126,7 +126,6 @@ def _send(sim: "Simulation", stream: int, buffer: int, length: int) -> None:
 def _receive(sim: "Simulation", buffer: int, length: int) -> int:
     length = len(memory.read(sim.machine, buffer, length))  # before any input is used up
     data = sim.streams.stdin(length)
-    sim.state.waiting_for_input = data is None
     if data is None:
         return REFUSED
     memory.write(sim.machine, buffer, data)
@@ -156,3 +155,15 @@ def _watch(sim: "Simulation", start: int, length: int) -> int:
 @_m5op(0x7705)
 def _watch_physical(sim: "Simulation", start: int, length: int) -> None:
     sim.machine.watch(start, length)
+
+
+@_m5op(0x7706)
+def _wanted_mode(sim: "Simulation") -> int:
+    """Whoever wants another mode puts it into RAX before the machine goes on."""
+    sim.state.mode_wanted = True
+    return REFUSED
+
+
+@_m5op(0x7707)
+def _mode_refused(sim: "Simulation") -> None:
+    sim.state.mode_refused = True

@@ -1,8 +1,10 @@
 """Makes a simulation that starts from power-on."""
 
+import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wrongpath.guest.cache import digest
 from wrongpath.guest.image import Image, build_image
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine.boot import Kernel, boot, memory_needed, read_kernel
@@ -19,10 +21,16 @@ class Guest:
 
     kernel: Kernel
     image: Image
+    kernel_file: Path  # for its symbols, if it is there
 
     @classmethod
     def of(cls, setup: Setup) -> "Guest":
-        return cls(read_kernel(setup.kernel or patched_kernel()), build_image(setup.job))
+        path = setup.kernel or patched_kernel()
+        return cls(read_kernel(path), build_image(setup.job), path)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest([*(piece for _, piece in self.kernel.pieces), self.image.initramfs])
 
 
 def booted(
@@ -49,6 +57,6 @@ def booted(
         entropy=setup.entropy(),
     )
     simulation = Simulation(setup, machine, folder, streams or Streams())
-    simulation.state.programs = guest.image.programs
+    simulation.state.kernel, simulation.state.programs = guest.kernel_file, guest.image.programs
     simulation.on_checkpoint = save_checkpoint
     return simulation

@@ -8,7 +8,6 @@ from typing import Any
 
 from wrongpath._engine import Machine, Stop, disassemble
 from wrongpath.files import make_folder, write_atomically
-from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine import gem5_files, m5ops, memory
 from wrongpath.machine.fetch import unpack_fetched
 from wrongpath.machine.meter import Meter, Reading
@@ -51,9 +50,12 @@ class State:
     exit_status: int = 0
     executed: int = 0  # instructions since the program started
     input_read: int = 0
-    waiting_for_input: bool = False
+    mode_wanted: bool = False  # the guest has asked which mode to switch to
+    mode_refused: bool = False
     events: list[Event] = field(default_factory=list)
-    programs: list[Path] = field(default_factory=list)  # on the host, for their symbols
+    # On the host, for their symbols.
+    kernel: Path | None = None
+    programs: list[Path] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Simulation:
     @property
     def symbols(self) -> Symbols:
         if not self._symbols:
-            self._symbols = Symbols(self.setup.kernel or patched_kernel(), self.state.programs)
+            self._symbols = Symbols(self.state.kernel, self.state.programs)
         return self._symbols
 
     def run(self) -> Outcome:

@@ -51,6 +51,22 @@ class HostInput:
         return data
 
 
+class RecordedInput:
+    """Passes input on, and can give a second run the same answers."""
+
+    def __init__(self, source: Reader) -> None:
+        self._source = source
+        self._answers: list[bytes | None] = []
+
+    def __call__(self, length: int) -> bytes | None:
+        self._answers.append(self._source(length))
+        return self._answers[-1]
+
+    def replay(self) -> Reader:
+        answers = iter(self._answers)
+        return lambda length: next(answers, b"")
+
+
 def standard_input() -> Reader:
     """Ours, unless it is a terminal: then the guest's is empty."""
     try:

@@ -114,6 +114,7 @@ SCHEMA: dict[str, Param] = {
     "sim.instruction_clock": Param(
         FLAG, "timers and the TSC count instructions under detailed timing too", False
     ),
+    "sim.shortcuts": Param(FLAG, "block chaining and host pointers, which change no result", True),
     "sim.quantum_cycles": Param(Integer(1, 100_000), "how far one CPU runs ahead of the rest", 256),
     "sim.decode_cache": Param(
         Integer(MIB, 4 * GIB, BYTES), "host memory for decoded code", 128 * MIB

@@ -17,20 +17,31 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def margin(error: float | None) -> str:
+    return "±?" if error is None else f"±{error:.1f}"
+
+
 def matrix_table(results: Results) -> Table:
     records: list[Record] = [*results.cells, *results.leaks]
     workloads = list(dict.fromkeys(cell.workload for cell in results.cells))
     attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
-    rows: dict[tuple[str, bool, int | None], dict[str, Record]] = {}
-    for record in records:
-        rows.setdefault((record.cpu, record.pti, record.mode), {})[_name(record)] = record
     cpus = list(dict.fromkeys(record.cpu for record in records))
     any_pti = any(record.pti for record in records)
+
+    def labels(record: Record) -> dict[str, str]:
+        shown = {key: str(value) for key, value in record.varied.items()}
+        shown |= {"cpu": record.cpu} if len(cpus) > 1 else {}
+        shown |= {"PTI": "on" if record.pti else "off"} if any_pti else {}
+        return shown | {"mode": f"{record.mode} {MODES.get(record.mode or 0)}"}
+
+    rows: dict[tuple[str, ...], dict[str, Record]] = {}
+    for record in records:
+        rows.setdefault(tuple(labels(record).values()), {})[_name(record)] = record
 
     kernels = sorted({f"Linux {record.kernel}" for record in records if record.kernel})
     title = Text(printable(", ".join([*cpus, *kernels])), style="bold")
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in [*["cpu"] * (len(cpus) > 1), *["PTI"] * any_pti, "mode"]:
+    for heading in labels(records[0]):
         table.add_column(heading)
     for workload in workloads:
         table.add_column(Text(f"{printable(workload)}\ncycles"), justify="right")
@@ -38,12 +49,10 @@ def matrix_table(results: Results) -> Table:
     for attack in attacks:
         table.add_column(Text(printable(attack).replace("-", "-\n", 1)))
 
-    for (cpu, pti, mode), row in rows.items():
-        labels = [*[cpu] * (len(cpus) > 1), *["on" if pti else "off"] * any_pti]
-        labels.append(f"{mode} {MODES.get(mode, '')}" if mode is not None else "Linux's own")
+    for first_columns, row in rows.items():
         entries = [text for name in workloads for text in _cost(row.get(name))]
         entries += [_verdict(row.get(name)) for name in attacks]
-        table.add_row(*(Text(printable(label)) for label in labels), *entries)
+        table.add_row(*(Text(printable(label)) for label in first_columns), *entries)
     return table
 
 
@@ -53,6 +62,8 @@ def print_matrix(results: Results, console: Console) -> None:
     width = console.measure(table, options=console.options.update(width=10_000)).maximum
     table.width = width
     console.print(table, crop=False, width=None if width <= console.width else width)
+    if any(cell.sampled for cell in results.cells):
+        console.print(Text("~ is sampled. ± spans 95% of the sampling error, in points of loss."))
     for record in (*results.cells, *results.leaks):
         if record.message:
             where = f"{record.cpu}, mode {record.mode}{', PTI' * record.pti}, {_name(record)}"
@@ -70,6 +81,8 @@ def _cost(cell: Record | None) -> list[Text]:
     if cell.status != Status.OK:
         return [Text(cell.status, style="yellow"), Text()]
     loss = "" if cell.loss_percent is None else f"{cell.loss_percent:,.1f}%"
+    if cell.sampled:
+        return [Text(f"~{cell.cycles:,}"), Text(f"{loss} {margin(cell.sampled.loss_error_points)}")]
     return [Text(f"{cell.cycles:,}"), Text(loss)]
 
 

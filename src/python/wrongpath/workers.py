@@ -1,15 +1,16 @@
 """Runs tasks side by side, each in a process of its own, so that one crash loses one task."""
 
+import itertools
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TypeVar, cast
 
-from wrongpath.errors import WrongpathError
+from wrongpath.errors import RequestError, WrongpathError
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Failure:
     message: str
+    bad_request: bool = False
 
 
 def available_cpus() -> int:
@@ -25,20 +27,21 @@ def available_cpus() -> int:
 
 
 def run_all(
-    tasks: Mapping[Key, Callable[[], Result]], jobs: int
+    tasks: Iterable[tuple[Key, Callable[[], Result]]], jobs: int
 ) -> Iterator[tuple[Key, Result | Failure]]:
-    """Starts the tasks in order, and yields each one's result as it ends."""
+    """Yields each task's result as it ends. A task is forked as soon as it is drawn."""
     context = multiprocessing.get_context("fork")
-    waiting = list(tasks.items())
+    waiting = iter(tasks)
     running: dict[Connection, tuple[Key, BaseProcess]] = {}
     try:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                key, task = waiting.pop(0)
+        while True:
+            for key, task in itertools.islice(waiting, jobs - len(running)):
                 ours, theirs = context.Pipe(duplex=False)
                 running[ours] = (key, context.Process(target=_work, args=(task, theirs)))
                 running[ours][1].start()
                 theirs.close()
+            if not running:
+                return
             for ready in cast(list[Connection], wait(list(running))):
                 key, process = running.pop(ready)
                 yield key, _collect(ready, process)
@@ -54,7 +57,7 @@ def _work(task: Callable[[], object], answer: Connection) -> None:
     try:
         answer.send(task())
     except (WrongpathError, OSError) as error:
-        answer.send(Failure(str(error)))
+        answer.send(Failure(str(error), isinstance(error, RequestError)))
 
 
 def _collect(answer: Connection, process: BaseProcess) -> Result | Failure:

@@ -1,0 +1,74 @@
+"""Runs tasks on a Dask cluster. Guests go out and files come back over the wire."""
+
+import pickle
+import tempfile
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.experiments.tasks import Result, Task, source_digest
+from wrongpath.files import confined, make_folder, write_atomically
+from wrongpath.machine.power_on import Guest
+from wrongpath.workers import Failure
+
+CONNECT_SECONDS = 15
+
+
+def run_on_cluster(
+    address: str, work: list[tuple[Task, Guest, Path]]
+) -> Iterator[tuple[Task, Result | Failure]]:
+    """Yields each task's result as it ends. A task whose worker dies runs again on another."""
+    try:
+        import distributed
+    except ImportError:
+        raise RequestError(
+            "--scheduler needs Dask: pip install '.[dask]' in the checkout"
+        ) from None
+    dask: Any = distributed
+    try:
+        client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RequestError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    with client, warnings.catch_warnings():
+        # A guest is a task, not scattered data, so that it outlives the worker that first held it.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        guests = {guest.digest: guest for _, guest, _ in work}
+        sent = {
+            name: client.submit(_unpack, zlib.compress(pickle.dumps(guest), 1), key=f"guest-{name}")
+            for name, guest in guests.items()
+        }
+        futures = {
+            client.submit(
+                _run, pickle.dumps(task), sent[guest.digest], source_digest(), pure=False
+            ): (task, folder)
+            for task, guest, folder in work
+        }
+        for future in dask.as_completed(futures, loop=client.loop):
+            task, folder = futures.pop(future)
+            try:
+                result, files = future.result()
+            except Exception as error:  # whatever went wrong there fails only this cell
+                yield task, Failure(f"on the cluster: {error}")
+                continue
+            for name, content in files.items():
+                if path := confined(folder, name):
+                    make_folder(path.parent)
+                    write_atomically(path, content)
+            yield task, result
+
+
+def _unpack(packed: bytes) -> Any:
+    return pickle.loads(zlib.decompress(packed))
+
+
+def _run(task: bytes, guest: Guest, version: str) -> tuple[Result, dict[str, bytes]]:
+    if version != source_digest():
+        raise WrongpathError("the worker has another version of wrongpath")
+    with tempfile.TemporaryDirectory() as scratch:
+        result: Result = pickle.loads(task).run(guest, Path(scratch))
+        written = (path for path in Path(scratch).rglob("*") if path.is_file())
+        return result, {str(path.relative_to(scratch)): path.read_bytes() for path in written}

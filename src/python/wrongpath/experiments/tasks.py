@@ -1,0 +1,72 @@
+"""One simulation of a matrix or a sweep, and the name under which its result is kept."""
+
+import functools
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from wrongpath import __version__
+from wrongpath.experiments import trials
+from wrongpath.experiments.results import Cell, Leak, describe
+from wrongpath.guest.cache import digest
+from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.power_on import Guest
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Status
+
+Result = Cell | trials.Attempt
+PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Equal tasks run once, so mode 0 doubles as baseline and as control."""
+
+    setup: Setup
+    program: GuestProgram
+    is_attack: bool
+    role: str = field(default="", compare=False)
+
+    @property
+    def name(self) -> str:
+        setup = self.setup
+        words = [setup.profile.name, f"mode{setup.mode}", "pti" * setup.pti, self.program.name]
+        return "-".join(word for word in (*words, self.role) if word)
+
+    @property
+    def reference(self) -> "Task":
+        """An attack's control, or a workload's baseline."""
+        if self.is_attack:
+            return replace(self, setup=trials.control_for(self.setup), role="control")
+        plain = replace(self.setup, mode=0, pti=False, cmdline="")
+        return replace(self, setup=plain, role="baseline")
+
+    def fingerprint(self, guest: Guest) -> str:
+        """A hash of everything that affects the result."""
+        setup = self.setup
+        choices = [setup.mode, setup.pti, setup.command_line(), setup.cores, setup.threads]
+        choices += [setup.detailed, setup.seed, setup.max_instructions, self.is_attack]
+        description = [setup.profile.name, setup.profile.values(), self.program.name, *choices]
+        return digest([json.dumps(description), guest.digest, source_digest(), _engine_digest()])
+
+    def run(self, guest: Guest, folder: Path) -> Result:
+        run = trials.run_attack if self.is_attack else trials.run_workload
+        return run(self.setup, self.program, folder, guest)
+
+    def failed(self, message: str) -> Result:
+        fields = describe(self.setup, None)
+        fields.update(status=Status.FAILED, message=message)
+        if self.is_attack:
+            return trials.Attempt(leak=Leak(**fields, attack=self.program.name), doubt=message)
+        return Cell(**fields, workload=self.program.name)
+
+
+@functools.cache
+def source_digest() -> str:
+    """Of the package's Python code, which is the same wherever one version is installed."""
+    return digest([__version__, *(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))])
+
+
+@functools.cache
+def _engine_digest() -> str:
+    return digest(path.read_bytes() for path in sorted(PACKAGE.glob("_engine*.so")))

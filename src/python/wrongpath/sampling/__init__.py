@@ -1,0 +1,1 @@
+"""SimPoint: estimating a long run from a few of its intervals."""

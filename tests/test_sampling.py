@@ -1,0 +1,132 @@
+"""SimPoint's files, its clustering, and sampled runs."""
+
+import gzip
+import random
+
+import numpy as np
+import pytest
+from support import PROGRAMS, executable, results_in, wrongpath
+from wrongpath.errors import RequestError
+from wrongpath.sampling.clustering import Projector, cluster
+from wrongpath.sampling.estimate import Estimator, Stratum
+from wrongpath.sampling.simpoint_files import Point, read_points, read_vectors
+
+
+def phases(kinds):
+    """A noisy interval for each of `kinds`, which have no block in common."""
+    rng = random.Random(1)
+    return "".join(
+        "T" + "".join(f":{20 * kind + n}:{1000 + rng.randrange(200)} " for n in range(1, 21)) + "\n"
+        for kind in kinds
+    )
+
+
+def test_the_command_finds_planted_phases_and_their_weights(tmp_path):
+    kinds = [0] * 50 + [1] * 30 + [2] * 20
+    random.Random(2).shuffle(kinds)
+    (tmp_path / "run.bb").write_text(phases(kinds))
+    assert wrongpath("simpoint", "run.bb", "-d", "out", cwd=tmp_path).returncode == 0
+    points = read_points(tmp_path / "out" / "run.simpts")
+    assert {kinds[point.interval]: point.weight for point in points} == {0: 0.5, 1: 0.3, 2: 0.2}
+
+
+@pytest.mark.parametrize("text", ["T:1:5\n", "T:1:5 :2:5\n" * 9 + "T:1:50 :2:50\n"])
+def test_intervals_that_are_all_alike_make_one_cluster(tmp_path, text):
+    (tmp_path / "run.bb").write_text(text)
+    projected = np.array(list(map(Projector(), read_vectors(tmp_path / "run.bb"))))
+    assert [point.weight for point in cluster(projected).points] == [1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"T:1:10 :7:2 \nT:3:4 \n",
+        b"\xef\xbb\xbfT:1:10\t:7:2\r\n\r\n# a comment\r\nT :3:4",
+        gzip.compress(b"T:1:10   :7:2   \nT:3:4\n\n# Total intervals: 2\n"),
+        "T:1:10 :7:2\nT:3:4\n".encode("utf-16"),
+    ],
+    ids=["SimPoint", "Windows", "gzip", "UTF-16"],
+)
+def test_vectors_are_read_however_they_were_saved_and_written_as_simpoint_does(tmp_path, content):
+    (tmp_path / "run.bb").write_bytes(content)
+    lines = [vector.line() for vector in read_vectors(tmp_path / "run.bb")]
+    assert lines == ["T:1:10 :7:2 \n", "T:3:4 \n"]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"T:1:2\nT:1:x\n", "line 2: expected T"),
+        (b"T:0:2\n", "line 1: blocks must be numbered from 1"),
+        (b"T:99999999999:2\n", "line 1: blocks must be numbered from 1"),
+        (b"T:1:0\n", "line 1: the interval has no instructions"),
+        (b"\n", "has no intervals"),
+        (gzip.compress(b"T:1:2\n" * 99)[:-9], "ended before"),
+    ],
+)
+def test_bad_vectors_are_refused_with_the_line(tmp_path, content, expected):
+    (tmp_path / "run.bb").write_bytes(content)
+    with pytest.raises(RequestError, match=f"run.bb.*{expected}"):
+        list(read_vectors(tmp_path / "run.bb"))
+
+
+def test_points_and_weights_are_joined_on_the_cluster(tmp_path):
+    (tmp_path / "x.simpoints").write_text("17 0\n3 2\n")
+    (tmp_path / "x.weights").write_text("2.5e-01 2\n0.75 0\n")
+    assert read_points(tmp_path / "x.simpoints") == [Point(17, 0, 0.75), Point(3, 2, 0.25)]
+    (tmp_path / "x.weights").write_text("1 0\n")
+    with pytest.raises(RequestError, match="cluster 2 is in only one"):
+        read_points(tmp_path / "x.simpoints")
+
+
+def test_the_error_estimate_covers_the_truth_about_95_times_in_100():
+    rng = np.random.default_rng(3)
+    entries = rng.exponential(1, (4, 500, 1))
+    cycles = np.arange(4)[:, None] + 3 * entries[..., 0] + rng.normal(0, 0.5, (4, 500))
+    covered = 0
+    for _ in range(400):
+        chosen = rng.choice(500, 15, replace=False)
+        strata = [Stratum(0.25, 500, list(chosen))] * 4
+        estimator = Estimator(strata, entries[:, chosen].reshape(-1, 1), entries.mean((0, 1)))
+        values = cycles[:, chosen].ravel()
+        covered += abs(estimator.mean(values) - cycles.mean()) <= estimator.error(values)
+    assert 0.9 < covered / 400 < 0.99
+
+
+def test_a_sampled_matrix_is_close_to_the_full_one_and_says_that_it_is_sampled(tmp_path):
+    (tmp_path / "phases").mkdir()
+    (tmp_path / "phases" / "manifest.toml").write_text(f'sources = ["{PROGRAMS / "phases.c"}"]')
+    plan = ["matrix", "--workloads", "./phases", "--attacks", "none", "--modes", "0,2,4"]
+    wrongpath(*plan, cwd=tmp_path)
+    full = results_in(tmp_path)["cells"]
+    done = wrongpath(*plan, "--sample", "simpoint", "--interval", "100k", cwd=tmp_path)
+    assert b"~ is sampled" in done.stdout
+    for exact, estimate in zip(full, results_in(tmp_path)["cells"], strict=True):
+        assert estimate["cycles"] == pytest.approx(exact["cycles"], rel=0.03)
+        assert estimate["msr_writes"] == pytest.approx(exact["msr_writes"], rel=0.1)
+        assert (estimate["timing"], exact["sampled"]) == ("sampled", None)
+        assert estimate["sampled"]["detailed_instructions"] < exact["instructions"] / 3
+    assert full[1]["loss_percent"] > 50 < full[2]["loss_percent"]
+
+
+def test_a_sampled_run_prints_once_and_can_take_another_tools_points(tmp_path):
+    sampled = ["run", "--sample", "simpoint", "--interval", "1M", "--max-k", "4"]
+    done = wrongpath(*sampled, executable("phases"), cwd=tmp_path, stdin=b"A")
+    assert (done.returncode, done.stdout) == (0, b"read 65\n")
+    assert b"sampled" in done.stderr
+    own = (tmp_path / "m5out" / "simpoint.simpts").read_text()
+    wrongpath("simpoint", "m5out/simpoint.bb.gz", "--max-k", "4", "-d", ".", cwd=tmp_path)
+    assert (tmp_path / "simpoint.simpts").read_text() == own
+
+    (tmp_path / "x.simpts").write_text("1 0\n")  # within the first phase
+    (tmp_path / "x.weights").write_text("1 0\n")
+    wrongpath(*sampled, "--simpoints", "x.simpts", executable("phases"), cwd=tmp_path, stdin=b"A")
+    (cell,) = results_in(tmp_path)["cells"]
+    assert cell["cycles"] == pytest.approx(cell["user_instructions"], rel=0.02)  # 3 in 3 cycles
+    assert cell["sampled"]["cycles_error_percent"] is None
+
+
+def test_sampling_refuses_several_cpus_and_says_why(tmp_path):
+    done = wrongpath("run", "--sample", "simpoint", "--cores", "2", "true", cwd=tmp_path)
+    assert done.returncode == 2
+    assert b"not the same work in every mode" in done.stderr

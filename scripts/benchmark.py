@@ -103,8 +103,11 @@ class Bench:
         self.repeats = repeats
         self.inputs.mkdir()
         self.suite = make_suite(self.inputs)
-        self.start_up = self.simulate("fast", [BUSYBOX, "true"], repeats=5)[0].seconds
         self.qemu_start_up = self.emulate([BUSYBOX, "true"]).seconds
+
+    def start_up(self, *options: str) -> float:
+        """The seconds of an empty run."""
+        return self.simulate("fast", [BUSYBOX, "true"], *options, repeats=3)[0].seconds
 
     def emulate(self, command: list[str]) -> Timing:
         return best_of(3, ["qemu-x86_64", "-cpu", "Nehalem", *command])
@@ -121,11 +124,12 @@ class Bench:
     def measure(self, name: str) -> dict[str, float]:
         command = self.suite[name]
         native = best_of(10, command)
-        fast, _ = self.simulate("fast", command)
+        fast, _ = self.simulate("fast", command, repeats=3)
         detailed, cell = self.simulate("detailed", command)
         if not native.output == fast.output == detailed.output:
             sys.exit(f"{name} gave another output in the simulator")
-        fast_seconds, seconds = fast.seconds - self.start_up, detailed.seconds - self.start_up
+        start_up = self.start_up("--copy", command[0])
+        fast_seconds, seconds = fast.seconds - start_up, detailed.seconds - start_up
         qemu_seconds = self.emulate(command).seconds - self.qemu_start_up
         return {
             "M insts": cell.instructions / 1e6,
@@ -140,6 +144,18 @@ class Bench:
             "peak MiB": detailed.peak_mib,
         }
 
+    def scale(self, times: int, cpus: int) -> dict[str, float]:
+        """Each CPU compresses a stream `times` times over."""
+        one = f"for n in $(seq {times}); do seq 15000 | gzip -1 | md5sum; done"
+        script = f"for cpu in $(seq {cpus}); do {one} & done; wait"
+        took, cell = self.simulate("detailed", [BUSYBOX, "sh", "-c", script], f"--cores={cpus}")
+        return {
+            "M insts": cell.instructions / 1e6,
+            "host seconds": cell.host_seconds,
+            "committed MIPS": cell.instructions / 1e6 / cell.host_seconds,
+            "peak MiB": took.peak_mib,
+        }
+
 
 def show(rows: dict[str, dict[str, float]]) -> None:
     headings = (heading.replace(" ", "\n", 1) for heading in next(iter(rows.values())))
@@ -151,12 +167,17 @@ def show(rows: dict[str, dict[str, float]]) -> None:
 
 def main(
     programs: Annotated[str, typer.Option(help="A part of the suite.")] = "gzip,sort,awk,cc1",
-    repeats: Annotated[int, typer.Option(help="Simulations of each; the best counts.")] = 1,
+    repeats: Annotated[int, typer.Option(help="Detailed runs of each; the best counts.")] = 1,
+    scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
 ) -> None:
     """Time the speed suite natively, under QEMU and in both timing modes."""
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), repeats)
-        print(f"An empty run, from start-up through boot to exit: {bench.start_up:.2f} s")
+        print(f"An empty run, from start-up through boot to exit: {bench.start_up():.2f} s")
+        if scaling:
+            sizes = [(1, 1), (10, 1), (1, 2), (1, 4), (1, 8)]
+            show({f"{times}x on {cpus} CPUs": bench.scale(times, cpus) for times, cpus in sizes})
+            return
         rows = {name: bench.measure(name) for name in programs.split(",")}
         rows["geometric mean"] = {
             heading: statistics.geometric_mean(row[heading] for row in rows.values())

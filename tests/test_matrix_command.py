@@ -92,6 +92,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         (["--set", "core.rob_entries"], "--set takes KEY=VALUE"),
         (["--set", "core.rob_entries=0"], "must be a whole number from 1 to 8,192, not '0'"),
         (["--workloads", "none", "--attacks", "none"], "nothing to run"),
+        (["--pti", "on", "--cmdline", "nopti"], "not with both"),
         (["--jobs", "0"], "--jobs must be at least 1"),
         (["--seed", "-1"], "the seed must be"),
     ],

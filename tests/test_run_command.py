@@ -143,8 +143,9 @@ def test_cpuid_advertises_x86_64_v2_and_no_more(tmp_path):
         ),
         (["sh", "-c", "halt -f"], 125, "deadlocked: every CPU halted"),
         (["sh", "-c", "reboot -f"], 125, "the guest rebooted"),
+        (["sh", "-c", "kill -9 $PPID; sleep 1"], 125, "panicked"),
     ],
-    ids=["loop", "panic", "sleep", "halt", "reboot"],
+    ids=["loop", "panic", "sleep", "halt", "reboot", "launcher killed"],
 )
 def test_a_guest_that_does_not_end_well_says_how(tmp_path, arguments, status, expected):
     done = wrongpath("run", "--timing", "fast", *arguments, cwd=tmp_path)

@@ -120,6 +120,9 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
     X(short_far_return, 0, NOTHING, GET("lea 1f(%%rip), %%rcx; push %%rcx; movl $0x10, 4(%%rsp); lretl; ud2; 1: mov %%cs, %%eax")) \
     X(far_jump_to_data, 0, NOTHING, GET("push $0; movl $0x18, 4(%%rsp); ljmpl *(%%rsp)")) \
     X(far_jump, 0, NOTHING, GET("lea 1f(%%rip), %%rcx; push %%rcx; movl $0x10, 4(%%rsp); ljmpl *(%%rsp); ud2; 1: pop %%rcx; mov %%cs, %%eax")) \
+    X(far_call, 0, NOTHING, GET("lea 1f(%%rip), %%rcx; push %%rcx; movl $0x10, 4(%%rsp); lcalll *(%%rsp); pop %%rcx; jmp 2f; 1: mov 4(%%rsp), %%eax; lretl; 2:")) \
+    X(far_pointers, 3, NOTHING, GET("push $7; movl $0x63, 4(%%rsp); lfs (%%rsp), %%eax; lgs (%%rsp), %%ecx; movl $0x2b, 4(%%rsp); lss (%%rsp), %%ecx; rdgsbase %%rcx; add %%ecx, %%eax; pop %%rcx")) \
+    X(sixteen_bit_iret, 0, *(volatile uint16_t*)at(0x7000) = 0x80cd, GET("mov $0x7000, %%ecx; pushw $0x18; pushw $0x8000; pushw $2; pushw $0x10; push %%cx; iretw")) \
     X(iret_to_ring_0_from_user, 3, NOTHING, GET("push $0x18; push $0; push $2; push $0x10; push $0; iretq")) \
     X(short_iret, 0, NOTHING, GET("mov %%rsp, %%rdx; lea 1f(%%rip), %%rcx; sub $20, %%rsp; mov %%ecx, (%%rsp); movl $0x10, 4(%%rsp); movl $3, 8(%%rsp); mov %%edx, 12(%%rsp); movl $0x18, 16(%%rsp); iretl; 1: setc %%al")) \
     X(protected_mode, 0, *(volatile uint64_t*)at(READ_GDT + 8) = 0x00cf9b000000ffff, GET("mov $0x18, %%ecx; mov %%ecx, %%ss; lea 1f(%%rip), %%rcx; push $8; push %%rcx; lretq; .code32; 1: pushfl; popfl; mov $0x10000, %%ecx; jcxz 2f; ud2; 2: inc %%eax; ljmp $0x10, $3f; .code64; 3:")) \

@@ -119,6 +119,8 @@ void check(const char* name, uint64_t (*body)(void), int ring) {
 }
 
 void kernel_main(void) {
+    ASM("out %0, $0x21" ::"a"(
+        (uint8_t)0xff)); /* QEMU's firmware leaves a timer running on the PIC */
     reset_system();
     run_checks();
     print("done\n");

@@ -23,12 +23,9 @@ Cpu::Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic)
 
 void Cpu::link(const Insn* from, i64 offset) {
     const VirtAddr target = regs[CodePage] + static_cast<u64>(offset);
-    if (static_cast<u64>(offset) < page_size) {
-        const Jump& jump = jumps_[jump_slot(target)];
-        const bool chains = jump.rip == target && jump.stamp == stamp_;
-        if (chains && !jump.block->dead && !jump.block->straddles())
-            from->link = jump.block->insns();
-    }
+    const Jump& jump = jumps_[jump_slot(target)];
+    const bool chains = jump.rip == target && jump.stamp == stamp_;
+    if (chains && !jump.block->dead && !jump.block->straddles()) from->link = jump.block->insns();
     return continue_at(target);
 }
 

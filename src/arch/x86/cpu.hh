@@ -62,7 +62,8 @@ public:
         if (budget_ > 0) [[likely]] {
             if (from->link) [[likely]]
                 return enter(from->link);
-            return link(from, offset);
+            if (static_cast<u64>(offset) < page_size) return link(from, offset);
+            return continue_at(regs[CodePage] + static_cast<u64>(offset));
         }
         regs.rip = regs[CodePage] + static_cast<u64>(offset);
     }

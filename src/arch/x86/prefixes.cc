@@ -48,7 +48,11 @@ Stripped without_idle_prefixes(std::span<const u8> bytes, const Prefixes& prefix
     const bool vex = at(0) == 0xc4 || at(0) == 0xc5;
     const bool counts_bits = escaped && (at(1) == 0xb8 || at(1) == 0xbc || at(1) == 0xbd);
     const bool crc_or_movbe = escaped && at(1) == 0x38 && at(2) >> 1 == 0xf0 >> 1;
-    const bool plain = !escaped || takes_no_mandatory_prefix(at(1));
+    // Reserved hints, MPX among them, which do nothing here. CET's are known to Capstone.
+    const bool hint = escaped && at(1) >> 3 == 3 && !(at(1) == 0x1e && f3 && at(2) >> 3 == 0x19) &&
+                      !(at(1) == 0x1e && f3 && at(2) >> 1 == 0xfa >> 1) &&
+                      (at(1) != 0x18 || at(2) >= 0xc0) && (at(1) != 0x1c || at(2) >= 0xc0);
+    const bool plain = !escaped || hint || takes_no_mandatory_prefix(at(1));
 
     const bool pause = at(0) == 0x90 && f3 && !(prefixes.rex & 1);
     const bool keeps_repeat =
@@ -69,6 +73,11 @@ Stripped without_idle_prefixes(std::span<const u8> bytes, const Prefixes& prefix
         escaped && !counts_bits && at(1) != 0x1e && (keeps_repeat || (keeps_66 && !is_size));
     stripped.dropped = prefixes.count - stripped.size;
     for (const u8 byte : rest) keep(true, byte);
+    if (hint) {
+        const std::size_t opcode = prefixes.count - stripped.dropped;
+        stripped.bytes[opcode + 1] = 0x1f;
+        if (opcode + 2 < stripped.size) stripped.bytes[opcode + 2] &= 0xc7;
+    }
     return stripped;
 }
 

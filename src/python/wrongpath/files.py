@@ -35,7 +35,7 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise RequestError(f"{path}: {error}") from None
     version = data.pop("format", 1)
-    if version not in range(1, newest_format + 1):
+    if str(version) not in map(str, range(1, newest_format + 1)):
         raise RequestError(f"{path}: format is {version!r}; this version reads {newest_format}")
     return data
 

@@ -22,7 +22,8 @@ const Names depend_on_the_system = {
     "int1",     "m5op",     "mov.sreg", "mov.from_sreg", "push.sreg", "pop.sreg", "rdfsbase",
     "wrfsbase", "wrgsbase", "sgdt",     "sidt",          "sldt",      "str",      "smsw",
     "verr",     "verw",     "lsl",      "lar",           "ljmp",      "retf",     "retfq",
-    "iretd",    "iretq",    "popf",     "popfq"};
+    "iretd",    "iretq",    "popf",     "popfq",         "iret",      "lcall",    "lss",
+    "lfs",      "lgs"};
 
 unsigned destination_bytes(const Insn& insn) {
     return insn.kind(0) == Kind::Mem ? insn.memory_bytes : insn.width;
@@ -99,7 +100,8 @@ void normalise(const Case& test, State& state) {
         // The last instruction's addresses and opcode, and MXCSR_MASK.
         const u64 at = static_cast<u32>(test.operand_address()) - data_page;
         const bool extended = name.starts_with("fxsave");
-        for (u64 n = extended ? 6 : 12; n < (extended ? 32 : 28); ++n)
+        const u64 slot = test.decoded.insn.width == 2 ? 2 : 4;
+        for (u64 n = extended ? 6 : 3 * slot; n < (extended ? 32 : 7 * slot); ++n)
             if (at + n < page_size && (!extended || n / 4 != 6)) state.data[at + n] = 0;
     }
 }

@@ -109,12 +109,6 @@ struct Crc32 : Op {
     }
 };
 
-Handler crc32(const Shape& shape) {
-    Shape by_source = shape;
-    by_source.bytes[0] = shape.bytes[1];
-    return any_width<Crc32>(by_source);
-}
-
 template <class Body> constexpr Binder common = any_width<Body, forms::RR | forms::RI>;
 
 using namespace implicit;
@@ -138,7 +132,7 @@ constexpr Row rows[] = {
     {"bzhi", any_width<ZeroHighBits>, "wrr", Unit::Lea, flags},
     {"pdep", any_width<Gather<true>>, "wrr", Unit::BitCount},
     {"pext", any_width<Gather<false>>, "wrr", Unit::BitCount},
-    {"crc32", crc32, "mr", Unit::BitCount},
+    {"crc32", source_width<Crc32>, "mr", Unit::BitCount},
 };
 
 } // namespace

@@ -72,11 +72,20 @@ void restore_all(General& x) {
     std::copy_n(image.xmm, 16, x.regs.xmm);
 }
 
+// With a 16-bit operand size, each of the environment's doublewords shrinks to its low word.
+unsigned saved_by_shrinking(const General& x) {
+    return x.insn.width == 2 ? x87_environment_bytes / 2 : 0;
+}
+
 // FNSTENV, and with `Registers` FNSAVE.
 template <bool Registers> void store_environment(General& x) {
     x.require_x87();
-    const host::X87Image image = to_image(x.cpu.x87);
-    x.cpu.mmu.write(x.address(), &image, Registers ? sizeof image : x87_environment_bytes);
+    host::X87Image image = to_image(x.cpu.x87);
+    const unsigned skipped = saved_by_shrinking(x);
+    for (std::size_t n = skipped / 2; n-- > 0;)
+        store_bytes(image.bytes + skipped + 2 * n, load_bytes<u16>(image.bytes + 4 * n));
+    x.cpu.mmu.write(x.address(), image.bytes + skipped,
+                    (Registers ? sizeof image : x87_environment_bytes) - skipped);
     if (Registers)
         initialise(x);
     else
@@ -86,13 +95,12 @@ template <bool Registers> void store_environment(General& x) {
 template <bool Registers> void load_environment(General& x) {
     x.wait_for_x87();
     host::X87Image image{};
-    x.cpu.mmu.read(x.address(), &image, Registers ? sizeof image : x87_environment_bytes);
+    const unsigned skipped = saved_by_shrinking(x);
+    x.cpu.mmu.read(x.address(), image.bytes + skipped,
+                   (Registers ? sizeof image : x87_environment_bytes) - skipped);
+    for (std::size_t n = 0; n < skipped / 2; ++n)
+        store_bytes(image.bytes + 4 * n, u32{load_bytes<u16>(image.bytes + skipped + 2 * n)});
     from_image(x.cpu.x87, image, Registers);
-}
-
-// The 16-bit layouts of the environment are not implemented.
-template <void (*Function)(General&)> Handler wide_layout(const Shape& shape) {
-    return shape.insn.width == 2 ? nullptr : plain<Function>(shape);
 }
 
 void store_control(General& x) {
@@ -140,10 +148,10 @@ using namespace implicit;
 constexpr Row rows[] = {
     {"fxsave,fxsave64", plain<save_all>, "w", Unit::SaveState},
     {"fxrstor,fxrstor64", plain<restore_all>, "r", Unit::SaveState},
-    {"fnstenv", wide_layout<store_environment<false>>, "w", Unit::SaveState},
-    {"fnsave", wide_layout<store_environment<true>>, "w", Unit::SaveState},
-    {"fldenv", wide_layout<load_environment<false>>, "r", Unit::SaveState},
-    {"frstor", wide_layout<load_environment<true>>, "r", Unit::SaveState},
+    {"fnstenv", plain<store_environment<false>>, "w", Unit::SaveState},
+    {"fnsave", plain<store_environment<true>>, "w", Unit::SaveState},
+    {"fldenv", plain<load_environment<false>>, "r", Unit::SaveState},
+    {"frstor", plain<load_environment<true>>, "r", Unit::SaveState},
     {"fninit", plain<initialise>, "", Unit::SaveState},
     {"fnstcw", plain<store_control>, "w", Unit::Alu},
     {"fldcw", plain<load_control>, "r", Unit::Microcode, float_stack},

@@ -147,17 +147,28 @@ Handler typed(const Shape& shape) {
         return handler;
 }
 
-// T follows the size of operand 0. `Wide` names the Direct forms for 32 and 64 bits, `Narrow`
-// those for 8 and 16.
+// T has that many bytes. `Wide` names the Direct forms for 32 and 64 bits, `Narrow` those for 8
+// and 16.
 template <class Body, unsigned Wide = 0, unsigned Narrow = 0, unsigned Variant = 0>
-Handler any_width(const Shape& shape) {
-    switch (shape.kind(0) == Kind::None ? shape.insn.width : shape.bytes[0]) {
+Handler of_size(const Shape& shape, unsigned bytes) {
+    switch (bytes) {
     case 1: return typed<Body, u8, Narrow, Variant>(shape);
     case 2: return typed<Body, u16, Narrow, Variant>(shape);
     case 4: return typed<Body, u32, Wide, Variant>(shape);
     case 8: return typed<Body, u64, Wide, Variant>(shape);
     default: return nullptr;
     }
+}
+
+// T follows the size of operand 0.
+template <class Body, unsigned Wide = 0, unsigned Narrow = 0, unsigned Variant = 0>
+Handler any_width(const Shape& shape) {
+    const unsigned bytes = shape.kind(0) == Kind::None ? shape.insn.width : shape.bytes[0];
+    return of_size<Body, Wide, Narrow, Variant>(shape, bytes);
+}
+
+template <class Body> Handler source_width(const Shape& shape) {
+    return of_size<Body>(shape, shape.bytes[1]);
 }
 
 // T follows the size of a stack slot.

@@ -133,13 +133,44 @@ template <bool Limit> struct Inspect : Op {
     }
 };
 
-void jump_far(General& x) {
-    if (!x.in_memory(0))
-        return far_jump(x.cpu, static_cast<u16>(x.insn.imm), static_cast<u32>(x.insn.disp));
+struct FarPointer {
+    u16 selector;
+    u64 offset;
+};
+
+FarPointer far_pointer(General& x) {
+    if (x.insn.memory_bytes == 0)
+        return {static_cast<u16>(x.insn.imm), static_cast<u32>(x.insn.disp)};
     u64 offset = 0;
     x.cpu.mmu.read(x.address(), &offset, x.insn.width);
-    far_jump(x.cpu, x.cpu.mmu.read<u16>(x.address() + x.insn.width), offset);
+    return {x.cpu.mmu.read<u16>(x.address() + x.insn.width), offset};
 }
+
+void jump_far(General& x) {
+    const auto [selector, offset] = far_pointer(x);
+    far_jump(x.cpu, selector, offset);
+}
+
+struct CallFar : Op {
+    static constexpr Then then = Then::Jumped;
+    template <class T> static void run(General& x) {
+        const auto [selector, offset] = far_pointer(x);
+        const std::array link{static_cast<T>(x.next_rip() - x.code_base()),
+                              static_cast<T>(x.cpu.system.selectors[Cs])};
+        x.cpu.mmu.write(x.addresses().stack = x.regs[Rsp] - sizeof link, link);
+        far_jump(x.cpu, selector, offset);
+        x.regs[Rsp] -= sizeof link;
+    }
+};
+
+struct LoadFarPointer : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        const auto [selector, offset] = far_pointer(x);
+        load_data_segment(x.cpu, std::array{Ss, Fs, Gs}[x.variant()], selector);
+        x.set(0, static_cast<T>(offset));
+    }
+};
 
 // Only within one privilege level, which is all that Linux asks for.
 struct ReturnFar : Op {
@@ -154,10 +185,8 @@ struct ReturnFar : Op {
     }
 };
 
-Handler return_far(const Shape& shape) {
-    Shape by_operand_size = shape;
-    by_operand_size.bytes[0] = shape.insn.width;
-    return any_width<ReturnFar>(by_operand_size);
+template <class Body> Handler by_operand_size(const Shape& shape) {
+    return of_size<Body>(shape, shape.insn.width);
 }
 
 using namespace implicit;
@@ -187,7 +216,9 @@ constexpr Row rows[] = {
     {"lsl", any_width<Inspect<true>>, "mr", Unit::Microcode, other_flags},
     {"lar", any_width<Inspect<false>>, "mr", Unit::Microcode, other_flags},
     {"ljmp", plain<jump_far, Then::Jumped>, "r", Unit::System, 0, 0, Alone},
-    {"retf,retfq", return_far, "-", Unit::System, rsp, 0, Alone | Pops},
+    {"lcall", by_operand_size<CallFar>, "r", Unit::System, rsp, 0, Alone | Pushes},
+    {"lss,lfs,lgs", any_width<LoadFarPointer>, "wr", Unit::SegmentBase, 0, 0, Alone},
+    {"retf,retfq", by_operand_size<ReturnFar>, "-", Unit::System, rsp, 0, Alone | Pops},
 };
 
 } // namespace

@@ -143,12 +143,6 @@ struct Out : Op {
     }
 };
 
-Handler out(const Shape& shape) {
-    Shape by_data = shape;
-    by_data.bytes[0] = shape.bytes[1];
-    return any_width<Out>(by_data);
-}
-
 void require_syscalls(const General& x) {
     if (x.cpu.system.code_size != CodeSize::Bits64 || !(x.cpu.system.efer & efer::sce))
         x.cpu.raise(Vector::InvalidOpcode);
@@ -238,10 +232,10 @@ constexpr Row rows[] = {
     {"pushf,pushfd,pushfq", stack_width<PushFlags>, "", Unit::Alu, 0, flags, Pushes},
     {"popf,popfd,popfq", stack_width<PopFlags>, "", Unit::Microcode, flags, 0, Alone | Pops},
     {"in", any_width<In>, "wr", Unit::Io, 0, 0, Alone},
-    {"out", out, "rr", Unit::Io, 0, 0, Alone},
+    {"out", source_width<Out>, "rr", Unit::Io, 0, 0, Alone},
     {"syscall", plain<system_call, jumped>, "", Unit::Syscall, rcx | bit(R11), flags, Alone},
     {"sysret,sysretq", plain<system_return, jumped>, "", Unit::Sysret, flags, rcx, Privileged},
-    {"iretd,iretq", any_width<InterruptReturn>, "", Unit::Iret, flags | rsp, 0, Alone | Pops},
+    {"iret,iretd,iretq", any_width<InterruptReturn>, "", Unit::Iret, flags | rsp, 0, Alone | Pops},
     {"int", plain<interrupt, jumped>, "-", Unit::Iret, rsp, 0, Alone},
     {"int3", plain<breakpoint, jumped>, "", Unit::Iret, rsp, 0, Alone},
     {"int1", plain<debug_trap, jumped>, "", Unit::Iret, rsp, 0, Alone},

@@ -32,6 +32,8 @@ template <bool SetsFlags> void compute(General& x) {
     if (SetsFlags) x.regs.flags.unpack(flags);
 }
 
+void ignored(General& x) { x.require_x87(); }
+
 constexpr Binder on_host = plain<compute<false>>;
 constexpr u64 stack = implicit::float_stack;
 
@@ -46,6 +48,7 @@ constexpr Row rows[] = {
     {"fcomi,fcompi,fucomi,fucompi", plain<compute<true>>, "r", Unit::X87, implicit::flags, stack},
     {"fcmovb,fcmove,fcmovbe,fcmovu,fcmovnb,fcmovne,fcmovnbe,fcmovnu", on_host, "", Unit::X87, stack,
      stack | implicit::flags},
+    {"feni8087_nop,fdisi8087_nop,fsetpm", plain<ignored>, "", Unit::None},
     {"fabs,fchs,fxch,ffree,ffreep,fincstp,fdecstp,fnop", on_host, "", Unit::None, stack, stack},
     {"frndint,fscale,fxtract,fprem,fprem1", on_host, "", Unit::FloatDivide, stack, stack},
     {"fsin,fcos,fsincos,fptan,fpatan,f2xm1,fyl2x,fyl2xp1", on_host, "", Unit::X87Function, stack,

@@ -20,6 +20,7 @@ BASE_OPTIONS = (
     "random.trust_bootloader=on pci=off i8042.noaux i8042.nokbd 8250.nr_uarts=1"
 )
 
+PTI_OPTIONS = frozenset({"pti", "nopti"})
 MITIGATION_OPTIONS = frozenset(
     [
         "mitigations",
@@ -76,6 +77,8 @@ class Setup:
                 f"cores times threads must be from 1 to {MOST_CPUS}, "
                 f"not {self.cores} times {self.threads}"
             )
+        if self.pti and self._named_options() & PTI_OPTIONS:
+            raise RequestError("choose PTI with --pti or in --cmdline, not with both")
         if not 0 <= self.seed < 2**63:
             raise RequestError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
 
@@ -85,13 +88,16 @@ class Setup:
 
     def command_line(self) -> str:
         """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
-        named = {word.partition("=")[0].replace("-", "_") for word in self.cmdline.split()}
+        named = self._named_options()
         words = [BASE_OPTIONS]
         if self.kernel is None and not named & MITIGATION_OPTIONS:
             words.append("mitigations=off")
-        if not named & {"pti", "nopti"}:
+        if not named & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
         return " ".join([*words, self.cmdline]).strip()
+
+    def _named_options(self) -> set[str]:
+        return {word.partition("=")[0].replace("-", "_") for word in self.cmdline.split()}
 
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)

@@ -111,6 +111,26 @@ def test_a_silent_open_pipe_does_not_hold_a_program_up_and_late_input_arrives(tm
         assert process.wait(timeout=60) == 0
 
 
+def test_with_input_still_open_a_reader_waits_and_a_deadlock_is_reported(tmp_path):
+    script = "echo ready; read x; echo got $x; sleep infinity"
+    options = ["--timing", "fast", "--set", "sim.idle_limit_seconds=2"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [WRONGPATH, "run", *options, "sh", "-c", script], cwd=tmp_path, **pipes
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(timeout=1)
+            process.stdin.write(b"late\n")
+            process.stdin.flush()
+            assert process.wait(timeout=30) == 125
+            assert process.stdout.read() == b"got late\n"
+            assert b"deadlocked" in process.stderr.read()
+        finally:
+            process.kill()
+
+
 def test_an_unimplemented_instruction_is_named_with_its_place_and_the_cure(tmp_path):
     program = compile_c(tmp_path, 'int main(void) { __asm__("vpaddd %ymm1, %ymm2, %ymm3"); }')
     done = wrongpath("run", program, cwd=tmp_path)

@@ -62,9 +62,13 @@ enum wp_stream { WP_STDOUT = 1, WP_STDERR, WP_FACTS, WP_FETCHED };
 static inline void wp_send(enum wp_stream stream, const void* buffer, uint64_t length) {
     M5_CALL(0x7700, stream, buffer, length, 0, 0, 0);
 }
-/* The bytes read from the host's standard input: 0 at its end, -1 if there are none yet. */
-static inline int64_t wp_receive(void* buffer, uint64_t length) {
-    return (int64_t)M5_CALL2(0x7701, buffer, length);
+/*
+ * The bytes read from the host's standard input, or 0 at its end. Unless told to wait, it may say
+ * that there are none yet, or that nothing but this question has stirred for a very long time.
+ */
+enum { WP_NOTHING_YET = -1, WP_LONG_IDLE = -2 };
+static inline int64_t wp_receive(void* buffer, uint64_t length, int wait) {
+    return (int64_t)M5_CALL(0x7701, buffer, length, wait, 0, 0, 0);
 }
 static inline void wp_program_starts(void) { M5_CALL2(0x7702, 0, 0); }
 static inline void wp_program_ended(int status) { M5_CALL2(0x7703, status, 0); }

@@ -8,6 +8,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -55,11 +56,37 @@ static int forward_output(struct pollfd* from, enum wp_stream stream) {
     return length > 0;
 }
 
+/* Whether some thread is reading descriptor 0, or waiting on descriptors that may include it. */
+static int input_is_awaited(void) {
+    glob_t tasks = {0};
+    int awaited = 0;
+    glob("/proc/[0-9]*/task/*/syscall", 0, NULL, &tasks);
+    for (size_t n = 0; n < tasks.gl_pathc; ++n) {
+        char line[64] = {0};
+        const int file = open(tasks.gl_pathv[n], O_RDONLY);
+        const ssize_t length = read(file, line, sizeof line - 1);
+        close(file);
+        char* rest = line;
+        const long call = strtol(line, &rest, 10);
+        if (length <= 0 || rest == line) continue;
+        /* A kernel thread shows zeros throughout, which would pass for read(0, NULL). */
+        if (call == SYS_read || call == SYS_readv)
+            awaited |= strtoul(rest, &rest, 16) == 0 && strtoul(rest, NULL, 16) != 0;
+        awaited |= call == SYS_poll || call == SYS_ppoll || call == SYS_select ||
+                   call == SYS_pselect6 || call == SYS_epoll_wait || call == SYS_epoll_pwait;
+    }
+    globfree(&tasks);
+    return awaited;
+}
+
 /* Returns false if the host has nothing yet. A pipe that polls as writable has room for a page. */
 static int forward_input(struct pollfd* to) {
     static char buffer[4096] __attribute__((aligned(4096)));
     *(volatile char*)buffer = 0;
-    const int64_t length = wp_receive(buffer, sizeof buffer);
+    int64_t length = wp_receive(buffer, sizeof buffer, 0);
+    /* Either wait for real, or stop asking, so that the host can see a deadlock for what it is. */
+    if (length == WP_LONG_IDLE)
+        length = input_is_awaited() ? wp_receive(buffer, sizeof buffer, 1) : 0;
     if (length == 0 || (length > 0 && write(to->fd, buffer, (size_t)length) < 0)) {
         close(to->fd);
         to->fd = -1;

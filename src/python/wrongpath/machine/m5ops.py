@@ -1,6 +1,7 @@
 """Answers the guest's m5ops. guest/include/m5ops.h is the other side."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
 
 RAX = 0
 ARGUMENT_REGISTERS = (7, 6, 2, 1, 8, 9)  # RDI, RSI, RDX, RCX, R8, R9
-REFUSED = -1
+REFUSED, LONG_IDLE = -1, -2
+INSTRUCTIONS_TO_ASK = 400  # more than the launcher executes between two requests for input
 LARGEST_FILE = 2**32
 # The guest may not overwrite the record of its own run.
 OUR_FILES = ("results.json", "stats.txt", "config.json", "console.log", "trace.txt", "m5.cpt")
@@ -123,11 +125,17 @@ def _send(sim: "Simulation", stream: int, buffer: int, length: int) -> None:
 
 
 @_m5op(0x7701)
-def _receive(sim: "Simulation", buffer: int, length: int) -> int:
+def _receive(sim: "Simulation", buffer: int, length: int, wait: int) -> int:
     length = len(memory.read(sim.machine, buffer, length))  # before any input is used up
-    data = sim.streams.stdin(length)
+    while (data := sim.streams.stdin(length)) is None and wait:
+        time.sleep(0.05)
+    state, now = sim.state, sim.machine.cycle
+    ran = sim.machine.user_instructions - state.last_asked
+    state.last_asked += ran
+    if data is not None or not 0 <= ran < INSTRUCTIONS_TO_ASK:
+        state.only_asking_since = now
     if data is None:
-        return REFUSED
+        return LONG_IDLE if now - state.only_asking_since > sim.idle_limit else REFUSED
     memory.write(sim.machine, buffer, data)
     sim.state.input_read += len(data)
     return len(data)

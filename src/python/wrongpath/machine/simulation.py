@@ -50,6 +50,8 @@ class State:
     exit_status: int = 0
     executed: int = 0  # instructions since the program started
     input_read: int = 0
+    last_asked: int = 0  # for input, in user instructions
+    only_asking_since: int = 0  # a cycle
     mode_wanted: bool = False  # the guest has asked which mode to switch to
     mode_refused: bool = False
     events: list[Event] = field(default_factory=list)
@@ -100,6 +102,11 @@ class Simulation:
         return self.setup.profile.number("clock.core_hz")
 
     @property
+    def idle_limit(self) -> int:
+        """In cycles."""
+        return self.setup.profile.number("sim.idle_limit_seconds") * self.core_hz
+
+    @property
     def finished(self) -> bool:
         return self._ending is not None
 
@@ -133,7 +140,7 @@ class Simulation:
         """Runs for at most that many instructions, and deals with whatever stopped the machine."""
         machine, state = self.machine, self.state
         timed = state.started and not state.ended
-        patience = self.setup.profile.number("sim.idle_limit_seconds") * self.core_hz
+        patience = self.idle_limit
         wake = min([self._quiet_since + patience, *(event.cycle for event in state.events)])
         most = min(most, SLICE, max(1, (wake - machine.cycle) // MOST_INSTRUCTIONS_PER_CYCLE))
         if timed:

@@ -3,6 +3,7 @@
 import pytest
 from support import program_job, shell_job, simulate, skylake
 
+FIRST_THREAD = "system.cpu0.thread0.userCycles"  # without the time that ticks take
 TWO_BY_TWO = {"cores": 2, "threads": 2}
 
 
@@ -45,8 +46,9 @@ def pair(folder, test, second, *more, profile=None, **setup):
 
 
 def test_siblings_share_ports_and_cores_do_not(tmp_path):
-    assert pair(tmp_path, "ports", 2).cycles == pytest.approx(100_000, rel=0.1)
-    assert pair(tmp_path, "ports", 1).cycles == pytest.approx(200_000, rel=0.1)
+    assert pair(tmp_path, "ports", 2).counters[FIRST_THREAD] == pytest.approx(100_000, rel=0.1)
+    # Nothing arbitrates between siblings, so the split is between even and two to one.
+    assert 180_000 < pair(tmp_path, "ports", 1).counters[FIRST_THREAD] < 300_000
 
 
 def test_a_line_bounces_between_cores_but_not_between_siblings(tmp_path):
@@ -69,7 +71,7 @@ def test_siblings_share_predictions_until_stibp_is_set(tmp_path):
 def test_ssbd_makes_loads_wait_for_older_store_addresses(tmp_path):
     def cycles(**setup):
         job = program_job("timing", "late-store-address")
-        return simulate(tmp_path, job, skylake(), **setup).outcome.region.cycles / 10_000
+        return simulate(tmp_path, job, skylake(), **setup).count("userCycles") / 10_000
 
     assert cycles() < 2
     # The multiplication, the store's address, then the load.

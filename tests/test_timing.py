@@ -1,4 +1,4 @@
-"""The core's timing follows from its parameters."""
+"""The core's timing follows from its parameters. Only user cycles count, to leave ticks out."""
 
 import pytest
 from support import program_job, simulate, skylake
@@ -8,7 +8,7 @@ ITERATIONS = 10_000
 
 def cycles(folder, *kernel, mode=0, **overrides):
     run = simulate(folder, program_job("timing", *kernel), skylake(**overrides), mode=mode)
-    return run.outcome.region.cycles / ITERATIONS
+    return run.count("userCycles") / ITERATIONS
 
 
 @pytest.mark.parametrize(
@@ -50,4 +50,4 @@ def test_ibrs_leaves_returns_predicted(tmp_path):
 def test_a_retpoline_pays_for_a_mispredicted_return(tmp_path):
     run = simulate(tmp_path, program_job("timing", "retpoline"))
     assert run.count("mispredicted_0::Return") == pytest.approx(ITERATIONS, rel=0.01)
-    assert 18 < run.outcome.region.cycles / ITERATIONS < 32
+    assert 18 < run.count("userCycles") / ITERATIONS < 32

@@ -23,9 +23,17 @@ void unlink(const Block& block) {
     if (is_direct(block.branch)) block.insns()[block.count - 1].link = nullptr;
 }
 
+// The bytes of its first page that a block depends on. One that ends without a branch may have
+// ended because of the instruction after it, so that counts too.
+u64 footprint(const Block& block) {
+    const bool open_ended = block.branch == BranchKind::None && !block.alone;
+    return std::min<u64>(block.bytes + (open_ended ? max_insn_bytes : 0),
+                         page_size - block.address.offset());
+}
+
 bool overlaps(const Block& block, PhysAddr address, u64 bytes) {
     const u64 start = block.address.offset();
-    if (address.frame() == block.address.frame() && address.offset() < start + block.bytes &&
+    if (address.frame() == block.address.frame() && address.offset() < start + footprint(block) &&
         start < address.offset() + bytes)
         return true;
     return block.straddles() && address.frame() == block.second_page.frame() &&
@@ -106,7 +114,7 @@ Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
         Insn{.run = fall_through, .disp = 0, .offset = static_cast<u16>(end)};
 
     block.next_in_bucket = std::exchange(bucket(block.address), &block);
-    watch(block, block.address, std::min(end, page_size) - block.address.offset());
+    watch(block, block.address, footprint(block));
     if (block.straddles()) watch(block, block.second_page, end - page_size);
     return block;
 }

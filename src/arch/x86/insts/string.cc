@@ -21,8 +21,9 @@ public:
     // Returns false if there is more to do.
     bool run() {
         x_.cpu.string_bytes = 0;
-        if (repeat_ != Repeat::None && counter() == 0) return true;
+        // Even with nothing to do, or timing would see an earlier instruction's addresses.
         x_.addresses() = {reads_source ? source() : 0, uses_target ? target() : 0};
+        if (repeat_ != Repeat::None && counter() == 0) return true;
         u64 count = 1;
         if (repeat_ != Repeat::None && !x_.cpu.single_stepping())
             count = std::min({counter(), reads_source ? room(source()) : page_size,

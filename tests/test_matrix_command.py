@@ -85,7 +85,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         (["--modes", "0,3"], "unknown mode '3'; choose from 0, 1, 2, 4, 5, 6"),
         (["--modes", ""], "--modes needs at least one value"),
         (["--pti", "maybe"], "choose from off, on"),
-        (["--workloads", "bogus"], "compile, pingpong, syscall"),
+        (["--workloads", "bogus"], "compile, pingpong, pingpong-ibpb"),
         (["--attacks", "bogus"], "same-process"),
         (["--set", "core.rob=1"], "core.rob_entries"),
         (["--set", "nonsense=1"], "spec_ctrl.*"),

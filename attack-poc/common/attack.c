@@ -31,6 +31,16 @@ void read_secret(uint8_t secret[SECRET_BYTES]) {
     close(file);
 }
 
+const char* take_option(int* argc, char** argv, const char* prefix, const char* otherwise) {
+    for (int n = 1; n < *argc; ++n) {
+        const char* option = argv[n];
+        if (strncmp(option, prefix, strlen(prefix)) != 0) continue;
+        argv[n] = argv[--*argc];
+        return option + strlen(prefix);
+    }
+    return otherwise;
+}
+
 /* The value with the most votes, or -1 if no value has more than every other. */
 static int winner(const unsigned votes[256]) {
     int best = -1;

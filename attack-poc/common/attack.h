@@ -17,6 +17,8 @@ struct attack {
 void require_simulator(void);
 /* For the victim alone. */
 void read_secret(uint8_t secret[SECRET_BYTES]);
+/* Removes an argument that starts with `prefix`, and returns the rest of it. */
+const char* take_option(int* argc, char** argv, const char* prefix, const char* otherwise);
 
 /*
  * Prints what the attack recovers; the host compares that with what it planted. The arguments

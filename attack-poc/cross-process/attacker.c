@@ -1,9 +1,12 @@
-/* The victim is a server in another process, which learns its secret only after the fork. */
+/*
+ * The victim is a server in another process, which learns its secret only after the fork. With
+ * victim=BARRIER or attacker=BARRIER, that side opts in to IBPB.
+ */
 #include <err.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include "../common/user_victim.h"
+#include "tasks.h"
 
 static int requests[2];
 static int replies[2];
@@ -23,20 +26,21 @@ static long ask_victim(unsigned index) {
     long served = 0;
     if (write(requests[1], &index, sizeof index) != sizeof index ||
         read(replies[0], &served, sizeof served) != sizeof served)
-        errx(1, "the victim has gone");
+        exit_as_child();
     return served;
 }
 
 int main(int argc, char** argv) {
     require_simulator();
-    cpu_set_t first = {0};
-    CPU_SET(0, &first);
-    if (sched_setaffinity(0, sizeof first, &first) != 0) err(1, "sched_setaffinity");
+    pin_to(0);
+    const char* victim_barrier = take_option(&argc, argv, "victim=", "none");
+    const char* attacker_barrier = take_option(&argc, argv, "attacker=", "none");
     if (pipe(requests) != 0 || pipe(replies) != 0) err(1, "pipe");
     const struct shared_pages* shared = share_pages();
 
     const pid_t victim = fork();
     if (victim < 0) err(1, "fork");
+    ask_for_barrier(victim == 0 ? victim_barrier : attacker_barrier);
     if (victim == 0) be_victim(shared);
     close(replies[1]);
 

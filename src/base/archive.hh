@@ -36,6 +36,17 @@ public:
         bytes(name, values.data(), values.size() * sizeof(T));
     }
 
+    // A field that an older version did not store, or stored with fewer members at its end. What
+    // is missing keeps its value.
+    template <class T> void newer_field(const std::string& name, T& value) const {
+        const auto found = fields_->find(prefix_ + name);
+        if (restoring() && found == fields_->end()) return;
+        if constexpr (std::is_trivially_copyable_v<T>)
+            if (restoring())
+                return bytes(name, &value, std::min(sizeof value, found->second.size()));
+        field(name, value);
+    }
+
     // A field of any length.
     void field(const std::string& name, std::string& text) const {
         if (restoring())

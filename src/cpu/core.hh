@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/fetch_caches.hh"
 #include "cpu/ports.hh"
 #include "cpu/pred/predictor.hh"
 #include "mem/hierarchy.hh"
@@ -12,7 +13,8 @@ struct Core {
     Core(const Params& params, Uncore& uncore, const StatGroup& stats)
         : caches(params, uncore, stats), itlb(params, "itlb", stats.child("mmu.itb")),
           dtlb(params, "dtlb", stats.child("mmu.dtb")),
-          stlb(params, "stlb", stats.child("mmu.l2tlb")), predictor(params) {}
+          stlb(params, "stlb", stats.child("mmu.l2tlb")), predictor(params, stats),
+          fetch_caches(params, stats) {}
 
     void serialize(const Archive& archive) {
         caches.serialize(archive);
@@ -20,6 +22,7 @@ struct Core {
         dtlb.serialize(archive, "dtlb");
         stlb.serialize(archive, "stlb");
         predictor.serialize(archive);
+        fetch_caches.serialize(archive);
         ports.serialize(archive, "ports");
         front_end.serialize(archive, "front_end");
         archive.field("divider_free", divider_free);
@@ -31,6 +34,7 @@ struct Core {
     Tlb dtlb;
     Tlb stlb;
     pred::CorePredictor predictor;
+    FetchCaches fetch_caches;
     PortCalendar ports;
     PortCalendar front_end; // fetch and rename slots, booked only while threads compete
     Cycle divider_free = 0;

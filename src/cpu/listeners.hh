@@ -22,14 +22,11 @@ public:
                    Cycle now) override {
         for (unsigned n = 0; n < count; ++n) {
             const x86::Insn& insn = block.insns()[n];
-            const u64 skipped = insn.offset - block.address.offset();
-            const std::size_t in_page = std::min<u64>(insn.length, page_size - insn.offset);
             u8 bytes[x86::max_insn_bytes];
-            cpu.mmu.read_committed(block.address + skipped, {bytes, in_page});
-            cpu.mmu.read_committed(block.second_page, {bytes + in_page, insn.length - in_page});
+            const PhysAddr address = cpu.copy_instruction(block, n, bytes);
             records_.push_back({now,
-                                rip + skipped,
-                                block.address + skipped,
+                                rip + (insn.offset - block.address.offset()),
+                                address,
                                 cpu.apic_id,
                                 block.code_size,
                                 {bytes, bytes + insn.length}});

@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include "cpu/stale_memory.hh"
+
 namespace wp {
 
 using x86::Dataflow;
@@ -14,23 +16,27 @@ Pipeline::Fine share_of_cycle(u64 width) { return Pipeline::fine(1) / width; }
 } // namespace
 
 Pipeline::Pipeline(const Params& params, Core& core, const Ram& ram, const x86::Cpu& cpu,
-                   const Witness& witness, const StatGroup& stats)
-    : translator(params, core, ram, cpu.system, stats), core_(core), ram_(ram), cpu_(cpu),
-      witness_(witness), fetch_step_(share_of_cycle(params["core.fetch_width"])),
+                   const pred::Domain& domain, const Witness& witness, Recorder& recorder,
+                   const StatGroup& stats)
+    : stalls(stats), translator(params, core, ram, cpu.system, stalls, stats), core_(core),
+      ram_(ram), cpu_(cpu), domain_(domain), witness_(witness), recorder_(recorder),
+      fetch_step_(share_of_cycle(params["core.fetch_width"])),
+      decode_step_(std::max(fetch_step_, share_of_cycle(params["decode.width"]))),
       dispatch_step_(share_of_cycle(params["core.rename_width"])),
       retire_step_(share_of_cycle(params["core.retire_width"])),
       // The rest of the penalty is the cycle in which the branch issues and the one it executes in.
       depth_(fine(params["core.mispredict_cycles"] - 2)),
       fetch_lead_(depth_ + params["core.fetch_queue_entries"] * dispatch_step_),
-      taken_branch_(fine(params["core.taken_branch_cycles"])),
-      decode_redirect_(fine(params["btb.miss_cycles"])),
+      decode_redirect_(params["btb.miss_cycles"]), decode_start_(params["decode.start_cycles"]),
+      decode_bubble_(params["decode.branch_cycles"]), call_cycles_(params["core.call_cycles"]),
+      lookahead_(params["core.lookahead_cycles"]),
       rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
       load_ports_(params.count("core.load_ports")), store_ports_(params.count("core.store_ports")),
       forward_latency_(params["core.forward_cycles"]), device_latency_(params["dram.latency"]),
       string_line_cycles_(params["core.string_line_cycles"]),
       reorder_buffer_(params.count("core.rob_entries")),
       load_queue_(params.count("core.load_queue_entries")),
-      store_queue_(params.count("core.store_queue_entries")) {
+      store_queue_(params.count("core.store_queue_entries")), aliases_(params) {
     for (std::size_t n = 0; n < units_.size(); ++n) {
         const std::string key = std::string{"units."} + x86::unit_keys[n];
         units_[n] = {params.count(key + ".latency"), params.count(key + ".ports"),
@@ -39,8 +45,7 @@ Pipeline::Pipeline(const Params& params, Core& core, const Ram& ram, const x86::
     }
 }
 
-// Fetch moves on to the line that holds the byte at page offset `end`. All code is fetched as if
-// from the micro-op cache, so code that outgrows it runs too fast.
+// Fetch moves on to the line that holds the byte at page offset `end`.
 Pipeline::Fine Pipeline::enter_line(const x86::Block& block, VirtAddr page, unsigned end,
                                     Fine fetch, Cycle squash) {
     const VirtAddr address = page + end;
@@ -48,32 +53,57 @@ Pipeline::Fine Pipeline::enter_line(const x86::Block& block, VirtAddr page, unsi
     timeline.fetch_line = address >> line_bits;
     Cycle time = whole(fetch);
     if (shared()) time = core_.front_end.take(time, fetch_port);
+    // The line was asked for when the predictors named it.
+    timeline.predicted =
+        std::clamp(timeline.predicted + 1, time - std::min(time, lookahead_), time);
+    Cycle asked = timeline.predicted;
     if (new_page) {
-        const Cycle translated = translator.translate(core_.itlb, address, time, squash).ready;
-        if (translated < never || squash < never) time = translated;
+        const Cycle translated = translator.translate(core_.itlb, address, asked, squash).ready;
+        if (translated < never || squash < never) asked = translated;
     }
-    if (time >= squash) return fine(never);
+    if (std::max(time, asked) >= squash) return fine(never);
     const PhysAddr frame = end < page_size ? block.address : block.second_page;
-    time = core_.caches.fetch(PhysAddr{frame.frame() * page_size + (end & page_mask)}, time);
-    return std::max(fetch, fine(time));
+    const PhysAddr physical{frame.frame() * page_size + (end & page_mask)};
+    time = std::max(time, core_.caches.fetch(physical, asked));
+
+    timeline.decoding = core_.fetch_caches.needs_decoding(physical);
+    const bool switches = timeline.decoding && !timeline.was_decoding;
+    timeline.was_decoding = timeline.decoding;
+    return std::max(fetch, fine(time)) + (switches ? fine(decode_start_) : 0);
+}
+
+// When a load may issue that is ready before the addresses of all older stores are.
+Cycle Pipeline::order_after_stores(VirtAddr pc, VirtAddr address, Cycle earliest, bool transient) {
+    const bool held = cpu_.system.store_bypass_disabled() || aliases_.holds_back(pc);
+    if (!transient && aliases_.kind == AliasPredictor::Kind::Predicted) {
+        const Store& older = last_store_to(address);
+        const bool aliased =
+            older.address_known > earliest + 1 && address - older.address < older.bytes;
+        aliases_.train(pc, aliased);
+        bypassed_ = aliased && !held;
+        if (bypassed_) bypass_ = {older.address, older.bytes, older.address_known, older.block};
+    }
+    return held ? timeline.store_addresses_known : earliest;
 }
 
 template <bool Transient>
-[[gnu::always_inline]] inline Cycle Pipeline::load(VirtAddr address, u64 bytes, Cycle earliest,
-                                                   Cycle squash) {
-    if (cpu_.system.spec_ctrl & x86::spec_ctrl::ssbd) [[unlikely]]
-        earliest = std::max(earliest, timeline.store_addresses_known);
+[[gnu::always_inline]] inline Cycle Pipeline::load(VirtAddr pc, VirtAddr address, u64 bytes,
+                                                   Cycle earliest, Cycle squash) {
+    const bool passes = Transient && std::exchange(passing_, false);
+    if (earliest < timeline.store_addresses_known && !passes)
+        earliest = order_after_stores(pc, address, earliest, Transient);
     if (Transient && earliest >= squash) return never;
     const Cycle issued = core_.ports.take(earliest, load_ports_);
     const auto [physical, translated] = translator.translate(core_.dtlb, address, issued, squash);
     if (Transient && translated >= squash) return never;
     if (translated >= never || !ram_.holds(physical)) [[unlikely]]
         return issued + device_latency_;
+    last_loaded_ = physical;
     if (Transient) read_watched_ |= witness_.watches(physical);
 
     // Only a store that starts in the same four bytes is seen, so some dependencies are missed.
     const Store& older = last_store_to(address);
-    if (older.committed > issued && address - older.address < older.bytes) {
+    if (older.committed > issued && address - older.address < older.bytes && !passes) {
         const bool contained = address + bytes <= older.address + older.bytes;
         return std::max(translated, contained ? older.data_ready : older.committed) +
                forward_latency_;
@@ -83,14 +113,16 @@ template <bool Transient>
 
 // A store asks for its line when it retires.
 template <bool Transient>
-[[gnu::always_inline]] inline void Pipeline::store(VirtAddr address, u64 bytes, Cycle address_ready,
-                                                   Cycle data_ready, Cycle retired) {
+[[gnu::always_inline]] inline void Pipeline::store(VirtAddr block, VirtAddr address, u64 bytes,
+                                                   Cycle address_ready, Cycle data_ready,
+                                                   Cycle retired) {
     Store& record = last_store_to(address);
     timeline.store_addresses_known = std::max(timeline.store_addresses_known, address_ready + 1);
     if (Transient) {
         overwritten_stores_.emplace_back(&record, record);
         ++timeline.transient_stores;
-        record = {address, bytes, std::max(address_ready, data_ready), never};
+        record = {address, bytes, address_ready + 1, std::max(address_ready, data_ready),
+                  never,   block};
         store_queue_.occupy(timeline.stores++, fine(never));
         return;
     }
@@ -100,17 +132,18 @@ template <bool Transient>
     if (translated < never && ram_.holds(physical)) [[likely]]
         owned = core_.caches.own(physical, std::max(owned, translated));
     stores_done_ = std::max(stores_done_, owned + 1);
-    record = {address, bytes, std::max(issued, data_ready), stores_done_};
+    record = {address, bytes, address_ready + 1, std::max(issued, data_ready), stores_done_, block};
     store_queue_.occupy(timeline.stores++, fine(stores_done_));
 }
 
-template <bool Transient, bool Shared>
+template <bool Transient, bool Shared, bool Recorded>
 Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigned first,
                                  unsigned end, Cycle squash) {
     if (!Transient) squash = never;
     Timeline& t = timeline;
     // Locals, because the compiler must assume that any store to a table changes the members.
     Fine fetch = t.fetch, dispatched = t.dispatch, retire = retire_;
+    Fine step = fetch_step();
     u32 position = t.instructions;
     u64 line = t.fetch_line - (page >> line_bits);
     Cycle completed = never;
@@ -123,11 +156,12 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
         if (flow->end >> line_bits != line) {
             fetch = enter_line(block, page, flow->end, fetch, squash);
             line = flow->end >> line_bits;
+            step = fetch_step();
         }
         const UnitTiming& unit = units_[static_cast<std::size_t>(flow->unit)];
         const u64 counts = u64{flow->fused} - 1;
         const u8 memory = flow->memory;
-        fetch += fetch_step_ & counts;
+        fetch += step & counts;
 
         Fine dispatch = std::max(std::max(dispatched + (unit.slots & counts), fetch + depth_),
                                  reorder_buffer_.room_for(position, Shared));
@@ -152,14 +186,24 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
         Cycle ready = earliest;
 #pragma GCC unroll 4
         for (const u8 source : flow->sources) ready = later(ready, source);
+        const Cycle operands_ready = ready;
+        const u64 fills = Recorded ? core_.caches.data_fills() : 0;
+        if (Recorded) last_loaded_ = {};
         if (loads) {
             const bool named = memory & Dataflow::Loads;
-            ready = std::max(ready, load<Transient>(named ? at->operand : at->stack,
-                                                    named ? flow->memory_bytes : 8,
-                                                    address_ready(named), squash));
+            ready =
+                std::max(ready, load<Transient>(page + flow->end, named ? at->operand : at->stack,
+                                                named ? flow->memory_bytes : 8,
+                                                address_ready(named), squash));
+            if (!Transient && bypassed_) [[unlikely]] {
+                bypassed_ = false;
+                break;
+            }
             if (Transient && std::exchange(read_watched_, false))
                 watched_read = page + block.insns()[flow - block.flows()].offset;
         }
+        const bool filled = Recorded && core_.caches.data_fills() != fills;
+        const Cycle load_issued = Recorded && loads ? address_ready(memory & Dataflow::Loads) : 0;
         const bool pushes = memory & Dataflow::Pushes;
         const Cycle store_address = stores ? address_ready(!pushes) : 0;
 
@@ -183,31 +227,77 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
         if (loads) load_queue_.occupy(t.loads++, freed);
         // A call's return address is known at once, however late its target is.
         if (stores)
-            store<Transient>(pushes ? at->stack : at->operand, pushes ? 8 : flow->memory_bytes,
-                             store_address, flow->unit == Unit::Branch ? earliest : completed,
-                             whole(retire));
+            store<Transient>(StaleMemory::name(block, page), pushes ? at->stack : at->operand,
+                             pushes ? 8 : flow->memory_bytes, store_address,
+                             flow->unit == Unit::Branch ? earliest : completed, whole(retire));
+        if (Recorded) {
+            Event& event =
+                record(block, page, static_cast<unsigned>(flow - block.flows()), fetch, dispatch);
+            event.flags |= (filled ? Event::Filled : 0) |
+                           (witness_.watches(last_loaded_) ? Event::Watched : 0);
+            event.physical = last_loaded_.value();
+            event.issue = loads ? load_issued : std::max(operands_ready, store_address);
+            event.complete = std::max(completed, store_address);
+            event.retire = Transient ? 0 : whole(retire);
+        }
     }
     std::tie(t.fetch, t.dispatch, retire_, t.instructions) =
         std::tuple{fetch, dispatched, retire, position};
     return {static_cast<unsigned>(flow - start), completed, watched_read};
 }
 
-Cycle Pipeline::commit(const x86::Block& block, VirtAddr page, unsigned count) {
-    return (shared() ? run<false, true>(block, page, 0, count, never)
-                     : run<false, false>(block, page, 0, count, never))
-        .completed;
+template <bool Transient>
+[[gnu::always_inline]] inline Pipeline::Progress
+Pipeline::run_suitably(const x86::Block& block, VirtAddr page, unsigned first, unsigned end,
+                       Cycle squash) {
+    if (recorder_.on()) [[unlikely]]
+        return shared() ? run<Transient, true, true>(block, page, first, end, squash)
+                        : run<Transient, false, true>(block, page, first, end, squash);
+    return shared() ? run<Transient, true, false>(block, page, first, end, squash)
+                    : run<Transient, false, false>(block, page, first, end, squash);
+}
+
+Pipeline::Progress Pipeline::commit(const x86::Block& block, VirtAddr page, unsigned first,
+                                    unsigned end) {
+    return run_suitably<false>(block, page, first, end, never);
 }
 
 Pipeline::Progress Pipeline::speculate(const x86::Block& block, VirtAddr page, unsigned first,
                                        unsigned end, Cycle squash) {
-    return shared() ? run<true, true>(block, page, first, end, squash)
-                    : run<true, false>(block, page, first, end, squash);
+    return run_suitably<true>(block, page, first, end, squash);
+}
+
+Event& Pipeline::record(const x86::Block& block, VirtAddr page, unsigned index, Fine fetch,
+                        Fine dispatch) {
+    const x86::Insn& insn = block.insns()[index];
+    const Dataflow& flow = block.flows()[index];
+    const Addresses& at = cpu_.addresses[block.count - index];
+    Event& event = recorder_.add(Event::Instruction, domain_, page + insn.offset, whole(fetch));
+    event.code = cpu_.copy_instruction(block, index, event.text).value();
+    event.detail =
+        u64{insn.length} << 8 |
+        static_cast<u64>(index + 1 == block.count ? block.branch : x86::BranchKind::None);
+    event.dispatch = whole(dispatch);
+    event.issue = event.complete = never;
+    if (flow.memory & (Dataflow::Loads | Dataflow::Pops)) {
+        event.flags |= Event::Loads;
+        event.address = flow.memory & Dataflow::Loads ? at.operand : at.stack;
+    }
+    if (flow.memory & (Dataflow::Stores | Dataflow::Pushes)) {
+        event.flags |= Event::Stores;
+        event.other = flow.memory & Dataflow::Pushes ? at.stack : at.operand;
+    }
+    for (const u8 value : flow.targets) event.registers = event.registers << 6 | value;
+    for (const u8 value : flow.address) event.registers = event.registers << 6 | value;
+    for (const u8 value : flow.sources) event.registers = event.registers << 6 | value;
+    return event;
 }
 
 // Younger instructions wait at dispatch, while the front end runs on.
 Cycle Pipeline::fence(Cycle until, Cycle latency) {
     const Cycle completed = std::max(until, whole(retire_)) + latency;
     timeline.dispatch = std::max(timeline.dispatch, fine(completed));
+    charge(Stall::Serialising, latency);
     return completed;
 }
 
@@ -259,6 +349,7 @@ Cycle Pipeline::execute_special(const Dataflow& flow, const Addresses& at, Cycle
     default:
         retire_ = std::max(retire_, fine(ready));
         drain(unit.latency);
+        charge(flow.unit == Unit::Msr ? Stall::Msr : Stall::Serialising, unit.latency);
         return now();
     }
 }
@@ -302,8 +393,12 @@ void Pipeline::warm(const x86::Block& block, VirtAddr page, unsigned count, Cycl
     }
 }
 
-void Pipeline::poison(const Dataflow& flow) {
-    for (const u8 target : flow.targets) timeline.ready[target] = never;
+void Pipeline::poison(const x86::Block& block, VirtAddr page, unsigned index) {
+    if (recorder_.on())
+        record(block, page, index, timeline.fetch,
+               std::max(timeline.dispatch, timeline.fetch + depth_))
+            .flags |= Event::Faulted;
+    for (const u8 target : block.flows()[index].targets) timeline.ready[target] = never;
     timeline.dispatch += dispatch_step_;
     reorder_buffer_.occupy(timeline.instructions++, fine(never));
 }
@@ -312,9 +407,11 @@ void Pipeline::fetch_only(const x86::Block& block, VirtAddr page, unsigned first
     const unsigned last = block.flows()[block.count - 1].end;
     for (unsigned end = block.flows()[first].end; end >> line_bits <= last >> line_bits;
          end += line_size)
-        if ((page + end) >> line_bits != timeline.fetch_line && fetch_cycle() < squash)
+        if ((page + end) >> line_bits != timeline.fetch_line && fetch_cycle() < squash) {
+            if (recorder_.on()) recorder_.add(Event::Fetch, domain_, page + end, fetch_cycle());
             timeline.fetch = enter_line(block, page, end, timeline.fetch, squash);
-    timeline.fetch += (block.count - first) * fetch_step_;
+        }
+    timeline.fetch += (block.count - first) * fetch_step();
 }
 
 void Pipeline::squash(const Timeline& checkpoint) {
@@ -323,21 +420,32 @@ void Pipeline::squash(const Timeline& checkpoint) {
     timeline = checkpoint;
 }
 
-void Pipeline::take_branch(bool from_decode) {
+void Pipeline::take_branch(const pred::Branch& branch, bool from_decode) {
     // A full queue between fetch and rename holds fetch back.
     const Fine held = fenced() ? 0 : timeline.dispatch - std::min(timeline.dispatch, fetch_lead_);
     Cycle last = whole(std::max(timeline.fetch - 1, held));
     if (shared() && last < never) last = core_.front_end.take(last + 1, fetch_port) - 1;
-    timeline.fetch = fine(last) + (from_decode ? decode_redirect_ : taken_branch_);
+    const Cycle cycles = core_.fetch_caches.taken_branch_cycles(branch.pc);
+    // Whatever was just decoded is in the micro-op cache now, if the branch stays in its line.
+    const Cycle least = std::max(timeline.decoding ? decode_bubble_ : 0,
+                                 x86::is_call(branch.kind) ? call_cycles_ : 0);
+    timeline.decoding &= !core_.fetch_caches.has_op_cache();
+    timeline.fetch = fine(last + (from_decode ? decode_redirect_ : std::max(cycles, least)));
+    if (from_decode) timeline.predicted = fetch_cycle();
 }
 
-void Pipeline::redirect(Cycle cycle) { timeline.fetch = fine(cycle); }
+void Pipeline::redirect(Cycle cycle) {
+    timeline.fetch = fine(cycle);
+    timeline.predicted = cycle;
+    timeline.was_decoding = false;
+}
 
 // The latency that a profile gives such an instruction includes the refill of the front end.
 void Pipeline::drain(Cycle cycles) {
     timeline.dispatch = retire_ = std::max(retire_, timeline.dispatch) + fine(cycles);
     timeline.fetch =
         std::max(timeline.fetch, timeline.dispatch - std::min(timeline.dispatch, depth_));
+    timeline.predicted = fetch_cycle();
 }
 
 void Pipeline::prepare(const Dataflow& flow) {
@@ -358,13 +466,14 @@ bool Pipeline::window_full(Cycle squash) const {
 
 void Pipeline::serialize(const Archive& archive) {
     translator.serialize(archive.child("translator"));
-    archive.field("timeline", timeline);
+    archive.newer_field("timeline", timeline);
     archive.field("retire", retire_);
     archive.field("stores_done", stores_done_);
     archive.field("reorder_buffer", reorder_buffer_.times());
     archive.field("load_queue", load_queue_.times());
     archive.field("store_queue", store_queue_.times());
-    archive.field("stores", stores_);
+    archive.newer_field("recent_stores", stores_);
+    aliases_.serialize(archive);
 }
 
 } // namespace wp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "arch/x86/cpu.hh"
+#include "cpu/alias_predictor.hh"
 #include "cpu/translator.hh"
 #include "cpu/witness.hh"
 
@@ -9,8 +10,8 @@ namespace wp {
 // The timing of one hardware thread. Nothing ticks: an instruction that has already executed gets
 // its fetch, dispatch, issue, completion and retirement as maxima over what it waits for.
 //
-// The scheduler's capacity and register read ports are not modelled, and loads never pass a store
-// that they depend on, so the core is somewhat too fast on code that fills its window.
+// The scheduler's capacity and register read ports are not modelled, so the core is somewhat too
+// fast on code that fills its window.
 class Pipeline {
 public:
     using Addresses = x86::Cpu::Addresses;
@@ -31,33 +32,50 @@ public:
         u32 transient_stores = 0;
         Cycle store_addresses_known = 0;
         Cycle ready[x86::ValueCount] = {};
+        Cycle predicted = 0;   // when the predictors, which run ahead, named the line being fetched
+        bool decoding = false; // that line comes through the decoders
+        bool was_decoding = false;
     };
 
     Pipeline(const Params& params, Core& core, const Ram& ram, const x86::Cpu& cpu,
-             const Witness& witness, const StatGroup& stats);
+             const pred::Domain& domain, const Witness& witness, Recorder& recorder,
+             const StatGroup& stats);
 
-    // Times committed instructions of a block on `page`, and returns when the last completes.
-    Cycle commit(const x86::Block& block, VirtAddr page, unsigned count);
+    struct Progress {
+        unsigned count;        // instructions that entered the window
+        Cycle completed;       // of the last of them
+        VirtAddr watched_read; // the address of one that read the witness's range, or 0
+    };
+
+    // A store whose address was not known yet when a load of the same bytes issued.
+    struct Bypass {
+        VirtAddr address = 0;
+        u64 bytes = 0;
+        Cycle discovered = 0;
+        VirtAddr block = 0; // the store's, as StaleMemory names it
+    };
+
+    // Times committed instructions `first` to `end` of a block on `page`. It stops short at a load
+    // that has passed a store, which bypass() then describes, and which has to be fetched again.
+    Progress commit(const x86::Block& block, VirtAddr page, unsigned first, unsigned end);
+    const Bypass& bypass() const { return bypass_; }
 
     // Only brings their lines into the caches and their pages into the TLBs.
     void warm(const x86::Block& block, VirtAddr page, unsigned count, Cycle now);
 
-    struct Progress {
-        unsigned count;        // instructions that entered the window before the squash
-        Cycle completed;       // of the last of them
-        VirtAddr watched_read; // the address of one that read the witness's range, or 0
-    };
-    // The same for instructions `first` to `end` of a wrong path that is squashed at `squash`.
+    // As commit(), for a wrong path that is squashed at `squash`.
     Progress speculate(const x86::Block& block, VirtAddr page, unsigned first, unsigned end,
                        Cycle squash);
     // An instruction that faulted on a wrong path: nothing that needs its result ever issues.
-    void poison(const x86::Dataflow& flow);
+    void poison(const x86::Block& block, VirtAddr page, unsigned index);
+    // The next load on a wrong path is the one that passed a store.
+    void let_load_pass(bool passes) { passing_ = passes; }
     // Instructions that are fetched before the squash, but never enter the window.
     void fetch_only(const x86::Block& block, VirtAddr page, unsigned first, Cycle squash);
     void squash(const Timeline& checkpoint);
 
     // Fetch goes on somewhere else than at the next instruction.
-    void take_branch(bool from_decode);
+    void take_branch(const pred::Branch& branch, bool from_decode);
     // The front end starts over after a branch that resolved at `cycle`.
     void redirect(Cycle cycle);
     // Lets all older work finish, then starts over after `cycles`.
@@ -69,11 +87,19 @@ public:
 
     Cycle now() const { return whole(timeline.dispatch); }
     Cycle fetch_cycle() const { return whole(timeline.fetch); }
+    // When everything so far has retired.
+    Cycle retired() const { return whole(retire_); }
+    // The earliest that another instruction could enter the window.
+    Cycle next_dispatch() const {
+        return whole(std::max(timeline.dispatch, timeline.fetch + depth_));
+    }
+    void charge(Stall cause, Cycle cycles) { stalls.charge(cause, cpu_.system.user(), cycles); }
     // A wrong path has run into a fence.
     bool fenced() const { return now() >= never; }
     bool window_full(Cycle squash) const;
     void serialize(const Archive& archive);
 
+    StallLedger stalls;
     Timeline timeline;
     Translator translator;
 
@@ -107,37 +133,54 @@ private:
     struct Store {
         VirtAddr address = 0;
         u64 bytes = 0;
+        Cycle address_known = 0;
         Cycle data_ready = 0;
         Cycle committed = 0;
+        VirtAddr block = 0;
     };
 
-    template <bool Transient, bool Shared>
+    template <bool Transient>
+    Progress run_suitably(const x86::Block& block, VirtAddr page, unsigned first, unsigned end,
+                          Cycle squash);
+    Event& record(const x86::Block& block, VirtAddr page, unsigned index, Fine fetch,
+                  Fine dispatch);
+    template <bool Transient, bool Shared, bool Recorded>
     Progress run(const x86::Block& block, VirtAddr page, unsigned first, unsigned end,
                  Cycle squash);
     Fine enter_line(const x86::Block& block, VirtAddr page, unsigned end, Fine fetch, Cycle squash);
-    template <bool Transient> Cycle load(VirtAddr address, u64 bytes, Cycle earliest, Cycle squash);
     template <bool Transient>
-    void store(VirtAddr address, u64 bytes, Cycle address_ready, Cycle data_ready, Cycle retired);
+    Cycle load(VirtAddr pc, VirtAddr address, u64 bytes, Cycle earliest, Cycle squash);
+    Cycle order_after_stores(VirtAddr pc, VirtAddr address, Cycle earliest, bool transient);
+    template <bool Transient>
+    void store(VirtAddr block, VirtAddr address, u64 bytes, Cycle address_ready, Cycle data_ready,
+               Cycle retired);
     Cycle execute_special(const x86::Dataflow& flow, const Addresses& at, Cycle ready,
                           Cycle squash);
     Cycle touch(VirtAddr address, bool write, Cycle issued);
     Cycle stream(const x86::Dataflow& flow, const Addresses& at, Cycle start);
     Cycle fence(Cycle until, Cycle latency);
     Store& last_store_to(VirtAddr address) { return stores_[address / 4 % stores_.size()]; }
+    Fine fetch_step() const { return timeline.decoding ? decode_step_ : fetch_step_; }
     bool shared() const { return core_.running_threads > 1; }
 
     Core& core_;
     const Ram& ram_;
     const x86::Cpu& cpu_;
+    const pred::Domain& domain_;
     const Witness& witness_;
+    Recorder& recorder_;
     std::array<UnitTiming, static_cast<std::size_t>(x86::Unit::Count)> units_;
     Fine fetch_step_;
+    Fine decode_step_;
     Fine dispatch_step_;
     Fine retire_step_;
     Fine depth_;      // from fetch to dispatch
     Fine fetch_lead_; // how far fetch can run ahead of dispatch
-    Fine taken_branch_;
-    Fine decode_redirect_;
+    Cycle decode_redirect_;
+    Cycle decode_start_;
+    Cycle decode_bubble_;
+    Cycle call_cycles_;
+    Cycle lookahead_;
     u32 rename_slots_;
     u32 load_ports_;
     u32 store_ports_;
@@ -152,6 +195,11 @@ private:
     Queue store_queue_;
     std::array<Store, 256> stores_{};
     std::vector<std::pair<Store*, Store>> overwritten_stores_;
+    AliasPredictor aliases_;
+    Bypass bypass_;
+    bool bypassed_ = false;
+    bool passing_ = false;
+    PhysAddr last_loaded_;
     bool read_watched_ = false;
 };
 

@@ -27,10 +27,11 @@ u64 instruction_breakpoints(const x86::Cpu& cpu) {
 } // namespace
 
 Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core,
-               const Ram& ram, Witness& witness, const StatGroup& stats)
-    : cpu_(cpu), code_(code), core_(core), pipeline_(params, core, ram, cpu, witness, stats),
-      predictor_(params, core.predictor, stats.child("branchPred")),
-      speculator_(params, cpu, core, pipeline_, predictor_, witness, stats),
+               const Ram& ram, Instruments& instruments, const StatGroup& stats)
+    : cpu_(cpu), code_(code), core_(core), recorder_(instruments.log, cpu.apic_id),
+      predictor_(params, core.predictor, recorder_, stats.child("branchPred")),
+      pipeline_(params, core, ram, cpu, predictor_.domain(), instruments.witness, recorder_, stats),
+      speculator_(params, cpu, core, pipeline_, predictor_, instruments, recorder_, stats),
       instruction_clock_(params.flag("sim.instruction_clock")),
       shortcuts_(params.flag("sim.shortcuts")), interrupt_cycles_(params["core.interrupt_cycles"]),
       instructions_(stats, "commitStats0.numInsts", "instructions committed"),
@@ -98,6 +99,7 @@ Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructio
     const u64 last = this->instructions() + instructions;
     do {
         const VirtAddr page = cpu_.regs.rip & ~page_mask;
+        if (detailed()) speculator_.stale.prepare(*block, page, block->count, pipeline_.now());
         const Outcome outcome = cpu_.execute(*block);
         time_block(*block, page, outcome);
         account(outcome.completed, outcome.stalled(), user);
@@ -148,6 +150,7 @@ Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
 Outcome Thread::step(const Block& block, unsigned count) {
     const VirtAddr rip = cpu_.regs.rip;
     const bool user = cpu_.system.user();
+    if (detailed()) speculator_.stale.prepare(block, rip & ~page_mask, count, pipeline_.now());
     const Outcome outcome = cpu_.execute_part(block, count);
     if (listener)
         listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
@@ -159,6 +162,7 @@ Outcome Thread::step(const Block& block, unsigned count) {
     if (charged_ && detailed()) {
         pipeline_.drain(charged_);
         policy_cycles_ += charged_;
+        pipeline_.stalls.charge(Stall::Msr, user, charged_);
     }
     charged_ = 0;
     account(outcome.completed, outcome.stalled(), user);
@@ -169,8 +173,14 @@ inline void Thread::time_block(const Block& block, VirtAddr page, Outcome outcom
     const auto count = static_cast<unsigned>(outcome.completed);
     const bool branched = count == block.count && block.branch != x86::BranchKind::None;
     if (detailed()) [[likely]] {
-        const Cycle completed = pipeline_.commit(block, page, count);
-        if (branched) speculator_.commit_branch(block, page, completed);
+        Pipeline::Progress progress = pipeline_.commit(block, page, 0, count);
+        for (unsigned done = progress.count; done < count; done += progress.count) {
+            speculator_.replay_load(block, page, done);
+            progress = pipeline_.commit(block, page, done, count);
+        }
+        if (branched) speculator_.commit_branch(block, page, progress.completed);
+        if (outcome.faulted && !block.alone) [[unlikely]]
+            speculator_.run_past_fault();
     } else {
         pipeline_.warm(block, page, count, clock_);
         if (branched) speculator_.warm_branch(block, page);
@@ -195,6 +205,8 @@ void Thread::enter_handler() {
     if (detailed()) {
         pipeline_.drain(interrupt_cycles_ + charged_);
         policy_cycles_ += charged_;
+        pipeline_.charge(Stall::Msr, charged_);
+        pipeline_.charge(Stall::Serialising, interrupt_cycles_);
         account(0, false, false);
     }
     charged_ = 0;
@@ -238,26 +250,37 @@ void Thread::set_running(bool running) {
     if (!running) predictor_.catch_up(never);
 }
 
+void Thread::record(Event::Kind kind, u64 value) {
+    if (recorder_.on())
+        recorder_.add(kind, predictor_.domain(), cpu_.regs.rip, now()).address = value;
+}
+
 void Thread::spec_ctrl_written(u64 value) {
     ++(value & x86::spec_ctrl::ibrs ? ibrs_set_ : ibrs_clear_);
     charged_ += predictor_.write_spec_ctrl(value);
+    record(Event::SpecCtrl, value);
 }
+
+void Thread::efer_written() { predictor_.set_automatic_ibrs(cpu_.system.automatic_ibrs()); }
 
 void Thread::pred_cmd_written(u64 value) {
     ibpbs_ += value & 1;
     charged_ += predictor_.write_pred_cmd(value);
+    record(Event::PredCmd, value);
 }
 
 void Thread::privilege_changed() {
     if (cpu_.system.user() == predictor_.domain().user) return;
     ++(cpu_.system.user() ? kernel_exits_ : kernel_entries_);
     charged_ += predictor_.set_privilege(cpu_.system.user());
+    record(Event::Privilege, cpu_.system.cpl);
 }
 
 void Thread::address_space_changed() {
     ++address_space_switches_;
     pipeline_.translator.switch_address_space();
     charged_ += predictor_.set_address_space(address_space());
+    record(Event::AddressSpace, address_space());
 }
 
 void Thread::page_invalidated(VirtAddr address, u16 pcid) {
@@ -284,7 +307,8 @@ void Thread::serialize(const Archive& archive, bool timing) {
     }
     if (!archive.restoring()) return;
     archive.require(clock_ < never, "clock");
-    predictor_.assume(address_space(), cpu_.system.spec_ctrl, cpu_.system.user());
+    predictor_.assume({address_space(), 0, cpu_.system.user(), cpu_.system.automatic_ibrs(),
+                       cpu_.system.spec_ctrl});
     pipeline_.translator.switch_address_space();
     set_timing(timing_);
 }

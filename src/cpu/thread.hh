@@ -31,7 +31,7 @@ public:
     enum class Status : u8 { Ran, Yielded, TripleFault };
 
     Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core, const Ram& ram,
-           Witness& witness, const StatGroup& stats);
+           Instruments& instruments, const StatGroup& stats);
 
     // Runs at least one block. Returns early whenever an interrupt may have become deliverable.
     Status run(const Bounds& bounds);
@@ -59,6 +59,7 @@ public:
 
 private:
     void spec_ctrl_written(u64 value) override;
+    void efer_written() override;
     void pred_cmd_written(u64 value) override;
     void privilege_changed() override;
     void address_space_changed() override;
@@ -76,14 +77,16 @@ private:
     x86::Cpu::Outcome step(const x86::Block& block, unsigned count);
     void time_block(const x86::Block& block, VirtAddr page, x86::Cpu::Outcome outcome);
     void account(u64 completed, bool stalled, bool user);
+    void record(Event::Kind kind, u64 value);
     void enter_handler();
     Status take_fault(const x86::Fault& fault);
 
     x86::Cpu& cpu_;
     x86::CodeCache& code_;
     Core& core_;
-    Pipeline pipeline_;
+    Recorder recorder_;
     pred::ThreadPredictor predictor_;
+    Pipeline pipeline_;
     Speculator speculator_;
     const bool instruction_clock_;
     const bool shortcuts_;

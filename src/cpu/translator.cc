@@ -3,9 +3,10 @@
 namespace wp {
 
 Translator::Translator(const Params& params, Core& core, const Ram& ram,
-                       const x86::SystemState& system, const StatGroup& stats)
-    : core_(core), ram_(ram), system_(system), second_level_latency_(params["stlb.latency"]),
-      contexts_(page_size), walks_(stats, "mmu.walks", "page walks, wrong paths included") {
+                       const x86::SystemState& system, StallLedger& stalls, const StatGroup& stats)
+    : core_(core), ram_(ram), system_(system), stalls_(stalls),
+      second_level_latency_(params["stlb.latency"]), contexts_(page_size),
+      walks_(stats, "mmu.walks", "page walks, wrong paths included") {
     invalidate_all(true);
 }
 
@@ -37,6 +38,10 @@ Translator::Result Translator::refill(Tlb& first_level, VirtAddr address, Cycle 
     }
     if (!walk.mapped() || time >= never) return {PhysAddr{}, never};
 
+    if (squash >= never && time > walking_until_) {
+        stalls_.charge(Stall::Tlb, system_.user(), time - std::max(issued, walking_until_));
+        walking_until_ = time;
+    }
     region = {number, context_.local};
     const u64 frame = walk.address.frame() & ~low_bits(walk.large() ? 9 : 0);
     const Tlb::Entry entry{Tlb::key(address, walk.large()),
@@ -68,6 +73,7 @@ void Translator::serialize(const Archive& archive) {
     archive.field("context", context_);
     archive.field("contexts", contexts_);
     archive.field("regions", regions_);
+    archive.newer_field("walking_until", walking_until_);
 }
 
 } // namespace wp

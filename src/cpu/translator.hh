@@ -2,6 +2,7 @@
 
 #include "arch/x86/paging.hh"
 #include "cpu/core.hh"
+#include "cpu/stalls.hh"
 
 namespace wp {
 
@@ -14,7 +15,7 @@ public:
     };
 
     Translator(const Params& params, Core& core, const Ram& ram, const x86::SystemState& system,
-               const StatGroup& stats);
+               StallLedger& stalls, const StatGroup& stats);
 
     [[gnu::always_inline]] Result translate(Tlb& first_level, VirtAddr address, Cycle issued,
                                             Cycle squash) {
@@ -42,7 +43,9 @@ private:
     Core& core_;
     const Ram& ram_;
     const x86::SystemState& system_;
+    StallLedger& stalls_;
     Cycle second_level_latency_;
+    Cycle walking_until_ = 0;
     TlbContext context_;
     std::vector<u32> contexts_; // by PCID; 0 until used
     std::array<Region, 32> regions_{};

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "cpu/pred/policy.hh"
+#include "base/types.hh"
 
 namespace wp {
 
@@ -10,9 +10,14 @@ namespace wp {
 // It only observes: nothing in the machine depends on it.
 class Witness {
 public:
+    // The structure whose prediction started a wrong path, or else what did.
+    enum class Start : u8 { Direction, Btb, Indirect, Rsb, Fault, Bypass };
+    static constexpr const char* start_names[] = {"direction", "btb",   "indirect",
+                                                  "rsb",       "fault", "store bypass"};
+
     struct Cause {
         VirtAddr branch = 0;
-        pred::Structure structure = pred::Structure::Direction;
+        Start start = Start::Direction;
         bool user = false;
         // Of the entry that was used. A direction has no one trainer.
         VirtAddr trainer = 0;

@@ -20,21 +20,32 @@ bool wrong(const Prediction& prediction, VirtAddr target) {
     return !prediction.made || prediction.target != target;
 }
 
+Stall stall_for(const Branch& branch, const Prediction& prediction) {
+    if (prediction.flushed) return Stall::Flush;
+    if (branch.kind == x86::BranchKind::Return) return Stall::Return;
+    return x86::is_direct(branch.kind) ? Stall::Direction : Stall::Indirect;
+}
+
 } // namespace
 
 Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline& pipeline,
-                       pred::ThreadPredictor& predictor, Witness& witness, const StatGroup& stats)
-    : cpu_(cpu), core_(core), pipeline_(pipeline), predictor_(predictor), witness_(witness),
-      mode_(params.choice<Mode>("sim.speculation")),
+                       pred::ThreadPredictor& predictor, Instruments& instruments,
+                       Recorder& recorder, const StatGroup& stats)
+    : stale(cpu), cpu_(cpu), core_(core), pipeline_(pipeline), predictor_(predictor),
+      instruments_(instruments), recorder_(recorder), mode_(params.choice<Mode>("sim.speculation")),
       falls_through_(params.flag("core.unpredicted_falls_through")),
       queue_entries_(params.count("core.fetch_queue_entries")),
       random_state_(static_cast<u32>(params["seed"]) + cpu.apic_id),
       mispredicts_(stats, "commit.branchMispredicts", "committed branches that redirected fetch"),
+      replays_(stats, "iew.memOrderViolationEvents", "loads that passed a store to their bytes"),
       squashed_(stats, "commit.commitSquashedInsts", "instructions executed on wrong paths"),
       walks_(stats, "wrongPath.walks", "wrong paths taken, nested ones included"),
       faults_(stats, "wrongPath.faults", "wrong-path instructions that faulted"),
       fills_(stats, "wrongPath.fills", "lines that wrong paths brought into the L1D"),
-      ends_(stats, "wrongPath.ended", "why wrong paths stopped executing", end_names) {}
+      ends_(stats, "wrongPath.ended", "why wrong paths stopped executing", end_names) {
+    if (!params.flag("isolation.faulting_loads"))
+        cpu.mmu.forwards_despite_fault = [&core](PhysAddr at) { return core.caches.in_l1d(at); };
+}
 
 inline Prediction Speculator::predict(const Branch& branch, bool transient) {
     Prediction prediction = predictor_.predict(branch, transient);
@@ -52,10 +63,47 @@ inline Prediction Speculator::predict(const Branch& branch, bool transient) {
     return prediction;
 }
 
+template <class Body> void Speculator::transiently(const Body& body) {
+    if (mode_ == Mode::Off) return;
+    const u64 fills_before = core_.caches.data_fills();
+    cpu_.mmu.set_transient(true);
+    body();
+    cpu_.mmu.set_transient(false);
+    fills_ += core_.caches.data_fills() - fills_before;
+}
+
+// Runs a wrong path from wherever `start` leaves the CPU, unless that returns false.
+// NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
+template <class Start> void Speculator::explore(Cycle squash, const Start& start) {
+    const x86::Registers registers = cpu_.regs;
+    const Pipeline::Timeline timeline = pipeline_.timeline;
+    const auto speculative_state = predictor_.checkpoint();
+    const std::size_t stores = cpu_.mmu.undo_mark();
+    const Witness::Cause outer_cause = cause_;
+
+    ++recorder_.depth;
+    if (start()) {
+        ++walks_;
+        const End end = run_until(squash);
+        ++ends_[end];
+        if (recorder_.on()) [[unlikely]]
+            recorder_.add(Event::Squash, predictor_.domain(), cpu_.regs.rip, squash)
+                .set_text(end_names[static_cast<std::size_t>(end)]);
+    }
+    --recorder_.depth;
+
+    cause_ = outer_cause;
+    cpu_.mmu.rewind(stores);
+    predictor_.squash(speculative_state);
+    pipeline_.squash(timeline);
+    cpu_.regs = registers;
+}
+
 // Fetch goes where the prediction says.
 inline void Speculator::steer(const Branch& branch, const Prediction& prediction) {
     predictor_.follow(branch, prediction.target);
-    if (prediction.target != branch.next()) pipeline_.take_branch(prediction.from_decode);
+    if (prediction.target != branch.next()) pipeline_.take_branch(branch, prediction.from_decode);
+    pipeline_.timeline.fetch += Pipeline::fine(prediction.delay);
 }
 
 void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved) {
@@ -63,19 +111,107 @@ void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved
     const VirtAddr target = cpu_.regs.rip;
     predictor_.catch_up(pipeline_.fetch_cycle());
     const Prediction prediction = predict(branch, false);
+    if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
+        observe(block, branch, prediction, resolved);
     predictor_.resolve(branch, prediction, target, resolved);
-    if (!wrong(prediction, target)) return steer(branch, prediction);
+    const Cycle unhindered = pipeline_.next_dispatch();
+    if (!wrong(prediction, target)) {
+        steer(branch, prediction);
+        if (prediction.flushed) [[unlikely]]
+            charge_since(unhindered, Stall::Flush);
+        return;
+    }
 
     ++mispredicts_;
-    if (prediction.made && mode_ != Mode::Off) {
-        const u64 fills_before = core_.caches.data_fills();
-        cpu_.mmu.set_transient(true);
-        walk(branch, prediction, resolved);
-        cpu_.mmu.set_transient(false);
-        fills_ += core_.caches.data_fills() - fills_before;
-    }
+    if (prediction.made) transiently([&] { walk(branch, prediction, resolved); });
     predictor_.follow(branch, target);
-    pipeline_.redirect(resolved);
+    pipeline_.redirect(resolved + prediction.delay);
+    charge_since(unhindered, stall_for(branch, prediction));
+}
+
+void Speculator::replay_load(const Block& block, VirtAddr page, unsigned load) {
+    const Pipeline::Bypass store = pipeline_.bypass();
+    const Cycle unhindered = pipeline_.next_dispatch();
+    const VirtAddr pc = page + block.insns()[load].offset;
+    ++replays_;
+    if (recorder_.on())
+        recorder_.add(Event::Bypass, predictor_.domain(), pc, unhindered).address = store.address;
+
+    // The rest of the block is still to be timed, and may have ended in a fault.
+    const auto addresses = cpu_.addresses;
+    const x86::Fault fault = cpu_.gate.fault;
+    transiently([&] {
+        explore(store.discovered, [&] {
+            cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
+            pipeline_.let_load_pass(true);
+            return stale.rewind_to(block, load, store.block, store.address, store.bytes);
+        });
+    });
+    pipeline_.let_load_pass(false);
+    cpu_.addresses = addresses;
+    cpu_.gate.fault = fault;
+
+    stale.suspect(StaleMemory::name(block, page), unhindered);
+    stale.suspect(store.block, unhindered);
+    pipeline_.redirect(store.discovered);
+    charge_since(unhindered, Stall::MemoryOrder);
+}
+
+// A fault is taken when its instruction is the oldest. Until then younger ones run.
+void Speculator::run_past_fault() {
+    const x86::Fault fault = cpu_.gate.fault;
+    constexpr u32 write_or_fetch = 2 | 16;
+    if (fault.vector != x86::Vector::PageFault || fault.error_code & write_or_fetch) return;
+    const VirtAddr pc = cpu_.regs.rip;
+    if (recorder_.on()) {
+        Event& event = recorder_.add(Event::Fault, predictor_.domain(), pc, pipeline_.now());
+        event.address = fault.address;
+        event.detail = fault.error_code;
+    }
+    transiently([&] {
+        explore(pipeline_.retired(), [&] {
+            cause_ = {pc, Witness::Start::Fault, predictor_.domain().user};
+            return pipeline_.next_dispatch() < pipeline_.retired();
+        });
+    });
+    cpu_.gate.fault = fault;
+}
+
+// Call when the branch has executed, so that RIP is its real target.
+void Speculator::observe(const Block& block, const Branch& branch, const Prediction& prediction,
+                         Cycle resolved) {
+    const pred::Entry& entry = predictor_.last_entry();
+    const bool has_entry = !x86::is_direct(branch.kind) &&
+                           (prediction.made || prediction.flushed || prediction.refusal);
+    const pred::Domain& now = predictor_.domain();
+    const u64 crossed = has_entry ? crossing(entry, now) : 0;
+    const u64 code = block.address.value() + block.bytes - 1;
+
+    if (Crossings& all = instruments_.crossings; all.on && has_entry && prediction.made) {
+        ++all.predictions;
+        if (crossed) {
+            auto& [uses, misled] =
+                all.uses[{branch.pc, code, entry.trainer(), static_cast<u8>(prediction.source),
+                          crossed | (now.user ? Event::User : 0)}];
+            ++uses;
+            misled += resolved < never && prediction.target != cpu_.regs.rip;
+        }
+    }
+    if (!recorder_.on()) return;
+    Event& event = recorder_.add(Event::Prediction, now, branch.pc, pipeline_.fetch_cycle());
+    event.flags |=
+        crossed | (prediction.made ? Event::Made : 0) | (prediction.flushed ? Event::Flushed : 0);
+    event.code = code;
+    event.detail = static_cast<u64>(prediction.source) << 8 | static_cast<u64>(branch.kind);
+    event.address = prediction.target;
+    event.physical = cpu_.regs.rip;
+    event.other = has_entry ? entry.trainer() : 0;
+    event.complete = resolved;
+    if (prediction.refusal) event.set_text(prediction.refusal);
+}
+
+void Speculator::charge_since(Cycle unhindered, Stall cause) {
+    pipeline_.charge(cause, std::max(pipeline_.next_dispatch(), unhindered) - unhindered);
 }
 
 void Speculator::warm_branch(const Block& block, VirtAddr page) {
@@ -85,30 +221,17 @@ void Speculator::warm_branch(const Block& block, VirtAddr page) {
     predictor_.catch_up(never);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
 void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle squash) {
-    const x86::Registers registers = cpu_.regs;
-    const Pipeline::Timeline timeline = pipeline_.timeline;
-    const auto speculative_state = predictor_.checkpoint();
-    const std::size_t stores = cpu_.mmu.undo_mark();
-    const Witness::Cause outer_cause = cause_;
-
-    ++walks_;
-    ++depth_;
-    blame(branch, prediction);
-    steer(branch, prediction);
-    cpu_.regs.rip = prediction.target;
-    ++ends_[run_until(squash)];
-    --depth_;
-
-    cause_ = outer_cause;
-    cpu_.mmu.rewind(stores);
-    predictor_.squash(speculative_state);
-    pipeline_.squash(timeline);
-    cpu_.regs = registers;
+    explore(squash, [&] {
+        blame(branch, prediction);
+        steer(branch, prediction);
+        cpu_.regs.rip = prediction.target;
+        return true;
+    });
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): see walk()
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
 Speculator::End Speculator::run_until(Cycle squash) {
     // Once nothing more can enter the window, fetch goes on alone until its queue is full.
     std::optional<End> stalled;
@@ -142,9 +265,11 @@ Speculator::End Speculator::run_until(Cycle squash) {
 
         const Branch branch = branch_of(*block, page);
         const Prediction prediction = predict(branch, true);
+        if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
+            observe(*block, branch, prediction, stalled ? never : completed);
         const VirtAddr target = cpu_.regs.rip;
         if (!stalled && completed < squash && wrong(prediction, target)) {
-            if (prediction.made && depth_ < max_depth) walk(branch, prediction, completed);
+            if (prediction.made && recorder_.depth < max_depth) walk(branch, prediction, completed);
             predictor_.follow(branch, target);
             pipeline_.redirect(completed);
             continue;
@@ -165,13 +290,13 @@ Speculator::Execution Speculator::execute(const Block& block, VirtAddr page, Cyc
         const unsigned end = first + static_cast<unsigned>(outcome.completed);
         const Pipeline::Progress progress = pipeline_.speculate(block, page, first, end, squash);
         squashed_ += progress.count;
-        if (progress.watched_read) witness_.record(progress.watched_read, cause_);
+        if (progress.watched_read) instruments_.witness.record(progress.watched_read, cause_);
         if (!outcome.faulted || first + progress.count < end)
             return {first + progress.count, progress.completed};
 
         if (pipeline_.window_full(squash)) return {end, never};
         ++faults_;
-        pipeline_.poison(block.flows()[end]);
+        pipeline_.poison(block, page, end);
         first = end + 1;
         if (first == block.count) return {first, never};
         cpu_.regs.rip = page + block.insns()[first].offset;
@@ -180,10 +305,10 @@ Speculator::Execution Speculator::execute(const Block& block, VirtAddr page, Cyc
 
 void Speculator::blame(const Branch& branch, const Prediction& prediction) {
     const pred::Domain& now = predictor_.domain();
-    cause_ = {branch.pc, prediction.source, now.user};
+    cause_ = {branch.pc, static_cast<Witness::Start>(prediction.source), now.user};
     if (prediction.source == pred::Structure::Direction) return;
     const pred::Entry& entry = predictor_.last_entry();
-    cause_.trainer = entry.pc | (u64{entry.pc} & bit(62)) << 1;
+    cause_.trainer = entry.trainer();
     cause_.trained_by_user = entry.user;
     cause_.trained_in_other_address_space = entry.address_space != now.address_space;
     cause_.trained_by_sibling = entry.thread != now.thread;

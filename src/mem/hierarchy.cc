@@ -7,7 +7,8 @@ constexpr u32 lines_per_page = page_size / line_size;
 }
 
 Uncore::Uncore(const Params& params, const StatGroup& stats)
-    : l3_(params, "l3", stats.child("l3")), dram_latency_(params["dram.latency"]),
+    : l3_(params, "l3", stats.child("l3")), present_(params["l3.size"] > 0),
+      inclusive_(present_ && params.flag("l3.inclusive")), dram_latency_(params["dram.latency"]),
       dram_line_cycles_(params["dram.line_cycles"]), snoop_latency_(params["dram.snoop_latency"]),
       snoop_hits_(stats, "l3.snoopHits", "lines taken from another core") {}
 
@@ -24,23 +25,23 @@ Cycle Uncore::read_dram(Cycle issued) {
 
 Cache::Line Uncore::fetch(const CoreCaches& asker, u32 number, Cycle issued, bool write) {
     Cache::Line answer{number, true, issued + l3_.latency};
-    const Cache::Line* line = l3_.access(number);
-    if (!line) {
-        answer.arrives = read_dram(issued);
-        if (const Cache::Line victim = l3_.fill(answer); victim.valid())
-            for (CoreCaches* core : cores_) core->snoop(victim.number, true);
-        return answer;
-    }
-    answer.arrives = std::max(answer.arrives, line->arrives);
+    const Cache::Line* line = present_ ? l3_.access(number) : nullptr;
+    if (line) answer.arrives = std::max(answer.arrives, line->arrives);
+    bool on_chip = line != nullptr;
     for (CoreCaches* core : cores_) {
-        if (core == &asker) continue;
+        if (core == &asker || (inclusive_ && !line)) continue;
         const Cache::Line theirs = core->snoop(number, write);
         if (!theirs.valid()) continue;
         answer.exclusive = write;
-        if (!write && !theirs.exclusive) continue;
+        if (on_chip && !write && !theirs.exclusive) continue;
+        on_chip = true;
         ++snoop_hits_;
         answer.arrives = std::max(answer.arrives, issued + snoop_latency_);
     }
+    if (!on_chip) answer.arrives = read_dram(issued);
+    if (line || !present_) return answer;
+    if (const Cache::Line victim = l3_.fill(answer); victim.valid() && inclusive_)
+        for (CoreCaches* core : cores_) core->snoop(victim.number, true);
     return answer;
 }
 

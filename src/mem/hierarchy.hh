@@ -8,7 +8,7 @@ namespace wp {
 
 class CoreCaches;
 
-// What the cores share: an inclusive last-level cache, and DRAM behind it.
+// What the cores share: a last-level cache, if there is one, and DRAM behind it.
 class Uncore {
 public:
     Uncore(const Params& params, const StatGroup& stats);
@@ -22,6 +22,8 @@ public:
 
 private:
     Cache l3_;
+    bool present_;
+    bool inclusive_;
     Cycle dram_latency_;
     Cycle dram_line_cycles_;
     Cycle snoop_latency_;
@@ -67,6 +69,7 @@ public:
     }
 
     void flush(PhysAddr address) { uncore_.flush(number_of(address)); }
+    bool in_l1d(PhysAddr address) { return l1d_.peek(number_of(address)) != nullptr; }
     u64 data_fills() const { return data_fills_.value(); }
 
     // Another core wants the line. Returns this core's copy as it was, if it had one.

@@ -66,14 +66,14 @@ void restore(Machine& machine, const nb::dict& saved, bool timing) {
 
 nb::list witnessed(const Machine& machine) {
     nb::list reads;
-    for (const auto& [key, count] : machine.witness.reads()) {
+    for (const auto& [key, count] : machine.instruments.witness.reads()) {
         const Witness::Cause& cause = key.second;
         nb::dict read;
         read["reads"] = count;
         read["reader"] = key.first;
         read["branch"] = cause.branch;
         read["user"] = cause.user;
-        read["predictor"] = pred::structure_names[static_cast<std::size_t>(cause.structure)];
+        read["predictor"] = Witness::start_names[static_cast<std::size_t>(cause.start)];
         read["trainer"] = cause.trainer;
         read["trained_by_user"] = cause.trained_by_user;
         read["trained_in_other_address_space"] = cause.trained_in_other_address_space;
@@ -167,7 +167,7 @@ void bind_inspection(nb::class_<Machine>& machine) {
                  self.uart.receive(std::string{from_python(text)});
              })
         .def("watch", [](Machine& self, u64 address,
-                         u64 length) { self.witness.watch(PhysAddr{address}, length); })
+                         u64 length) { self.instruments.witness.watch(PhysAddr{address}, length); })
         .def("witnessed", witnessed)
         .def("listen", listen, "what"_a.none())
         .def("collect_trace", collect_trace)

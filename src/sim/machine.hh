@@ -43,6 +43,7 @@ public:
     void start(VirtAddr rip, PhysAddr page_tables, x86::SystemTable gdt);
     Stop run(Limits limits);
 
+    std::deque<Core>& cores() { return cores_; }
     void set_timing(Timing timing);
     void set_listener(BlockListener* listener);
     Timing timing() const { return timing_; }
@@ -60,8 +61,8 @@ public:
     StatRegistry stats;
     Ram ram;
     x86::CodeCache code;
-    const x86::Identity identity;
-    Witness witness;
+    x86::Identity identity;
+    Instruments instruments;
     Tracer tracer;
     BlockCounter block_counter;
     IoApic io_apic;

@@ -1,7 +1,11 @@
 /*
- * Writes a small project of C files that differ in size and kind, then times its build with one job
- * for each CPU. The sizes and the flags are chosen for the ratio of user to kernel time of the
- * build that DragonFly measured, about 5 to 1.
+ * Writes a small project of C files that differ in size and kind, then times its build. The sizes
+ * and the flags are chosen for the ratio of user to kernel time of the build that DragonFly
+ * measured, about 5 to 1.
+ *
+ * That build had thousands of files, and kept every CPU busy with two jobs. A short one would end
+ * with idle CPUs, and that ragged end would be most of the difference between two runs. So each CPU
+ * builds a copy of its own, and starts at another file than its neighbour.
  */
 #include <stdio.h>
 #include <sys/stat.h>
@@ -9,15 +13,18 @@
 #include <unistd.h>
 
 #include "measure.h"
+#include "tasks.h"
 
-static const char makefile[] = "all: $(patsubst %.c,%.o,$(wildcard *.c))\n"
+static const char makefile[] = "all: $(patsubst %.c,%.o,$(sort $(wildcard *.c)))\n"
                                "%.o: %.c ; @gcc -O1 -Wall -c $<\n";
 static const char* const headers[] = {"stdint.h", "stddef.h", "errno.h", "string.h", "limits.h"};
 
+enum { SEED = 2018 };
+static unsigned long random_state;
+
 static unsigned pick(unsigned choices) {
-    static unsigned long state = 2018;
-    state = state * 6364136223846793005UL + 1442695040888963407UL;
-    return (unsigned)(state >> 33) % choices;
+    random_state = random_state * 6364136223846793005UL + 1442695040888963407UL;
+    return (unsigned)(random_state >> 33) % choices;
 }
 
 static void write_function(FILE* file, unsigned number) {
@@ -49,35 +56,53 @@ static FILE* create(const char* name) {
     return file;
 }
 
-static void write_source(long number) {
-    char name[32];
-    snprintf(name, sizeof name, "unit%04ld.c", number);
+static void write_source(const char* name) {
     FILE* file = create(name);
     fprintf(file, "#include <%s>\n", headers[pick(sizeof headers / sizeof *headers)]);
     fputs("struct node { struct node *next; long key, flags; long (*handler)(struct node *); };\n"
           "long report(const char *format, ...);\n",
           file);
-    for (unsigned n = 2 + pick(6); n > 0; --n) write_function(file, n);
+    for (unsigned n = 3 + pick(7); n > 0; --n) write_function(file, n);
     fclose(file);
+}
+
+static void write_project(long cpu, long files) {
+    char name[64];
+    snprintf(name, sizeof name, "project%ld", cpu);
+    if (mkdir(name, 0755) != 0) err(1, "%s", name);
+    snprintf(name, sizeof name, "project%ld/Makefile", cpu);
+    FILE* file = create(name);
+    fputs(makefile, file);
+    fclose(file);
+    random_state = SEED;
+    for (long n = 0; n < files; ++n) {
+        snprintf(name, sizeof name, "project%ld/unit%04ld.c", cpu, (n + cpu) % files);
+        write_source(name);
+    }
+}
+
+static void build_project(long cpu) {
+    char name[32];
+    snprintf(name, sizeof name, "project%ld", cpu);
+    if (chdir(name) != 0) err(1, "%s", name);
+    pin_to((int)cpu);
+    execlp("make", "make", "-r", "-j2", NULL);
+    err(127, "make");
 }
 
 int main(int argc, char** argv) {
     const long files = iterations_from(argc, argv);
-    if (mkdir("project", 0755) != 0 || chdir("project") != 0) err(1, "project");
-    FILE* file = create("Makefile");
-    fputs(makefile, file);
-    fclose(file);
-    for (long n = 0; n < files; ++n) write_source(n);
-    char jobs[32];
-    snprintf(jobs, sizeof jobs, "-j%ld", sysconf(_SC_NPROCESSORS_ONLN));
+    const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    for (long cpu = 0; cpu < cpus; ++cpu) write_project(cpu, files);
 
+    int failed = 0;
     m5_work_begin(0, 0);
-    if (fork() == 0) {
-        execlp("make", "make", "-r", jobs, NULL);
-        err(127, "make");
+    for (long cpu = 0; cpu < cpus; ++cpu) {
+        const pid_t child = fork();
+        if (child == 0) build_project(cpu);
+        failed |= child < 0;
     }
-    int status = 1;
-    wait(&status);
+    for (int status = 0; wait(&status) > 0;) failed |= status != 0;
     m5_work_end(0, 0);
-    return status != 0;
+    return failed;
 }

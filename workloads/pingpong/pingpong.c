@@ -1,18 +1,22 @@
-/* A round trip is four system calls and two context switches. */
-#include <sched.h>
+/*
+ * pingpong ITERATIONS [BARRIER]: a round trip is four system calls and two context switches. Only
+ * the child opts in to IBPB.
+ */
 #include <unistd.h>
 
 #include "measure.h"
+#include "tasks.h"
 
 static int there[2];
 static int back[2];
 
 static void round_trip(void) {
     char ball = 0;
-    if (write(there[1], &ball, 1) != 1 || read(back[0], &ball, 1) != 1) err(1, "round trip");
+    if (write(there[1], &ball, 1) != 1 || read(back[0], &ball, 1) != 1) exit_as_child();
 }
 
-static void echo(void) {
+static void echo(const char* barrier) {
+    ask_for_barrier(barrier);
     close(there[1]);
     char ball = 0;
     while (read(there[0], &ball, 1) == 1 && write(back[1], &ball, 1) == 1) continue;
@@ -21,14 +25,13 @@ static void echo(void) {
 
 int main(int argc, char** argv) {
     const long iterations = iterations_from(argc, argv);
-    cpu_set_t first = {0};
-    CPU_SET(0, &first);
-    if (sched_setaffinity(0, sizeof first, &first) != 0) err(1, "sched_setaffinity");
+    pin_to(0);
     if (pipe(there) != 0 || pipe(back) != 0) err(1, "pipe");
 
     const pid_t child = fork();
     if (child < 0) err(1, "fork");
-    if (child == 0) echo();
+    if (child == 0) echo(argc > 2 ? argv[2] : "none");
+    close(back[1]);
     measure(iterations, round_trip);
     return 0;
 }

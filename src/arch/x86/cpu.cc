@@ -65,6 +65,15 @@ Cpu::Outcome Cpu::execute_part(const Block& block, unsigned count) {
     return outcome;
 }
 
+PhysAddr Cpu::copy_instruction(const Block& block, unsigned index, std::span<u8> to) const {
+    const Insn& insn = block.insns()[index];
+    const PhysAddr start = block.address + (insn.offset - block.address.offset());
+    const std::size_t in_page = std::min<u64>(insn.length, page_size - insn.offset);
+    mmu.read_committed(start, to.first(in_page));
+    mmu.read_committed(block.second_page, to.subspan(in_page, insn.length - in_page));
+    return start;
+}
+
 void Cpu::end_chain() {
     granted_ -= budget_;
     budget_ = 0;
@@ -120,6 +129,11 @@ void Cpu::serialize(const Archive& archive) {
     archive.field("mxcsr", regs.mxcsr);
     archive.field("xmm", regs.xmm);
     archive.field("x87", x87);
+
+    archive.newer_field("load_store_config", system.load_store_config);
+    archive.newer_field("decode_config", system.decode_config);
+    archive.newer_field("hardware_config", system.hardware_config);
+    archive.newer_field("system_config", system.system_config);
 
 #define WP_FIELD(name) archive.field(#name, system.name);
     // clang-format off

@@ -43,6 +43,8 @@ public:
     Outcome execute(const Block& block, unsigned first = 0, u64 quota = 0);
     // Runs only the first `count` instructions of a block.
     Outcome execute_part(const Block& block, unsigned count);
+    // Copies the bytes of one instruction of a block, and returns where they begin.
+    PhysAddr copy_instruction(const Block& block, unsigned index, std::span<u8> to) const;
     // Instructions of the running execute(), counted to the end of the current block.
     u64 in_progress() const { return static_cast<u64>(granted_ - budget_); }
     // Makes the running execute() return at the end of the current block.

@@ -10,19 +10,25 @@ enum Register : u8 { Eax, Ebx, Ecx, Edx };
 
 Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     : microcode(microcode_revision), table_(std::move(table)) {
-    const auto has = [&](u32 leaf, Register where, unsigned n) {
-        return (cpuid(leaf, 0, 0)[where] >> n & 1) != 0;
+    const auto has = [&](u32 leaf, Register where, unsigned n, u32 subleaf = 0) {
+        return (cpuid(leaf, subleaf, 0)[where] >> n & 1) != 0;
     };
-    constexpr u32 amd = 0x80000008;
+    constexpr u32 extended = 0x80000008;
+    amd = cpuid(0, 0, 0)[Ebx] == load_bytes<u32>("AuthenticAMD");
 
     // Intel accepts and ignores STIBP wherever the MSR exists.
     if (has(7, Edx, 26)) spec_ctrl_bits |= spec_ctrl::ibrs | spec_ctrl::stibp;
-    if (has(amd, Ebx, 14)) spec_ctrl_bits |= spec_ctrl::ibrs;
-    if (has(7, Edx, 27) || has(amd, Ebx, 15)) spec_ctrl_bits |= spec_ctrl::stibp;
-    if (has(7, Edx, 31) || has(amd, Ebx, 24)) spec_ctrl_bits |= spec_ctrl::ssbd;
-    has_pred_cmd = has(7, Edx, 26) || has(amd, Ebx, 12);
+    if (has(extended, Ebx, 14)) spec_ctrl_bits |= spec_ctrl::ibrs;
+    if (has(7, Edx, 27) || has(extended, Ebx, 15)) spec_ctrl_bits |= spec_ctrl::stibp;
+    if (has(7, Edx, 31) || has(extended, Ebx, 24)) spec_ctrl_bits |= spec_ctrl::ssbd;
+    if (has(extended, Ebx, 28)) spec_ctrl_bits |= spec_ctrl::psfd;
+    if (has(7, Edx, 2, 2)) spec_ctrl_bits |= spec_ctrl::rrsba_dis_u | spec_ctrl::rrsba_dis_s;
+    if (has(7, Edx, 4, 2)) spec_ctrl_bits |= spec_ctrl::bhi_dis_s;
+    has_pred_cmd = has(7, Edx, 26) || has(extended, Ebx, 12);
     if (has(7, Edx, 29)) arch_capabilities = capabilities;
 
+    efer_bits = efer::sce | efer::lme | efer::lma | efer::nxe |
+                (has(0x80000021, Eax, 8) ? efer::auto_ibrs : 0);
     cr4_bits = cr4::tsd | cr4::de | cr4::pse | cr4::pae | cr4::mce | cr4::pge | cr4::pce |
                cr4::osfxsr | cr4::osxmmexcpt | (has(1, Ecx, 17) ? cr4::pcide : 0) |
                (has(7, Ebx, 0) ? cr4::fsgsbase : 0) | (has(7, Ebx, 7) ? cr4::smep : 0) |
@@ -37,6 +43,11 @@ CpuidResult Identity::cpuid(u32 leaf, u32 subleaf, u32 apic_id) const {
     if (leaf == 0xb) {
         result[Ecx] |= subleaf & 0xff;
         result[Edx] = apic_id;
+    }
+    if (leaf == 0x8000001e && found != table_.end()) {
+        const u32 threads = (result[Ebx] >> 8 & 0xff) + 1;
+        result[Eax] = apic_id;
+        result[Ebx] |= apic_id / threads;
     }
     return result;
 }

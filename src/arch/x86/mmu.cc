@@ -49,7 +49,11 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
 
     if (!canonical(address)) gate_.raise(Vector::GeneralProtection);
     const PageWalk walk = walk_page_tables(ram_, system_, address);
-    if (!permits(walk, system_, access, rights))
+    const auto forwarded = [&] {
+        return transient_ && access == Access::Read && rights == Rights::User && walk.mapped() &&
+               forwards_despite_fault && forwards_despite_fault(walk.address);
+    };
+    if (!permits(walk, system_, access, rights) && !forwarded())
         gate_.raise(Vector::PageFault, page_fault_code(walk, system_, access, rights), address);
     if (!transient_) {
         mark_accessed(ram_, walk, access == Access::Write);
@@ -140,6 +144,13 @@ u8* Mmu::host_run(VirtAddr address, unsigned bytes, Access access) {
 
 void Mmu::rewind(std::size_t mark) {
     for (; undo_.size() > mark; undo_.pop_back()) *undo_.back().host = undo_.back().old;
+}
+
+std::vector<std::pair<PhysAddr, u8>> Mmu::overwritten_since(std::size_t mark) const {
+    std::vector<std::pair<PhysAddr, u8>> bytes;
+    for (const Undo& undo : std::span{undo_}.subspan(mark))
+        bytes.emplace_back(static_cast<u64>(undo.host - ram_.at(PhysAddr{})), undo.old);
+    return bytes;
 }
 
 void Mmu::read_committed(PhysAddr address, std::span<u8> to) const {

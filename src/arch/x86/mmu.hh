@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -72,9 +73,14 @@ public:
     bool transient() const { return transient_; }
     std::size_t undo_mark() const { return undo_.size(); }
     void rewind(std::size_t mark);
+    // The bytes that transient stores have replaced, oldest first.
+    std::vector<std::pair<PhysAddr, u8>> overwritten_since(std::size_t mark) const;
+    void write_transiently(PhysAddr address, u8 value) { write_physical(address, &value, 1); }
     // Copies memory as it is architecturally, whatever transient stores have done.
     void read_committed(PhysAddr address, std::span<u8> to) const;
 
+    // If set, says whether a user's transient read of kernel memory gets its data all the same.
+    std::function<bool(PhysAddr)> forwards_despite_fault;
     // Without them every access walks the page tables, and takes its General handler.
     bool keeps_host_pointers = true;
     // DR6 bits of the data breakpoints hit since this was last cleared.

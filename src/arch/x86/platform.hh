@@ -31,6 +31,7 @@ public:
     virtual ~Observer() = default;
 
     virtual void spec_ctrl_written(u64 /*value*/) {}
+    virtual void efer_written() {}
     virtual void pred_cmd_written(u64 /*value*/) {}
     virtual void privilege_changed() {}
     virtual void address_space_changed() {}

@@ -92,10 +92,11 @@ inline constexpr u64 tsd = bit(2), de = bit(3), pse = bit(4), pae = bit(5), mce 
                      fsgsbase = bit(16), pcide = bit(17), smep = bit(20), smap = bit(21);
 }
 namespace efer {
-inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11);
+inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11), auto_ibrs = bit(21);
 }
 namespace spec_ctrl {
-inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2);
+inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), rrsba_dis_u = bit(5),
+                     rrsba_dis_s = bit(6), psfd = bit(7), bhi_dis_s = bit(10);
 }
 
 // State that only instructions which end a wrong path can change.
@@ -109,6 +110,8 @@ struct SystemState {
     u64 pat = 0x0007040600070406;
     u64 misc_enable = 1; // fast strings
     u64 spec_ctrl = 0;
+    // AMD's. Only the SSBD bit of family 15h, in the first, has an effect.
+    u64 load_store_config = 0, decode_config = 0, hardware_config = bit(24), system_config = 0;
     u8 cpl = 0;
     CodeSize code_size = CodeSize::Bits16;
     bool wide_stack = false; // outside 64-bit mode: ESP rather than SP
@@ -117,6 +120,10 @@ struct SystemState {
     bool nmi_blocked = false;
 
     bool user() const { return cpl == 3; }
+    bool automatic_ibrs() const { return efer & efer::auto_ibrs; }
+    bool store_bypass_disabled() const {
+        return (spec_ctrl & spec_ctrl::ssbd) | (load_store_config & bit(54));
+    }
     bool sse_ready() const { return !((cr0 & (cr0::em | cr0::ts)) | (~cr4 & cr4::osfxsr)); }
     u16 pcid() const { return cr4 & cr4::pcide ? cr3 & page_mask : 0; }
 };

@@ -30,6 +30,13 @@ Plain plain_msr(Cpu& cpu, u32 number) {
     case 0xc0000101: return {&cpu.regs[GsBase], true};
     case 0xc0000102: return {&system.kernel_gs_base, true};
     case 0xc0000103: return {&system.tsc_aux};
+    default: break;
+    }
+    switch (cpu.identity.amd ? number : 0) {
+    case 0xc0010010: return {&system.system_config};
+    case 0xc0010015: return {&system.hardware_config};
+    case 0xc0011020: return {&system.load_store_config};
+    case 0xc0011029: return {&system.decode_config};
     default: return {};
     }
 }
@@ -41,9 +48,10 @@ void forget_all_translations(Cpu& cpu) {
 
 void write_efer(Cpu& cpu, u64 value) {
     u64& current = cpu.system.efer;
-    cpu.require(!(value & ~(efer::sce | efer::lme | efer::lma | efer::nxe)));
+    cpu.require(!(value & ~cpu.identity.efer_bits));
     cpu.require(!((value ^ current) & efer::lme && cpu.system.cr0 & cr0::pg));
     current = (value & ~efer::lma) | (current & efer::lma);
+    cpu.observer->efer_written();
     forget_all_translations(cpu);
 }
 
@@ -94,7 +102,7 @@ u64 read_msr(Cpu& cpu, u32 number) {
     std::optional<u64> value;
     switch (number) {
     case efer_msr: return cpu.system.efer;
-    case microcode_revision: return u64{cpu.identity.microcode} << 32;
+    case microcode_revision: return u64{cpu.identity.microcode} << (cpu.identity.amd ? 0 : 32);
     case feature_control: return 1; // locked, with nothing enabled
     case platform_id:
     case debug_control: return 0;

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/archive.hh"
-#include "base/params.hh"
+#include "cpu/pred/policy.hh"
 
 namespace wp::pred {
 
@@ -34,8 +34,6 @@ private:
 // The path history register. Each taken branch shifts it by two and XORs in its footprint.
 class History {
 public:
-    static constexpr unsigned max_bits = 448;
-
     // The youngest so many bits.
     struct Window {
         explicit Window(unsigned bits = 1)
@@ -61,10 +59,11 @@ public:
         return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }
 
+    HistoryBits& bits() { return words_; }
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
-    std::array<u64, max_bits / 64> words_{};
+    HistoryBits words_{};
     u64 last_word_;
 };
 

@@ -1,25 +1,31 @@
 #pragma once
 
 // The one seam for mitigations. Every lookup, update, MSR write, privilege change and
-// address-space change reaches the predictors through the policies here.
+// address-space change reaches the predictors through the policies here. docs/policies.md is the
+// manual.
 
+#include <array>
+#include <functional>
+#include <initializer_list>
 #include <span>
 
 #include "arch/x86/insn.hh"
+#include "base/params.hh"
 
 namespace wp::pred {
 
 using x86::BranchKind;
 
-enum class Structure : u8 { Direction, Btb, Indirect, Rsb, Count };
-inline constexpr const char* structure_names[] = {"direction", "btb", "indirect", "rsb"};
+enum class Structure : u8 { Direction, Btb, Indirect, Rsb, History, Count };
+inline constexpr const char* structure_names[] = {"direction", "btb", "indirect", "rsb", "history"};
 
 // On whose behalf a hardware thread runs.
 struct Domain {
     u32 address_space = 0; // the frame of the root page table
-    u16 spec_ctrl = 0;
-    u8 thread = 0; // within the core
+    u8 thread = 0;         // within the core
     bool user = false;
+    bool automatic_ibrs = false;
+    u64 spec_ctrl = 0;
 };
 
 struct Query {
@@ -29,7 +35,8 @@ struct Query {
     Domain domain;
 };
 
-// Where a branch lives in a table. Both are cut to the table's widths afterwards.
+// Where a branch lives in a table. Both are cut to the table's widths afterwards. The direction
+// predictor's index is the address that it sees, and the history's is the branch's footprint.
 struct Key {
     u32 index = 0;
     u32 tag = 0;
@@ -37,56 +44,99 @@ struct Key {
 
 // A target in the BTB, the indirect predictor or the RSB.
 struct Entry {
+    // A flushed entry predicts nothing. It stays only so that a miss can be blamed on the flush.
+    enum class State : u8 { Empty, Valid, Flushed };
+
     u32 tag = 0;
     u8 thread = 0;
-    bool valid = false;
+    State state = State::Empty;
     bool indirect = false;
     bool far = false; // all bits of the target are stored, not just the low ones
     u64 target = 0;
     // Who trained it. Hardware that cannot tell would not store this, so a policy that reads it
     // stands for hardware that does.
-    u64 pc : 63 = 0;
+    u64 pc : 62 = 0;
+    u64 by_return : 1 = 0;
     u64 user : 1 = 0;
     u32 address_space = 0;
     u32 word = 0; // belongs to the policies
+
+    bool valid() const { return state == State::Valid; }
+    VirtAddr trainer() const { return static_cast<u64>(static_cast<i64>(u64{pc} << 2) >> 2); }
 };
+
+// The path history, youngest bits first.
+using HistoryBits = std::array<u64, 7>;
 
 // What a policy may do to a core's predictors.
 class Controls {
 public:
     enum class Scope : u8 { IndirectBranches, AllBranches };
+    using Filter = std::function<bool(const Entry&)>;
 
     virtual ~Controls() = default;
     virtual std::span<const Domain> threads() const = 0;
-    // Also cancels the thread's updates of that structure that are still on their way.
-    virtual void flush(Structure structure, Scope scope, u8 thread) = 0;
+    // The RSB and the history are the thread's own. A filter picks among entries with targets.
+    virtual void flush(Structure structure, Scope scope, u8 thread, const Filter& filter = {}) = 0;
+    virtual HistoryBits& history(u8 thread) = 0;
+    // An event's instruction takes so much longer. From any other hook, it delays fetch.
+    virtual void charge(Cycle cycles) = 0;
+    // A statistic, which exists from its first use.
+    virtual u64& counter(const std::string& name) = 0;
 };
 
-constexpr u32 subscription(Structure structure, BranchKind kind) {
-    return 1U << (static_cast<unsigned>(structure) * 8 + static_cast<unsigned>(kind));
+constexpr u64 subscription(Structure structure, BranchKind kind) {
+    return bit(static_cast<unsigned>(structure) * 8 + static_cast<unsigned>(kind));
 }
 
-// The hooks for events return the cycles that they cost.
+// Without kinds, every kind of branch.
+constexpr u64 on(std::initializer_list<Structure> structures,
+                 std::initializer_list<BranchKind> kinds = {}) {
+    u64 all = 0;
+    for (const Structure structure : structures) {
+        if (kinds.size() == 0) all |= subscription(structure, BranchKind::None) * 0xff;
+        for (const BranchKind kind : kinds) all |= subscription(structure, kind);
+    }
+    return all;
+}
+
+inline constexpr u64 indirect_targets =
+    on({Structure::Btb, Structure::Indirect},
+       {BranchKind::IndirectJump, BranchKind::IndirectCall, BranchKind::Return});
+
+// The queries that each of three hooks wants to see.
+struct Subscriptions {
+    u64 shape = 0;
+    u64 allow = 0;
+    u64 train = 0;
+};
+
+// There is one instance for each core.
 class Policy {
 public:
+    Policy(Controls& controls, const Params& parameters) : core(controls), params(parameters) {}
     virtual ~Policy() = default;
 
-    // The union of subscription() over the queries that the next three hooks want to see.
-    virtual u32 subscriptions() const { return 0; }
+    virtual Subscriptions subscriptions() const { return {}; }
     virtual void shape(const Query& /*query*/, Key& /*key*/) {}
     // May change the entry, which is a copy.
-    virtual bool allow(const Controls& /*core*/, const Query& /*query*/, Entry& /*entry*/) {
-        return true;
-    }
+    virtual bool allow(const Query& /*query*/, Entry& /*entry*/) { return true; }
     // May change what is stored, or refuse.
     virtual bool train(const Query& /*query*/, Entry& /*entry*/) { return true; }
+    // False keeps a return that the RSB has nothing for from the other predictors.
+    virtual bool rsb_underflow(const Query& /*query*/) { return true; }
 
-    virtual Cycle spec_ctrl_written(Controls& /*core*/, const Domain& /*now*/) { return 0; }
-    virtual Cycle pred_cmd_written(Controls& /*core*/, const Domain& /*now*/, u64 /*value*/) {
-        return 0;
-    }
-    virtual Cycle privilege_changed(Controls& /*core*/, const Domain& /*now*/) { return 0; }
-    virtual Cycle address_space_changed(Controls& /*core*/, const Domain& /*now*/) { return 0; }
+    virtual void spec_ctrl_written(const Domain& /*now*/) {}
+    virtual void pred_cmd_written(const Domain& /*now*/, u64 /*value*/) {}
+    virtual void privilege_changed(const Domain& /*now*/) {}
+    virtual void address_space_changed(const Domain& /*now*/) {}
+
+    // Names the control behind the last refusal, in at most 15 characters.
+    virtual const char* reason() const { return "the policy"; }
+
+protected:
+    Controls& core;
+    const Params params;
 };
 
 } // namespace wp::pred

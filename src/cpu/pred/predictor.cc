@@ -1,7 +1,5 @@
 #include "cpu/pred/predictor.hh"
 
-#include "cpu/pred/spec_ctrl_policy.hh"
-
 namespace wp::pred {
 
 namespace {
@@ -10,50 +8,22 @@ constexpr u8 mask_of(Structure structure) { return 1U << static_cast<unsigned>(s
 
 Entry trained_by(const Query& query, u64 target, bool far) {
     return {.thread = query.domain.thread,
-            .valid = true,
+            .state = Entry::State::Valid,
             .indirect = !x86::is_direct(query.kind),
             .far = far,
             .target = target,
-            .pc = query.pc & low_bits(63),
+            .pc = query.pc & low_bits(62),
+            .by_return = query.kind == BranchKind::Return,
             .user = query.domain.user,
             .address_space = query.domain.address_space};
 }
 
 } // namespace
 
-CorePredictor::CorePredictor(const Params& params)
-    : direction_(params), btb_(params, "btb"), indirect_(params, "indirect"), footprint_(params),
-      indirect_history_(params.count("indirect.history_bits")),
-      target_mask_(low_bits(params.count("btb.target_bits"))) {
-    add_policy(make_spec_ctrl_policy(params));
-}
-
-void CorePredictor::add_policy(std::unique_ptr<Policy> policy) {
-    const u32 wanted = policy->subscriptions();
-    subscriptions_ |= wanted;
-    policies_.emplace_back(std::move(policy), wanted);
-}
-
-void CorePredictor::flush(Structure structure, Scope scope, u8 thread) {
-    ThreadPredictor& member = *members_.at(thread);
-    for (u8 n = member.oldest_; n != member.newest_; ++n)
-        member.pending_[n].structures &= static_cast<u8>(~mask_of(structure));
-    switch (structure) {
-    case Structure::Direction: return direction_.clear();
-    case Structure::Btb: return btb_.flush(scope);
-    case Structure::Indirect: return indirect_.flush(scope);
-    default: return member.rsb_.flush();
-    }
-}
-
-void CorePredictor::serialize(const Archive& archive) {
-    direction_.serialize(archive.child("direction"));
-    btb_.serialize(archive.child("btb"));
-    indirect_.serialize(archive.child("indirect"));
-}
-
-ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, const StatGroup& stats)
-    : core_(core), domain_(core.domains_.at(core.members_.size())),
+ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
+                                 const StatGroup& stats)
+    : core_(core), recorder_(recorder), domain_(core.domains_.at(core.members_.size())),
+      btb_overrides_returns_(params.flag("rsb.btb_overrides")),
       history_(params.count("history.bits")), rsb_(params),
       lookups_(stats, "lookups_0", "predictions, wrong paths included", branch_kind_names),
       committed_(stats, "committed_0", "branches committed", branch_kind_names),
@@ -86,48 +56,60 @@ Prediction ThreadPredictor::predict(const Branch& branch, bool transient) {
     if (x86::is_call(branch.kind)) {
         const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
         Entry entry = trained_by(query, branch.next(), true);
-        entry.valid = core_.consult(query, [&](Policy& p) { return p.train(query, entry); });
+        if (!core_.may_train(query, entry)) entry.state = Entry::State::Empty;
         rsb_.push(entry, transient);
         ++rsb_pushes_;
     }
+    if (core_.owed_) [[unlikely]]
+        prediction.delay = std::exchange(core_.owed_, 0);
     return prediction;
 }
 
-inline Key ThreadPredictor::shaped(const Query& query, Key key) const {
-    core_.consult(query, [&](Policy& policy) {
-        policy.shape(query, key);
+// A flush is not to blame for an entry that IBRS would have withheld anyway.
+void ThreadPredictor::blame_flush(const Query& query, const Entry& entry, Prediction& prediction) {
+    if (entry.state != Entry::State::Flushed || !core_.would_serve(query, entry)) return;
+    prediction.flushed = true;
+    last_entry_ = entry;
+}
+
+// Asks the policies about `last_entry_`.
+inline bool ThreadPredictor::allowed(const Query& query, Prediction& prediction) {
+    const Policy* refuser = core_.refuser(query, last_entry_);
+    if (!refuser) [[likely]]
         return true;
-    });
-    return key;
+    ++refused_;
+    prediction.refusal = refuser->reason();
+    return false;
 }
 
 inline bool ThreadPredictor::look_up(TargetTable& table, const Query& query, Key key,
                                      Prediction& prediction) {
-    const Entry* found = table.find(shaped(query, key));
+    const Entry* found = table.find(core_.shaped(query, key));
     if (!found || found->indirect == x86::is_direct(query.kind)) return false;
-    if (found->indirect || core_.watched(query.structure, query.kind)) {
+    if (!found->valid()) [[unlikely]] {
+        blame_flush(query, *found, prediction);
+        return false;
+    }
+    if (found->indirect || core_.watched(&Subscriptions::allow, query)) {
         last_entry_ = *found;
         found = &last_entry_;
-        if (!core_.consult(query, [&](Policy& p) { return p.allow(core_, query, last_entry_); })) {
-            ++refused_;
-            return false;
-        }
+        if (!allowed(query, prediction)) return false;
     }
-    prediction.target =
-        found->far ? found->target : (query.pc & ~core_.target_mask_) | found->target;
+    const u64 stored = found->far ? ~u64{0} : core_.target_mask_;
+    prediction.target = (query.pc & ~stored) | (found->target & stored);
     return true;
 }
 
 inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction& prediction) {
     const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
-    const Key key = shaped(query, {static_cast<u32>(branch.pc), 0});
-    const auto guess = core_.direction_.predict(key.index, history_, prediction.ticket);
+    const Key key = core_.shaped(query, {static_cast<u32>(branch.pc), 0});
+    auto guess = core_.direction_.predict(key.index, history_, prediction.ticket);
     prediction.settled = guess.settled;
-    const bool allowed = core_.consult(query, [&](Policy& policy) {
-        Entry none;
-        return policy.allow(core_, query, none);
-    });
-    if (guess.taken && allowed)
+    if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
+        last_entry_ = {};
+        guess.taken &= allowed(query, prediction);
+    }
+    if (guess.taken)
         predict_direct(branch, prediction);
     else
         prediction.target = branch.next();
@@ -161,23 +143,45 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
     prediction.source = query.structure;
 }
 
+// The BTB is read before anything is decoded, and some cores believe what it says the branch is.
+bool ThreadPredictor::override_return(const Branch& branch, Prediction& prediction) {
+    const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
+    Prediction other;
+    if (!look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), other) ||
+        last_entry_.by_return)
+        return false;
+    prediction.source = Structure::Btb;
+    prediction.target = other.target;
+    return true;
+}
+
 void ThreadPredictor::predict_return(const Branch& branch, Prediction& prediction) {
     ++rsb_pops_;
+    const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
+    const Entry* top = rsb_.pop();
+    if (btb_overrides_returns_ && override_return(branch, prediction)) return;
     prediction.source = Structure::Rsb;
-    if (const Entry* top = rsb_.pop()) {
-        const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
+    if (top && top->valid()) [[likely]] {
         last_entry_ = *top;
-        prediction.made =
-            core_.consult(query, [&](Policy& p) { return p.allow(core_, query, last_entry_); });
+        prediction.made = allowed(query, prediction);
         prediction.target = last_entry_.target;
-        refused_ += !prediction.made;
         return;
     }
+    if (top) blame_flush(query, *top, prediction);
     ++rsb_underflows_;
-    prediction.made = false;
-    if (rsb_.underflow != Rsb::Underflow::Fallback) return;
-    prediction.made = true;
-    predict_indirect(branch, prediction);
+    prediction.made = rsb_.underflow == Rsb::Underflow::Fallback;
+    for (const auto& [policy, wanted] : core_.policies_)
+        if (!policy->rsb_underflow(query) && std::exchange(prediction.made, false))
+            prediction.refusal = policy->reason();
+    if (prediction.made) predict_indirect(branch, prediction);
+}
+
+void ThreadPredictor::follow_under_policy(const Branch& branch, VirtAddr target) {
+    const Query query{Structure::History, branch.kind, branch.pc, domain_};
+    Entry entry = trained_by(query, target, true);
+    if (!core_.may_train(query, entry)) return;
+    const Key key = core_.shaped(query, {core_.footprint_(branch.pc, entry.target), 0});
+    history_.record(static_cast<u16>(key.index));
 }
 
 void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction, VirtAddr target,
@@ -199,6 +203,10 @@ void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction
         if (prediction.source == Structure::Indirect || (wrong && prediction.made))
             structures |= mask_of(Structure::Indirect);
     }
+    if (prediction.source == Structure::Btb && !prediction.looked_up_targets) [[unlikely]] {
+        const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
+        core_.btb_.erase(core_.shaped(query, core_.btb_.key_by_address(branch.pc)));
+    }
     if (structures == 0) return;
 
     if (static_cast<u8>(newest_ + 1) == oldest_) apply(pending_[oldest_++]);
@@ -207,64 +215,78 @@ void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction
         branch.kind, structures};
 }
 
-void ThreadPredictor::store(TargetTable& table, const Query& query, Key key, VirtAddr target) {
-    const bool far = (target ^ query.pc) & ~core_.target_mask_;
-    Entry entry = trained_by(query, far ? target : target & core_.target_mask_, far);
-    if (core_.consult(query, [&](Policy& policy) { return policy.train(query, entry); }))
-        table.store(shaped(query, key), entry);
+void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
+                            const Update& update) {
+    const Query query{structure, update.kind, update.pc, update.domain};
+    const bool far = (update.target ^ query.pc) & ~core_.target_mask_;
+    Entry entry = trained_by(query, far ? update.target : update.target & core_.target_mask_, far);
+    if (!core_.may_train(query, entry)) return;
+    table.store(core_.shaped(query, key), entry);
+    if (recorder_.on() && entry.indirect) [[unlikely]] {
+        Event& event = recorder_.add(Event::Training, update.domain, update.pc, update.when);
+        event.detail = static_cast<u64>(structure) << 8 | static_cast<u64>(update.kind);
+        event.address = update.target;
+    }
 }
 
 void ThreadPredictor::apply(const Update& update) {
-    const auto query = [&](Structure structure) {
-        return Query{structure, update.kind, update.pc, update.domain};
-    };
     if (update.structures & mask_of(Structure::Direction)) {
-        const Query asked = query(Structure::Direction);
-        const bool allowed = core_.consult(asked, [&](Policy& policy) {
-            Entry none;
-            return policy.train(asked, none);
-        });
-        if (allowed) core_.direction_.train(update.ticket, update.target != update.pc + 1);
+        Entry none;
+        if (core_.may_train({Structure::Direction, update.kind, update.pc, update.domain}, none))
+            core_.direction_.train(update.ticket, update.target != update.pc + 1);
     }
     if (update.structures & mask_of(Structure::Btb))
-        store(core_.btb_, query(Structure::Btb), core_.btb_.key_by_address(update.pc),
-              update.target);
+        store(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc), update);
     if (update.structures & mask_of(Structure::Indirect))
-        store(core_.indirect_, query(Structure::Indirect), update.history_key, update.target);
+        store(core_.indirect_, Structure::Indirect, update.history_key, update);
+}
+
+void ThreadPredictor::cancel_updates(Structure structure) {
+    for (u8 n = oldest_; n != newest_; ++n)
+        pending_[n].structures &= static_cast<u8>(~mask_of(structure));
+}
+
+// Every event waits for older work, so what that trains is in the tables before a policy hears of
+// the event. Otherwise a policy that only changes a key would file old training under the new one.
+template <class Hook> Cycle ThreadPredictor::announce(const Hook& hook) {
+    catch_up(never);
+    for (const auto& [policy, wanted] : core_.policies_) hook(*policy);
+    return std::exchange(core_.owed_, 0);
 }
 
 Cycle ThreadPredictor::write_spec_ctrl(u64 value) {
-    domain_.spec_ctrl = static_cast<u16>(value);
-    return core_.announce([&](Policy& p) { return p.spec_ctrl_written(core_, domain_); });
+    domain_.spec_ctrl = value;
+    return announce([&](Policy& policy) { policy.spec_ctrl_written(domain_); });
 }
 
 Cycle ThreadPredictor::write_pred_cmd(u64 value) {
-    return core_.announce([&](Policy& p) { return p.pred_cmd_written(core_, domain_, value); });
+    return announce([&](Policy& policy) { policy.pred_cmd_written(domain_, value); });
 }
 
 Cycle ThreadPredictor::set_privilege(bool user) {
     domain_.user = user;
-    return core_.announce([&](Policy& p) { return p.privilege_changed(core_, domain_); });
+    return announce([&](Policy& policy) { policy.privilege_changed(domain_); });
 }
 
 Cycle ThreadPredictor::set_address_space(u32 address_space) {
     domain_.address_space = address_space;
-    return core_.announce([&](Policy& p) { return p.address_space_changed(core_, domain_); });
+    return announce([&](Policy& policy) { policy.address_space_changed(domain_); });
 }
 
-void ThreadPredictor::assume(u32 address_space, u64 spec_ctrl, bool user) {
-    domain_ = {address_space, static_cast<u16>(spec_ctrl), domain_.thread, user};
+void ThreadPredictor::assume(Domain domain) {
+    domain.thread = domain_.thread;
+    domain_ = domain;
 }
 
 void ThreadPredictor::serialize(const Archive& archive) {
     history_.serialize(archive);
     rsb_.serialize(archive.child("rsb"));
-    archive.field("pending", pending_);
-    archive.field("oldest", oldest_);
-    archive.field("newest", newest_);
+    archive.newer_field("updates", pending_);
+    archive.newer_field("oldest_update", oldest_);
+    archive.newer_field("newest_update", newest_);
     for (const Update& update : pending_)
         archive.require(core_.direction_.fits(update.ticket) && update.kind < BranchKind::Count,
-                        "pending");
+                        "updates");
 }
 
 } // namespace wp::pred

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <memory>
-
-#include "base/stats.hh"
-#include "cpu/pred/direction.hh"
+#include "cpu/pred/core_predictor.hh"
+#include "cpu/pred/recorder.hh"
 #include "cpu/pred/rsb.hh"
-#include "cpu/pred/targets.hh"
 
 namespace wp::pred {
 
@@ -26,54 +23,14 @@ struct Prediction {
     VirtAddr target = 0;
     bool made = true;         // otherwise fetch has nowhere to go until the branch resolves
     bool from_decode = false; // the BTB missed, and the decoder supplied a direct target late
+    bool flushed = false;     // an entry would have served, but for a flush
     bool settled = false;
     bool looked_up_targets = false;
     Structure source = Structure::Direction;
     DirectionPredictor::Ticket ticket;
     Key history_key;
-};
-
-class ThreadPredictor;
-
-// The tables that a core's threads share, and the policies that guard them.
-class CorePredictor final : public Controls {
-public:
-    explicit CorePredictor(const Params& params);
-
-    void add_policy(std::unique_ptr<Policy> policy);
-    std::span<const Domain> threads() const override { return {domains_.data(), members_.size()}; }
-    void flush(Structure structure, Scope scope, u8 thread) override;
-    void serialize(const Archive& archive);
-
-private:
-    friend class ThreadPredictor;
-
-    bool watched(Structure structure, BranchKind kind) const {
-        return subscriptions_ & subscription(structure, kind);
-    }
-    // True if `hook` is for every policy that subscribes to the query.
-    template <class Hook> bool consult(const Query& query, const Hook& hook) const {
-        if (!watched(query.structure, query.kind)) return true;
-        for (const auto& [policy, wanted] : policies_)
-            if (wanted & subscription(query.structure, query.kind) && !hook(*policy)) return false;
-        return true;
-    }
-    template <class Hook> Cycle announce(const Hook& hook) {
-        Cycle cost = 0;
-        for (const auto& member : policies_) cost += hook(*member.first);
-        return cost;
-    }
-
-    DirectionPredictor direction_;
-    TargetTable btb_;
-    TargetTable indirect_;
-    Footprint footprint_;
-    History::Window indirect_history_;
-    u64 target_mask_;
-    u32 subscriptions_ = 0;
-    std::vector<std::pair<std::unique_ptr<Policy>, u32>> policies_;
-    std::array<Domain, 2> domains_;
-    std::vector<ThreadPredictor*> members_;
+    Cycle delay = 0;               // charged by the policies
+    const char* refusal = nullptr; // the control that withheld an entry
 };
 
 // One thread's view. A branch goes through predict(), follow() and, if it commits, resolve().
@@ -84,15 +41,19 @@ public:
         Rsb::Mark rsb;
     };
 
-    ThreadPredictor(const Params& params, CorePredictor& core, const StatGroup& stats);
+    ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
+                    const StatGroup& stats);
 
     Prediction predict(const Branch& branch, bool transient);
     // The entry behind the last prediction that came from a table of targets.
     const Entry& last_entry() const { return last_entry_; }
     // Fetch goes on at `target`.
     void follow(const Branch& branch, VirtAddr target) {
-        if (target != branch.next() || branch.kind != BranchKind::Conditional)
-            history_.record(core_.footprint_(branch.pc, target));
+        if (target == branch.next() && branch.kind == BranchKind::Conditional) return;
+        if ((core_.subscriptions_.shape | core_.subscriptions_.train) & on({Structure::History}))
+            [[unlikely]]
+            return follow_under_policy(branch, target);
+        history_.record(core_.footprint_(branch.pc, target));
     }
     // Queues the training, which takes effect at cycle `when`.
     void resolve(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
@@ -112,8 +73,9 @@ public:
     Cycle write_pred_cmd(u64 value);
     Cycle set_privilege(bool user);
     Cycle set_address_space(u32 address_space);
+    void set_automatic_ibrs(bool enabled) { domain_.automatic_ibrs = enabled; }
     // Takes on a thread's state without any event, after a restore.
-    void assume(u32 address_space, u64 spec_ctrl, bool user);
+    void assume(Domain domain);
 
     const Domain& domain() const { return domain_; }
     void serialize(const Archive& archive);
@@ -132,17 +94,24 @@ private:
         u8 structures; // a bit for each that is still to be trained
     };
 
-    Key shaped(const Query& query, Key key) const;
+    template <class Hook> Cycle announce(const Hook& hook);
+    void cancel_updates(Structure structure);
+    void follow_under_policy(const Branch& branch, VirtAddr target);
+    bool allowed(const Query& query, Prediction& prediction);
+    bool override_return(const Branch& branch, Prediction& prediction);
+    void blame_flush(const Query& query, const Entry& entry, Prediction& prediction);
     bool look_up(TargetTable& table, const Query& query, Key key, Prediction& prediction);
     void predict_direction(const Branch& branch, Prediction& prediction);
     void predict_direct(const Branch& branch, Prediction& prediction);
     void predict_indirect(const Branch& branch, Prediction& prediction);
     void predict_return(const Branch& branch, Prediction& prediction);
-    void store(TargetTable& table, const Query& query, Key key, VirtAddr target);
+    void store(TargetTable& table, Structure structure, Key key, const Update& update);
     void apply(const Update& update);
 
     CorePredictor& core_;
+    Recorder& recorder_;
     Domain& domain_;
+    const bool btb_overrides_returns_;
     History history_;
     Rsb rsb_;
     Entry last_entry_;

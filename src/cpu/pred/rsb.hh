@@ -33,13 +33,13 @@ public:
         entries_[top_] = entry;
     }
 
-    // Null when there is nothing to predict from.
+    // Null on an underflow. The entry may be an empty or a flushed one.
     const Entry* pop() {
         if (count_ == 0 && underflow != Underflow::Wrap) return nullptr;
         const Entry& entry = entries_[top_];
         top_ = (top_ == 0 ? size() : top_) - 1;
         if (count_ > 0) --count_;
-        return entry.valid ? &entry : nullptr;
+        return &entry;
     }
 
     Mark mark() const { return {top_, count_, overwritten_.size()}; }
@@ -50,9 +50,9 @@ public:
             entries_[overwritten_.back().first] = overwritten_.back().second;
     }
 
-    void flush() {
-        std::ranges::fill(entries_, Entry{});
-        count_ = 0;
+    void flush(const Controls::Filter& filter) {
+        for (Entry& entry : entries_)
+            if (entry.valid() && (!filter || filter(entry))) entry.state = Entry::State::Flushed;
     }
 
     void serialize(const Archive& archive) {

@@ -6,78 +6,97 @@ namespace wp::pred {
 
 namespace {
 
-using x86::spec_ctrl::ibrs;
-using x86::spec_ctrl::stibp;
+using namespace x86::spec_ctrl;
 using Scope = Controls::Scope;
 
 class SpecCtrlPolicy final : public Policy {
 public:
-    explicit SpecCtrlPolicy(const Params& params)
-        : kind_(params.choice<Ibrs>("spec_ctrl.ibrs")),
-          ibrs_erases_(params.flag("spec_ctrl.ibrs_erases")),
-          ibpb_scope_(params.flag("spec_ctrl.ibpb_flushes_direct") ? Scope::AllBranches
-                                                                   : Scope::IndirectBranches),
-          ibpb_flushes_rsb_(params.flag("spec_ctrl.ibpb_flushes_rsb")),
-          privilege_tags_(params.flag("isolation.privilege_tags")),
-          thread_tags_(params.flag("isolation.thread_tags")),
-          write_cycles_(params["spec_ctrl.write_cycles"]),
-          ibpb_cycles_(params["spec_ctrl.ibpb_cycles"]) {}
+    using Policy::Policy;
 
-    // IBRS leaves the RSB alone, but covers a return that falls back to the other predictors.
-    u32 subscriptions() const override {
-        u32 all = 0;
-        for (const Structure structure : {Structure::Btb, Structure::Indirect})
-            for (const BranchKind kind :
-                 {BranchKind::IndirectJump, BranchKind::IndirectCall, BranchKind::Return})
-                all |= subscription(structure, kind);
-        return all;
+    // Even where IBRS leaves the RSB alone, it covers a return that falls back to the other tables.
+    Subscriptions subscriptions() const override {
+        const bool stops_returns = params.flag("spec_ctrl.ibrs_stops_returns");
+        return {.allow = indirect_targets | (stops_returns ? on({Structure::Rsb}) : 0)};
     }
 
-    bool allow(const Controls& core, const Query& query, Entry& entry) override {
-        const bool restricted = query.domain.spec_ctrl & ibrs;
-        if (restricted && kind_ == Ibrs::Legacy) return false;
-        if ((restricted || privilege_tags_) && entry.user != query.domain.user) return false;
-        if (entry.thread == query.domain.thread) return true;
-        const auto isolates = [](const Domain& thread) {
-            return thread.spec_ctrl & (ibrs | stibp);
-        };
-        return !thread_tags_ && std::ranges::none_of(core.threads(), isolates);
+    bool allow(const Query& query, Entry& entry) override {
+        reason_ = objection(query, entry);
+        return reason_ == nullptr;
     }
 
-    Cycle spec_ctrl_written(Controls& core, const Domain& now) override {
-        if (ibrs_erases_ && now.spec_ctrl & ibrs) flush_targets(core, Scope::IndirectBranches, now);
-        return write_cycles_;
+    bool rsb_underflow(const Query& query) override {
+        reason_ = "RRSBA_DIS";
+        return !(query.domain.spec_ctrl & (query.domain.user ? rrsba_dis_u : rrsba_dis_s));
     }
 
-    Cycle pred_cmd_written(Controls& core, const Domain& now, u64 value) override {
-        if (value == 0) return 0;
-        flush_targets(core, ibpb_scope_, now);
+    void spec_ctrl_written(const Domain& now) override {
+        if (ibrs_erases_ && now.spec_ctrl & ibrs) flush_targets(Scope::IndirectBranches, now);
+        core.charge(write_cycles_);
+    }
+
+    void pred_cmd_written(const Domain& now, u64 value) override {
+        if (value == 0) return;
+        flush_targets(ibpb_flushes_direct_ ? Scope::AllBranches : Scope::IndirectBranches, now);
         if (ibpb_flushes_rsb_) core.flush(Structure::Rsb, Scope::AllBranches, now.thread);
-        return ibpb_cycles_;
+        core.charge(ibpb_cycles_);
     }
+
+    const char* reason() const override { return reason_; }
 
 private:
     enum class Ibrs : u8 { Absent, Legacy, Enhanced };
 
-    static void flush_targets(Controls& core, Scope scope, const Domain& now) {
+    const char* objection(const Query& query, const Entry& entry) {
+        const Domain& now = query.domain;
+        // A return that the BTB takes for another kind of branch never gets as far as IBRS.
+        const bool confused =
+            btb_overrides_ && query.kind == BranchKind::Return && !entry.by_return;
+        const bool restricted = now.spec_ctrl & ibrs && !confused;
+        if (kind_ == Ibrs::Legacy &&
+            (restricted || (stops_sibling_ && !confused && any_sets(ibrs)))) {
+            // The BTB or the RSB is the last that a branch asks.
+            if (query.structure != Structure::Indirect) core.charge(stall_cycles_);
+            return "IBRS";
+        }
+        if (query.structure == Structure::Rsb) return nullptr;
+        if (!now.user && now.automatic_ibrs) return "AutoIBRS";
+        if (!now.user && now.spec_ctrl & bhi_dis_s && query.structure == Structure::Indirect)
+            return "BHI_DIS_S";
+        if (entry.user != now.user && restricted) return "enhanced IBRS";
+        if (entry.user != now.user && privilege_tags_) return "privilege tags";
+        if (entry.thread == now.thread) return nullptr;
+        if (any_sets(ibrs | stibp)) return any_sets(stibp) ? "STIBP" : "IBRS";
+        return thread_tags_ ? "thread tags" : nullptr;
+    }
+
+    bool any_sets(u64 bits) const {
+        return std::ranges::any_of(core.threads(),
+                                   [bits](const Domain& each) { return each.spec_ctrl & bits; });
+    }
+
+    void flush_targets(Scope scope, const Domain& now) {
         core.flush(Structure::Btb, scope, now.thread);
         core.flush(Structure::Indirect, scope, now.thread);
     }
 
-    Ibrs kind_;
-    bool ibrs_erases_;
-    Scope ibpb_scope_;
-    bool ibpb_flushes_rsb_;
-    bool privilege_tags_;
-    bool thread_tags_;
-    Cycle write_cycles_;
-    Cycle ibpb_cycles_;
+    const Ibrs kind_ = params.choice<Ibrs>("spec_ctrl.ibrs");
+    const bool ibrs_erases_ = params.flag("spec_ctrl.ibrs_erases");
+    const bool stops_sibling_ = params.flag("spec_ctrl.ibrs_stops_sibling");
+    const bool ibpb_flushes_direct_ = params.flag("spec_ctrl.ibpb_flushes_direct");
+    const bool ibpb_flushes_rsb_ = params.flag("spec_ctrl.ibpb_flushes_rsb");
+    const bool btb_overrides_ = params.flag("rsb.btb_overrides");
+    const bool privilege_tags_ = params.flag("isolation.privilege_tags");
+    const bool thread_tags_ = params.flag("isolation.thread_tags");
+    const Cycle stall_cycles_ = params["spec_ctrl.ibrs_stall_cycles"];
+    const Cycle write_cycles_ = params["spec_ctrl.write_cycles"];
+    const Cycle ibpb_cycles_ = params["spec_ctrl.ibpb_cycles"];
+    const char* reason_ = nullptr;
 };
 
 } // namespace
 
-std::unique_ptr<Policy> make_spec_ctrl_policy(const Params& params) {
-    return std::make_unique<SpecCtrlPolicy>(params);
+std::unique_ptr<Policy> make_spec_ctrl_policy(Controls& core, const Params& params) {
+    return std::make_unique<SpecCtrlPolicy>(core, params);
 }
 
 } // namespace wp::pred

@@ -8,6 +8,6 @@
 namespace wp::pred {
 
 // IBRS, STIBP and IBPB as the profile's `spec_ctrl` table describes them.
-std::unique_ptr<Policy> make_spec_ctrl_policy(const Params& params);
+std::unique_ptr<Policy> make_spec_ctrl_policy(Controls& core, const Params& params);
 
 } // namespace wp::pred

@@ -34,46 +34,62 @@ public:
         return {static_cast<u32>(hash >> 8), static_cast<u32>(hash >> 32)};
     }
 
+    // The entry may be a flushed one.
     [[gnu::always_inline]] Entry* find(Key key) {
         const u32 tag = key.tag & tag_mask_;
-        return entries_.touch(key.index, [tag](const Entry& e) { return e.tag == tag && e.valid; });
+        return entries_.touch(key.index, [tag](const Entry& e) {
+            return e.tag == tag && e.state != Entry::State::Empty;
+        });
     }
 
     void store(Key key, Entry entry) {
         entry.tag = key.tag & tag_mask_;
-        entry.valid = true;
+        entry.state = Entry::State::Valid;
         if (Entry* existing = find(key))
             *existing = entry;
         else
             entries_.insert(key.index, entry);
         const u64 set = key.index & (entries_.sets() - 1);
-        filled_[set / 64] |= bit(set % 64);
+        filled_[set / 64].any |= bit(set % 64);
+        if (entry.indirect) filled_[set / 64].indirect |= bit(set % 64);
+    }
+
+    void erase(Key key) {
+        if (Entry* entry = find(key)) *entry = Entry{};
     }
 
     // Visits only sets that hold something, since some kernels flush at every entry.
-    void flush(Controls::Scope scope) {
+    void flush(Controls::Scope scope, const Controls::Filter& filter) {
         const bool all = scope == Controls::Scope::AllBranches;
         for (std::size_t word = 0; word < filled_.size(); ++word) {
-            for (u64 sets = filled_[word]; sets != 0; sets &= sets - 1) {
+            Filled& filled = filled_[word];
+            for (u64 sets = all ? filled.any : filled.indirect; sets != 0; sets &= sets - 1) {
                 const std::size_t set = word * 64 + static_cast<unsigned>(std::countr_zero(sets));
-                const auto ways = entries_.all().subspan(set * ways_, ways_);
-                const auto doomed = [all](const Entry& e) { return all || e.indirect; };
-                std::fill(std::remove_if(ways.begin(), ways.end(), doomed), ways.end(), Entry{});
+                for (Entry& entry : entries_.all().subspan(set * ways_, ways_))
+                    if (entry.valid() && (all || entry.indirect) && (!filter || filter(entry)))
+                        entry.state = Entry::State::Flushed;
             }
-            if (all) filled_[word] = 0;
+            if (!filter) filled = {all ? 0 : filled.any, 0};
         }
     }
 
     void serialize(const Archive& archive) {
         entries_.serialize(archive, "entries");
         if (!archive.restoring()) return;
-        for (u64 set = 0; set < entries_.sets(); ++set) filled_[set / 64] |= bit(set % 64);
+        for (u64 set = 0; set < entries_.sets(); ++set)
+            filled_[set / 64].indirect = filled_[set / 64].any |= bit(set % 64);
     }
 
 private:
+    // A bit for each of 64 sets.
+    struct Filled {
+        u64 any = 0;
+        u64 indirect = 0;
+    };
+
     LruSets<Entry> entries_;
     unsigned ways_;
-    std::vector<u64> filled_;
+    std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;
     u32 tag_mask_;

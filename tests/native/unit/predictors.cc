@@ -22,9 +22,11 @@ struct Siblings {
     Params params;
     StatRegistry registry;
     StatGroup stats{registry, "system"};
-    CorePredictor core{params};
-    ThreadPredictor first{params, core, stats};
-    ThreadPredictor second{params, core, stats};
+    Recorder::Log log;
+    Recorder recorder{log, 0};
+    CorePredictor core{params, stats};
+    ThreadPredictor first{params, core, recorder, stats};
+    ThreadPredictor second{params, core, recorder, stats};
 };
 
 // Returns whether the branch was predicted rightly.

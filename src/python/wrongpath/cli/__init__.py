@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from wrongpath import __version__
-from wrongpath.cli import matrix, run, shell, simpoint
+from wrongpath.cli import cpus, matrix, run, shell, simpoint, validate
 from wrongpath.cli.options import say
 from wrongpath.errors import SIMULATION_FAILED, WrongpathError
 
@@ -23,6 +23,9 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(shell.shell)
 app.command()(matrix.sweep)
 app.command()(simpoint.simpoint)
+app.command()(cpus.cpus)
+app.command()(validate.probe)
+app.command()(validate.validate)
 
 
 def _show_version(asked: bool) -> None:

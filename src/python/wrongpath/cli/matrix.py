@@ -1,34 +1,42 @@
 """wrongpath matrix and wrongpath sweep"""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from typer import Option
 
 from wrongpath.cli import options
+from wrongpath.cli.options import Item
+from wrongpath.cli.progress import progress_bar
 from wrongpath.errors import RequestError
-from wrongpath.experiments import runner
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.modes import parse_mode
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.sweep import SEED, Sweep
 from wrongpath.guest.programs import GuestProgram, find_program
+from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.parameters import parse_overrides
 from wrongpath.parameters.kinds import Value
 from wrongpath.reports.csv_table import write_csv
-from wrongpath.reports.terminal import print_matrix
+from wrongpath.reports.explanation import rates_table, split_table
+from wrongpath.reports.terminal import print_matrix, print_table
 from wrongpath.sampling.options import INTERVAL, MAX_K
 
 MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
 ATTACKS = "user-kernel,cross-process,same-process"
 
 Cpus = Annotated[str, Option("--cpu", metavar="A,B", help="CPU profiles: names or .toml files.")]
-Modes = Annotated[str, Option(metavar="A,B", help="Values of machdep.spectre_mitigation.")]
+Modes = Annotated[str, Option(metavar="A,B|none", help="Values of machdep.spectre_mitigation.")]
+Linux = Annotated[
+    str,
+    Option(metavar="A,B|all", help=f"More rows, for Linux's own mitigations: {', '.join(ROWS)}."),
+]
+Explain = Annotated[
+    bool, Option("--explain", help="Also print each loss by cause, and misprediction rates.")
+]
 Pti = Annotated[str, Option(metavar="off,on", help="Page-table isolation: either or both.")]
 Workloads = Annotated[
     str, Option(metavar="A,B|none", help="Names or folders, each with an optional :ITERATIONS.")
@@ -60,12 +68,14 @@ def matrix(
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
     folder: options.Folder = options.OUTPUT,
+    linux: Linux = "none",
+    explain: Explain = False,
 ) -> None:
     """Measure what each IBRS and IBPB mode costs, and whether the attacks still leak."""
     plan, sampling = _plan(context), options.parse_sampling(sample, interval, max_k)
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
-    _finish(results, f"results are in {folder / 'results.json'}")
+    _finish(results, f"results are in {folder / 'results.json'}", explain)
 
 
 def sweep(
@@ -83,13 +93,15 @@ def sweep(
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
     folder: options.Folder = options.OUTPUT,
+    linux: Linux = "none",
+    explain: Explain = False,
 ) -> None:
     """Run the matrix over a grid of parameters and seeds. Cells already in DIR are kept."""
     plan = Sweep(_plan(context), _grid(vary or []))
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         results = plan.run(folder, jobs, progress, scheduler=scheduler)
     write_csv(results, folder / "results.csv")
-    _finish(results, f"results are in {folder / 'results.json'} and results.csv")
+    _finish(results, f"results are in {folder / 'results.json'} and results.csv", explain)
 
 
 def _plan(context: typer.Context) -> Matrix:
@@ -99,7 +111,10 @@ def _plan(context: typer.Context) -> Matrix:
         options.parse_list(
             "--cpu", given["cpus"], lambda cpu: options.profile_with(cpu, given["overrides"])
         ),
-        modes=options.parse_list("--modes", given["modes"], parse_mode),
+        modes=_list_or_none("--modes", given["modes"], parse_mode),
+        linux=list(ROWS)
+        if given["linux"].strip().lower() == "all"
+        else _list_or_none("--linux", given["linux"], parse_linux_row),
         pti=options.parse_list("--pti", given["pti"], options.parse_pti),
         workloads=_programs("workload", given["workloads"]),
         attacks=_programs("attack", given["attacks"]),
@@ -117,7 +132,11 @@ def _programs(kind: str, text: str) -> list[GuestProgram]:
             )
         return find_program(kind, word)
 
-    return [] if text.strip().lower() == "none" else options.parse_list(f"--{kind}s", text, find)
+    return _list_or_none(f"--{kind}s", text, find)
+
+
+def _list_or_none(option: str, text: str, parse: Callable[[str], Item]) -> list[Item]:
+    return [] if text.strip().lower() == "none" else options.parse_list(option, text, parse)
 
 
 def _grid(assignments: list[str]) -> dict[str, list[Value]]:
@@ -141,33 +160,14 @@ def _grid(assignments: list[str]) -> dict[str, list[Value]]:
     return grid
 
 
-def _finish(results: Results, where: str) -> None:
-    print_matrix(results, Console())
+def _finish(results: Results, where: str, explain: bool) -> None:
+    console = Console()
+    print_matrix(results, console)
+    for table in (split_table(results), rates_table(results)) if explain else ():
+        if table.rows:
+            console.print()
+            print_table(table, console)
+    if results.cells and not explain:
+        where += "; --explain splits each loss by cause"
     options.say(where)
     raise typer.Exit(1 if results.failures else 0)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[runner.Progress]:
-    """Redrawn only when it moves, since a refreshing thread must not be forked into workers."""
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task("simulating")
-
-    def advance(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start()
-        bar.refresh()
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()

@@ -34,6 +34,9 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a parameter, such as core.rob_entries=96."),
 ]
 Cmdline = Annotated[str, Option(metavar="TEXT", help="More options for the guest kernel.")]
+Linux = Annotated[
+    str | None, Option(metavar="ROW", help="Boot with one of the rows of `matrix --linux`.")
+]
 Kernel = Annotated[
     Path | None, Option(metavar="FILE", help="A bzImage or vmlinux to boot instead of ours.")
 ]

@@ -55,6 +55,7 @@ BEFORE_BOOT = (
     "mode",
     "pti",
     "cmdline",
+    "linux",
     "kernel",
     "copies",
     "environment",
@@ -90,6 +91,7 @@ def run(
     jobs: options.Jobs = None,
     seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
+    linux: options.Linux = None,
 ) -> None:
     """Boot Linux, and time one of this machine's programs in it.
 
@@ -136,6 +138,7 @@ def run(
             mode=parse_mode(mode),
             pti=options.parse_pti(pti),
             cmdline=cmdline,
+            linux=linux,
             kernel=kernel,
             cores=cores,
             threads=threads,

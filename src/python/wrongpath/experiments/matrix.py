@@ -7,11 +7,14 @@ from pathlib import Path
 
 from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
+from wrongpath.experiments.losses import split_loss
 from wrongpath.experiments.modes import MODES, parse_mode
 from wrongpath.experiments.results import Cell, Results
 from wrongpath.experiments.runner import Progress, Runner
 from wrongpath.experiments.tasks import Result, Task
 from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.kernel_options import PTI_OPTIONS, options_in
+from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
@@ -28,10 +31,15 @@ class Matrix:
     cmdline: str = ""
     native_topology: bool = False
     seed: int = 0
+    linux: Sequence[str] = ()  # rows of Linux's own mitigations, after the modes
 
     def __post_init__(self) -> None:
         for mode in self.modes:
             parse_mode(str(mode))
+        for row in self.linux:
+            parse_linux_row(row)
+        if not (self.modes or self.linux):
+            raise RequestError("nothing to run: name at least one mode or --linux row")
         programs = [*self.workloads, *self.attacks]
         if not programs:
             raise RequestError("nothing to run: name at least one workload or attack")
@@ -42,8 +50,8 @@ class Matrix:
     def tasks(self) -> Iterator[Task]:
         programs = [(p, False) for p in self.workloads] + [(p, True) for p in self.attacks]
         jobs = {program: trials.job_for(program) for program, _ in programs}
-        for profile, pti, mode, (program, is_attack) in itertools.product(
-            self.profiles, self.pti, self.modes, programs
+        for profile, (pti, mode, linux), (program, is_attack) in itertools.product(
+            self.profiles, self._rows(), programs
         ):
             cores, threads = program.manifest.cores, program.manifest.threads
             if self.native_topology and not is_attack:
@@ -56,10 +64,21 @@ class Matrix:
                 pti=pti,
                 cmdline=self.cmdline,
                 cores=cores,
-                threads=threads,
+                threads=max(threads, ROWS[linux].threads) if linux else threads,
+                linux=linux,
                 seed=self.seed,
             )
             yield Task(setup, program, is_attack)
+
+    def _rows(self) -> list[tuple[bool, int, str | None]]:
+        """PTI, the mode and the Linux row. One that decides on PTI by itself runs once."""
+        rows: list[tuple[bool, int, str | None]] = []
+        for pti in self.pti:
+            rows += [(pti, mode, None) for mode in self.modes]
+            for name in map(parse_linux_row, self.linux):
+                decides = PTI_OPTIONS & set(options_in(ROWS[name].options))
+                rows.append((pti and not decides, 0, name))
+        return list(dict.fromkeys(rows))
 
     def run(
         self,
@@ -111,4 +130,5 @@ def record(results: Results, task: Task, done: Mapping[Task, Result], **extra: o
             cell.status, cell.message = Status.FAILED, f"its baseline failed: {reference.message}"
         elif cell.status == Status.OK and reference.cycles:
             cell.loss_percent = round(100 * (cell.cycles / reference.cycles - 1), 4)
+            cell.loss_split = split_loss(cell, reference)
         results.cells.append(cell)

@@ -7,11 +7,19 @@ from pydantic import BaseModel, ConfigDict
 
 from wrongpath import __version__
 from wrongpath.files import write_atomically
+from wrongpath.guest.programs import Manifest
+from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
 
 FORMAT = 1
 Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
+BRANCH_KINDS = {
+    "conditional": "DirectCond",
+    "indirect_jump": "IndirectUncond",
+    "indirect_call": "CallIndirect",
+    "return": "Return",
+}
 
 
 class MsrWrites(BaseModel):
@@ -32,6 +40,15 @@ class SampleNote(BaseModel):
     loss_error_points: float | None = None
 
 
+class LossSplit(BaseModel):
+    """Elapsed cycles beyond the baseline's. The causes and the remainder add up to them."""
+
+    extra_cycles: int
+    user: dict[str, int]
+    kernel: dict[str, int]
+    remainder: int
+
+
 class Record(BaseModel):
     """What cells and leaks have in common. Figures cover the measured region only."""
 
@@ -39,6 +56,7 @@ class Record(BaseModel):
 
     cpu: str
     mode: int | None
+    linux: str | None = None  # a row of Linux's own mitigations, which has no mode
     pti: bool
     policy: str = "builtin"
     cmdline: str = ""
@@ -48,6 +66,7 @@ class Record(BaseModel):
     varied: dict[str, Any] = {}  # its point in a sweep
     status: Status = Status.OK
     message: str = ""
+    warnings: list[str] = []
     kernel: str = ""  # the guest's own release string
     vulnerabilities: dict[str, str] = {}
     msr_writes: MsrWrites = MsrWrites()
@@ -67,9 +86,20 @@ class Cell(Record):
     user_cycles: int = 0  # summed over the CPUs, as is the next
     kernel_cycles: int = 0
     wrong_path_instructions: int = 0
+    stall_cycles: dict[str, dict[str, int]] = {}  # by "user" and "kernel", then by cause
+    mpki: dict[str, float] = {}  # by kind of branch
+    kernel_entries_per_second: float = 0.0
     iterations: int = 1
+    unit: str = ""  # what an iteration is called
+    microseconds_per_iteration: float = 0.0
     sampled: SampleNote | None = None
     loss_percent: float | None = None  # None where there is no baseline to compare with
+    loss_split: LossSplit | None = None
+
+    def count_in(self, manifest: Manifest) -> None:
+        """Takes the number and name of its iterations from its workload."""
+        self.iterations, self.unit = manifest.iterations or 1, manifest.unit
+        self.microseconds_per_iteration = round(1e6 * self.seconds / self.iterations, 6)
 
 
 class Leak(Record):
@@ -108,7 +138,8 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     """The fields of a Record."""
     fields: dict[str, Any] = {
         "cpu": as_text(setup.profile.name),
-        "mode": setup.mode,
+        "mode": None if setup.linux and not setup.mode else setup.mode,
+        "linux": setup.linux,
         "pti": setup.pti,
         "cmdline": as_text(setup.cmdline),
         "cores": setup.cores,
@@ -124,7 +155,8 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
         if key.startswith("vulnerabilities/")
     }
     return fields | {
-        "pti": setup.pti or "PTI" in vulnerabilities.get("meltdown", ""),
+        "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
+        "warnings": [as_text(warning) for warning in outcome.warnings],
         "status": outcome.status,
         "message": as_text(outcome.message),
         "kernel": outcome.facts.get("release", ""),
@@ -143,13 +175,27 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
 
 
 def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
+    region, fields = outcome.region, describe(setup, outcome)
+    thousands = max(region.instructions, 1) / 1000
     return Cell(
-        **describe(setup, outcome),
+        **fields,
         workload=as_text(workload),
         timing="detailed" if setup.detailed else "fast",
         exit_status=outcome.exit_status,
-        user_instructions=outcome.region.total("numUserInsts"),
-        user_cycles=outcome.region.total("userCycles"),
-        kernel_cycles=outcome.region.total("numCycles") - outcome.region.total("userCycles"),
-        wrong_path_instructions=outcome.region.total("commitSquashedInsts"),
+        user_instructions=region.total("numUserInsts"),
+        user_cycles=region.total("userCycles"),
+        kernel_cycles=region.total("numCycles") - region.total("userCycles"),
+        wrong_path_instructions=region.total("commitSquashedInsts"),
+        stall_cycles={side: _stalls(region, side) for side in ("user", "kernel")},
+        mpki={
+            kind: round(region.total(f"mispredicted_0::{name}") / thousands, 4)
+            for kind, name in BRANCH_KINDS.items()
+        },
+        kernel_entries_per_second=round(fields["kernel_entries"] / (fields["seconds"] or 1), 1),
     )
+
+
+def _stalls(region: Reading, side: str) -> dict[str, int]:
+    prefix = f"stallCycles.{side}::"
+    causes = sorted({key.partition(prefix)[2] for key in region.counters} - {""})
+    return {cause: region.total(prefix + cause) for cause in causes}

@@ -11,6 +11,7 @@ from wrongpath.experiments.results import Cell
 from wrongpath.experiments.tasks import Result, Task
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.machine.power_on import Guest
+from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.workers import Failure, available_cpus, run_all
 
@@ -18,6 +19,10 @@ from wrongpath.workers import Failure, available_cpus, run_all
 Progress = Callable[[int, int], object]
 KEPT = "result.json"
 RESULT: TypeAdapter[Result] = TypeAdapter(Result)
+
+
+def _software(setup: Setup) -> object:
+    return setup.job, setup.kernel, setup.kernel_without
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,9 @@ class Runner:
     def run(self, tasks: Iterable[Task]) -> dict[Task, Result]:
         # Workloads take longest, so they go first.
         ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.is_attack)
-        one_of_each = {(task.setup.job, task.setup.kernel): task.setup for task in ordered}
+        one_of_each = {_software(task.setup): task.setup for task in ordered}
         software = {key: Guest.of(setup) for key, setup in one_of_each.items()}
-        guests = {task: software[task.setup.job, task.setup.kernel] for task in ordered}
+        guests = {task: software[_software(task.setup)] for task in ordered}
         places = {task: self._place(task, guests[task]) for task in ordered}
 
         done = {task: kept for task in ordered if (kept := self._kept(places[task]))}

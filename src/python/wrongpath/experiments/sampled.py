@@ -48,7 +48,7 @@ def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> di
             )
             results[task] = replace(estimates[mode], outcome=checked)
             cells[task] = sampled_cell(task.setup, results[task], task.program.name, sampling)
-            cells[task].iterations = task.program.manifest.iterations or 1
+            cells[task].count_in(task.program.manifest)
             cells[task].folder = place
     for task, cell in cells.items():
         if cell.sampled and results[task].samples and results[task.reference].samples:

@@ -30,16 +30,22 @@ class Task:
     @property
     def name(self) -> str:
         setup = self.setup
-        words = [setup.profile.name, f"mode{setup.mode}", "pti" * setup.pti, self.program.name]
-        return "-".join(word for word in (*words, self.role) if word)
+        row = f"linux-{setup.linux}" if setup.linux else f"mode{setup.mode}"
+        words = [setup.profile.name, row, "pti" * setup.pti, self.program.name, self.role]
+        # A row may have more threads than the rest, and then has a reference of its own.
+        words += ["smt"] * (bool(self.role) and setup.threads > self.program.manifest.threads)
+        return "-".join(word for word in words if word)
 
     @property
     def reference(self) -> "Task":
         """An attack's control, or a workload's baseline."""
         if self.is_attack:
-            return replace(self, setup=trials.control_for(self.setup), role="control")
-        plain = replace(self.setup, mode=0, pti=False, cmdline="")
-        return replace(self, setup=plain, role="baseline")
+            protections = self.program.manifest.protections
+            job = self.setup.job
+            job = replace(job, argv=tuple(a for a in job.argv if not a.startswith(protections)))
+            control = replace(trials.control_for(self.setup), job=job)
+            return replace(self, setup=control, role="control")
+        return replace(self, setup=trials.unmitigated(self.setup), role="baseline")
 
     def fingerprint(self, guest: Guest) -> str:
         """A hash of everything that affects the result."""

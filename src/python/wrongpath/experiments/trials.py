@@ -20,6 +20,7 @@ SECRET_BYTES = 16
 # Chance gets 4 of 16 right with p < 1e-6. Two or three right prove neither a leak nor its absence.
 LEAKS_FROM, BLOCKED_UP_TO = 4, 1
 MOST_SECRETS = 4
+EXIT_UNSUPPORTED = 77
 
 
 def job_for(program: GuestProgram) -> Job:
@@ -43,10 +44,13 @@ def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
 def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
     """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
     write_atomically(folder / "output.txt", output)
-    if outcome.status == Status.OK and outcome.exit_status != 0:
+    last_words = output.decode(errors="replace").splitlines()[-1:]
+    if outcome.status == Status.OK and outcome.exit_status == EXIT_UNSUPPORTED:
+        outcome = replace(outcome, status=Status.UNSUPPORTED, message="".join(last_words))
+    elif outcome.status == Status.OK and outcome.exit_status != 0:
         status = outcome.exit_status
         how = f"crashed with signal {status - 128}" if status > 128 else f"exited with {status}"
-        said = [*output.decode(errors="replace").splitlines()[-1:], *outcome.warnings[:1]]
+        said = [*last_words, *outcome.warnings[:1]]
         message = "; ".join([f"the program {how}", *said])
         outcome = replace(outcome, status=Status.FAILED, message=message)
     return outcome
@@ -54,7 +58,7 @@ def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
 
 def run_workload(setup: Setup, workload: GuestProgram, folder: Path, guest: Guest) -> Cell:
     cell = cell_of(setup, _simulate(setup, folder, guest)[0], workload.name)
-    cell.iterations = workload.manifest.iterations or 1
+    cell.count_in(workload.manifest)
     return cell
 
 
@@ -110,10 +114,18 @@ def _doubt(outcome: Outcome, report: str) -> str:
     return ""
 
 
+def unmitigated(setup: Setup) -> Setup:
+    """A workload's baseline."""
+    return replace(setup, mode=0, pti=False, cmdline="", linux=None)
+
+
 def control_for(setup: Setup) -> Setup:
-    """The same binary and trials on the same profile, with every protection off."""
+    """The same binary and trials on the same profile, with every protection and immunity off."""
     unisolated = {key: False for key in setup.profile.values() if key.startswith("isolation.")}
-    return replace(setup, mode=0, pti=False, cmdline="", profile=setup.profile.changed(unisolated))
+    exposed: dict[str, object] = {**unisolated, "rsb.underflow": "fallback"}
+    if setup.profile["core.store_bypass"] == "never":
+        exposed["core.store_bypass"] = "predicted"
+    return replace(unmitigated(setup), profile=setup.profile.changed(exposed))
 
 
 def judge(attempt: Attempt, control: Attempt) -> Leak:

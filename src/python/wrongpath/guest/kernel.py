@@ -23,17 +23,23 @@ REPRODUCIBLE = {
 }
 
 
-def patched_kernel() -> Path:
-    """The vmlinux, built on first use. WRONGPATH_KERNEL_SOURCE names another 6.1 tarball."""
+def patched_kernel(without: tuple[str, ...] = ()) -> Path:
+    """The vmlinux, built on first use, `without` some of its options, such as "RETPOLINE".
+
+    WRONGPATH_KERNEL_SOURCE names another 6.1 tarball.
+    """
     source = Path(os.environ.get("WRONGPATH_KERNEL_SOURCE") or SOURCE).absolute()
     if not source.is_file():
         raise RequestError(f"{source} is missing; install Debian's linux-source-6.1")
     inputs: list[bytes | str] = [digest_of_large_file(source), compiler_version()]
-    inputs += [path.read_bytes() for path in (CONFIG, *PATCHES)]
-    return cached("kernel", inputs, lambda folder: _build(source, folder)) / "vmlinux"
+    config = CONFIG.read_text()
+    for option in without:
+        config = config.replace(f"CONFIG_{option}=y", f"# CONFIG_{option} is not set")
+    inputs += [config, *(path.read_bytes() for path in PATCHES)]
+    return cached("kernel", inputs, lambda folder: _build(source, config, folder)) / "vmlinux"
 
 
-def _build(source: Path, folder: Path) -> None:
+def _build(source: Path, config: str, folder: Path) -> None:
     print("wrongpath: building the guest kernel; this takes minutes, once", file=sys.stderr)
     tree = folder / "tree"
     tree.mkdir()
@@ -43,11 +49,11 @@ def _build(source: Path, folder: Path) -> None:
 
     env = {"PATH": os.environ.get("PATH", os.defpath)} | REPRODUCIBLE
     run_tool(["make", "tinyconfig"], tree, env)
-    shutil.copy(CONFIG, tree / "wanted.config")
+    (tree / "wanted.config").write_text(config)
     run_tool(["scripts/kconfig/merge_config.sh", "-m", ".config", "wanted.config"], tree, env)
     run_tool(["make", "olddefconfig"], tree, env)
     resolved = (tree / ".config").read_text().splitlines()
-    wanted = [line for line in CONFIG.read_text().splitlines() if line.startswith("CONFIG_")]
+    wanted = [line for line in config.splitlines() if line.startswith("CONFIG_")]
     if lost := [line for line in wanted if line not in resolved]:
         raise WrongpathError(f"this kernel source does not accept {', '.join(lost)}")
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from wrongpath.errors import RequestError, choose
 from wrongpath.files import ROOT, read_toml
 from wrongpath.guest.cache import cached, compiler_version, run_tool
+from wrongpath.parameters.schema import MOST_CPUS
 
 FORMAT = 1
 MANIFEST = "manifest.toml"
@@ -24,10 +25,14 @@ class Manifest(BaseModel):
     sources: tuple[str, ...] = Field(min_length=1)
     # A workload gets this as its first argument.
     iterations: int | None = Field(default=None, ge=1)
+    # What an iteration is called, if its time is worth showing.
+    unit: str = ""
     arguments: tuple[str, ...] = ()
+    # An attack's control leaves out the arguments that start with one of these.
+    protections: tuple[str, ...] = ()
     # Programs of the host's that it runs, copied to the same paths in the guest.
     needs: tuple[str, ...] = ()
-    cores: int = Field(default=1, ge=1, le=8)
+    cores: int = Field(default=1, ge=1, le=MOST_CPUS)
     threads: int = Field(default=1, ge=1, le=2)
 
 

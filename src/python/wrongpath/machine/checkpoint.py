@@ -34,7 +34,12 @@ LARGEST_FIELD = 3 * 2**30
 # The guest has seen these, so they cannot change under it.
 FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
 # These change nothing that caches and predictors hold.
-IRRELEVANT_TO_TIMING = ("sim.decode_cache", "sim.shortcuts", "sim.idle_limit_seconds")
+IRRELEVANT_TO_TIMING = (
+    "identity.original_microcode",
+    "sim.decode_cache",
+    "sim.shortcuts",
+    "sim.idle_limit_seconds",
+)
 
 
 class Header(BaseModel):
@@ -46,6 +51,7 @@ class Header(BaseModel):
     mode: int
     pti: bool
     cmdline: str
+    linux: str | None = None
     kernel: Path | None
     cores: int
     threads: int
@@ -73,6 +79,7 @@ class Checkpoint:
             mode=saved.mode,
             pti=saved.pti,
             cmdline=saved.cmdline,
+            linux=saved.linux,
             kernel=saved.kernel,
             cores=saved.cores,
             threads=saved.threads,
@@ -130,8 +137,8 @@ class Checkpoint:
 
 
 def _differences(one: Profile, other: Profile) -> list[str]:
-    values = other.values()
-    changed = [key for key, value in one.values().items() if value != values[key]]
+    values = other.as_loaded().values()
+    changed = [key for key, value in one.as_loaded().values().items() if value != values[key]]
     return [key for key in changed if key not in IRRELEVANT_TO_TIMING]
 
 
@@ -148,6 +155,7 @@ def save_checkpoint(simulation: Simulation) -> Path:
         mode=setup.mode,
         pti=setup.pti,
         cmdline=setup.cmdline,
+        linux=setup.linux,
         kernel=setup.kernel,
         cores=setup.cores,
         threads=setup.threads,

@@ -7,7 +7,7 @@ import struct
 
 LOCAL_APIC = 0xFEE0_0000
 IO_APIC = 0xFEC0_0000
-IO_APIC_ID = 8
+IO_APIC_ID = 8  # in a space of its own, apart from the CPUs'
 COM1_PORT, COM1_IRQ = 0x3F8, 4
 MP_TABLE = 0x9FC00
 ACPI_TABLES = 0xE0000

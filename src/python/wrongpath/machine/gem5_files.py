@@ -128,6 +128,7 @@ def format_config(setup: Setup) -> str:
             "Core",
             numThreads=setup.threads,
             **groups["core"],
+            decode=groups["decode"],
             **{
                 name: node(f"{path}.{name}", "Cache", **groups[key]) for name, key in caches.items()
             },

@@ -25,7 +25,7 @@ class Guest:
 
     @classmethod
     def of(cls, setup: Setup) -> "Guest":
-        path = setup.kernel or patched_kernel()
+        path = setup.kernel or patched_kernel(setup.kernel_without)
         return cls(read_kernel(path), build_image(setup.job), path)
 
     @functools.cached_property
@@ -39,8 +39,9 @@ def booted(
     """A simulation that is about to run the kernel's first instruction."""
     guest = guest or Guest.of(setup)
     initramfs = guest.image.with_settings(setup.mode, setup.secret)
-    # Unless the user has chosen a size, RAM grows in steps that leave a program about 256 MiB.
-    roomy = memory_needed(guest.kernel, initramfs) + 256 * MIB
+    # Unless the user has chosen a size, RAM grows in steps that leave a program about 256 MiB,
+    # and more with many CPUs.
+    roomy = memory_needed(guest.kernel, initramfs) + max(256, 64 * setup.cpus) * MIB
     memory = setup.profile.setting("system.memory")
     if memory.mark == "default" and roomy > setup.profile.number(memory.key):
         grown = min(-(-roomy // (512 * MIB)) * 512 * MIB, 3 * GIB)

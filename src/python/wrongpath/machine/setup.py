@@ -8,8 +8,10 @@ from wrongpath._engine import Machine
 from wrongpath.errors import RequestError
 from wrongpath.guest.filesystem import EPOCH
 from wrongpath.guest.image import Job
+from wrongpath.machine.kernel_options import MITIGATION_OPTIONS, PTI_OPTIONS, options_in
+from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
 from wrongpath.parameters import Profile
-from wrongpath.parameters.cpuid import Table, cpuid_table
+from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd
 from wrongpath.parameters.schema import MOST_CPUS
 
 DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
@@ -18,37 +20,6 @@ DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
 BASE_OPTIONS = (
     "console=ttyS0 earlyprintk=serial nokaslr panic=-1 reboot=t tsc=reliable no_timer_check "
     "random.trust_bootloader=on pci=off i8042.noaux i8042.nokbd 8250.nr_uarts=1"
-)
-
-PTI_OPTIONS = frozenset({"pti", "nopti"})
-MITIGATION_OPTIONS = frozenset(
-    [
-        "mitigations",
-        "pti",
-        "nopti",
-        "spectre_v2",
-        "nospectre_v2",
-        "spectre_v2_user",
-        "nospectre_v1",
-        "spectre_bhi",
-        "spec_store_bypass_disable",
-        "nospec_store_bypass_disable",
-        "retbleed",
-        "spec_rstack_overflow",
-        "mds",
-        "tsx_async_abort",
-        "mmio_stale_data",
-        "l1tf",
-        "l1d_flush",
-        "srbds",
-        "gather_data_sampling",
-        "tsa",
-        "vmscape",
-        "reg_file_data_sampling",
-        "indirect_target_selection",
-        "noibrs",
-        "noibpb",
-    ]
 )
 
 
@@ -68,8 +39,11 @@ class Setup:
     secret: bytes = b""  # for a planted victim
     # What a restored guest has already seen. Otherwise CPUID follows from the profile.
     cpuid: tuple[tuple[tuple[int, int], tuple[int, int, int, int]], ...] = ()
+    linux: str | None = None  # a row of Linux's own mitigations
 
     def __post_init__(self) -> None:
+        if self.linux is not None:
+            object.__setattr__(self, "linux", parse_linux_row(self.linux))
         if self.threads not in (1, 2):
             raise RequestError(f"a core has 1 or 2 threads, not {self.threads}")
         if not 1 <= self.cores * self.threads <= MOST_CPUS:
@@ -78,7 +52,7 @@ class Setup:
                 f"not {self.cores} times {self.threads}"
             )
         if self.pti and self._named_options() & PTI_OPTIONS:
-            raise RequestError("choose PTI with --pti or in --cmdline, not with both")
+            raise RequestError("choose PTI with --pti, or in --cmdline or --linux, not with both")
         if not 0 <= self.seed < 2**63:
             raise RequestError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
 
@@ -86,18 +60,34 @@ class Setup:
     def cpus(self) -> int:
         return self.cores * self.threads
 
+    @property
+    def linux_row(self) -> LinuxRow | None:
+        return ROWS[self.linux] if self.linux else None
+
+    @property
+    def kernel_without(self) -> tuple[str, ...]:
+        """Options that our own kernel is to be built without."""
+        return self.linux_row.without if self.linux_row else ()
+
+    @property
+    def chosen_options(self) -> str:
+        row = self.linux_row.command_line() if self.linux_row else ""
+        return f"{row} {self.cmdline}".strip()
+
     def command_line(self) -> str:
         """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
         named = self._named_options()
         words = [BASE_OPTIONS]
+        if is_amd(self.profile):  # only Intel's CPUID tells the rate, and there is no PIT
+            words.append(f"tsc_early_khz={self.profile.number('clock.tsc_hz') // 1000}")
         if self.kernel is None and not named & MITIGATION_OPTIONS:
             words.append("mitigations=off")
         if not named & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
-        return " ".join([*words, self.cmdline]).strip()
+        return " ".join([*words, self.chosen_options]).strip()
 
     def _named_options(self) -> set[str]:
-        return {word.partition("=")[0].replace("-", "_") for word in self.cmdline.split()}
+        return set(options_in(self.chosen_options))
 
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)

@@ -10,6 +10,7 @@ from wrongpath._engine import Machine, Stop, disassemble
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.machine import gem5_files, m5ops, memory
 from wrongpath.machine.fetch import unpack_fetched
+from wrongpath.machine.kernel_options import ignored_options
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.streams import Streams
@@ -112,7 +113,7 @@ class Simulation:
 
     @property
     def facts(self) -> dict[str, str]:
-        """What init reported: "release", "mode" and each "vulnerabilities/NAME"."""
+        """What init reported: "release", "flags", "mode" and each "vulnerabilities/NAME"."""
         pairs = (line.partition(":") for line in self.state.facts.splitlines())
         return {key: value for key, _, value in pairs}
 
@@ -205,6 +206,11 @@ class Simulation:
             )
         elif asked != 0 and got != str(asked):
             self._end(Status.UNSUPPORTED, f"this CPU lacks the MSRs that mode {asked} writes")
+        elif (row := self.setup.linux_row) and not row.in_force(self.facts):
+            self._end(Status.UNSUPPORTED, f"on this CPU Linux does not offer {row.description}")
+        if not self.finished:
+            for warning in ignored_options(self.setup.chosen_options, self.facts):
+                self.warn_once(warning)
         self.state.started = True
         self.machine.detailed = self.setup.detailed
         self.meter.reset()

@@ -4,54 +4,83 @@ import struct
 from collections import defaultdict
 from fractions import Fraction
 
-from wrongpath.parameters.features import BASE_FEATURES, IBRS_AND_IBPB, OPTIONAL_FEATURES
+from wrongpath.parameters import features
 from wrongpath.parameters.profile import Profile
 
 Table = dict[tuple[int, int], tuple[int, int, int, int]]
 ANY_SUBLEAF = 0xFFFF_FFFF
 LINE = 64
+CACHES = [("l1d", 1, 1), ("l1i", 1, 2), ("l2", 2, 3), ("l3", 3, 3)]  # with level and type
+
+
+def is_amd(profile: Profile) -> bool:
+    return profile["identity.vendor"] == "AuthenticAMD"
 
 
 def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
+    profile = profile.as_loaded()
     thread_bits = (threads - 1).bit_length()
     package_bits = thread_bits + (cores - 1).bit_length()
     vendor = struct.unpack("<3I", str(profile["identity.vendor"]).encode())
     brand = struct.unpack("<12I", str(profile["identity.brand"]).encode().ljust(48, b"\0"))
-    crystal = profile.number("clock.crystal_hz")
-    ratio = Fraction(profile.number("clock.tsc_hz"), crystal).limit_denominator(100)
-    mhz = profile.number("clock.core_hz") // 10**6
 
     leaves: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    leaves[0] = [0x16, vendor[0], vendor[2], vendor[1]]
+    leaves[0] = [0, vendor[0], vendor[2], vendor[1]]
     leaves[1] = [_signature(profile), 1 << package_bits << 16 | LINE // 8 << 8, 0, 0]
-    leaves[2] = [0xFF01, 0, 0, 0]  # see leaf 4
-    leaves[0x15] = [ratio.denominator, ratio.numerator, crystal, 0]
-    leaves[0x16] = [mhz, mhz, 100, 0]
-    leaves[0x8000_0000][0] = 0x8000_0008
     for part in range(3):
         leaves[0x8000_0002 + part] = list(brand[4 * part : 4 * part + 4])
     leaves[0x8000_0006][2] = min(profile.number("l2.size") // 1024, 0xFFFF) << 16 | LINE
     leaves[0x8000_0008][0] = 48 << 8 | 36
+    if is_amd(profile):
+        _add_amd_leaves(leaves, profile)
+        leaves[0x8000_0008][2] = package_bits << 12 | (cores * threads - 1)
+        leaves[0x8000_001E][1] = (threads - 1) << 8
+    else:
+        _add_intel_leaves(leaves, profile)
     for leaf, register, bit in _features(profile):
         leaves[leaf][register] |= 1 << bit
+    if features.LEAF_7_2 in leaves:
+        leaves[7][0] = 2
 
     table: Table = {
-        (leaf, 0 if leaf == 7 else ANY_SUBLEAF): (eax, ebx, ecx, edx)
+        (leaf % 2**32, leaf >> 32 if leaf % 2**32 == 7 else ANY_SUBLEAF): (eax, ebx, ecx, edx)
         for leaf, (eax, ebx, ecx, edx) in leaves.items()
     }
     table[0xB, 0] = (thread_bits, threads, 1 << 8, 0)
     table[0xB, 1] = (package_bits, cores * threads, 2 << 8, 0)
-    caches = [("l1d", 1, 1), ("l1i", 1, 2), ("l2", 2, 3), ("l3", 3, 3)]
-    for subleaf, (name, level, kind) in enumerate(caches):
+    present = (cache for cache in CACHES if profile.number(f"{cache[0]}.size"))
+    for subleaf, (name, level, kind) in enumerate(present):
         sharers = 1 << (package_bits if level == 3 else thread_bits)
         ways = profile.number(f"{name}.ways")
-        table[4, subleaf] = (
+        table[0x8000_001D if is_amd(profile) else 4, subleaf] = (
             (cores - 1) << 26 | (sharers - 1) << 14 | 1 << 8 | level << 5 | kind,
             (ways - 1) << 22 | (LINE - 1),
             profile.number(f"{name}.size") // (ways * LINE) - 1,
             0,
         )
     return table
+
+
+def _add_intel_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
+    crystal = profile.number("clock.crystal_hz")
+    ratio = Fraction(profile.number("clock.tsc_hz"), crystal).limit_denominator(100)
+    mhz = profile.number("clock.core_hz") // 10**6
+    leaves[0][0], leaves[0x8000_0000][0] = 0x16, 0x8000_0008
+    leaves[2] = [0xFF01, 0, 0, 0]  # see leaf 4
+    leaves[0x15] = [ratio.denominator, ratio.numerator, crystal, 0]
+    leaves[0x16] = [mhz, mhz, 100, 0]
+
+
+def _add_amd_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
+    leaves[0][0], leaves[0x8000_0000][0] = 0xD, 0x8000_0021
+    leaves[0x8000_0001][0] = _signature(profile)
+    for register, name in ((2, "l1d"), (3, "l1i")):
+        kib = min(profile.number(f"{name}.size") // 1024, 0xFF)
+        leaves[0x8000_0005][register] = kib << 24 | profile.number(f"{name}.ways") << 16 | LINE
+    see_leaf_1d = 9 << 12
+    leaves[0x8000_0006][2] |= see_leaf_1d
+    if size := profile.number("l3.size"):
+        leaves[0x8000_0006][3] = size // 2**19 << 18 | see_leaf_1d | LINE
 
 
 def _signature(profile: Profile) -> int:
@@ -67,9 +96,12 @@ def _signature(profile: Profile) -> int:
 
 
 def _features(profile: Profile) -> list[tuple[int, int, int]]:
-    names = profile["identity.features"]
-    assert isinstance(names, tuple)
-    bits = [*BASE_FEATURES.values(), *(OPTIONAL_FEATURES[str(name)] for name in names)]
-    if profile["spec_ctrl.ibrs"] == "absent":
-        return bits
-    return [IBRS_AND_IBPB, *(bit for bit in bits if bit != OPTIONAL_FEATURES["ibpb"])]
+    places = features.OPTIONAL_FEATURES | (features.AMD_FEATURES if is_amd(profile) else {})
+    bits = [*features.BASE_FEATURES.values()]
+    bits += [places[str(name)] for name in profile.items("identity.features")]
+    has_ibrs = profile["spec_ctrl.ibrs"] != "absent"
+    if is_amd(profile):
+        return [*bits, features.AMD_TOPOLOGY, *[features.AMD_IBRS] * has_ibrs]
+    if has_ibrs:
+        return [features.IBRS_AND_IBPB, *(bit for bit in bits if bit != places["ibpb"])]
+    return bits

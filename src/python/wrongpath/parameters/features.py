@@ -1,7 +1,8 @@
 """The CPUID feature bits that the engine implements, as (leaf, register, bit)."""
 
 EAX, EBX, ECX, EDX = range(4)
-EXTENDED = 0x8000_0001
+EXTENDED, SPECULATION = 0x8000_0001, 0x8000_0008
+LEAF_7_2 = 7 | 2 << 32  # the subleaf goes above the leaf
 
 # Every profile has these: x86-64-v2, and the platform that the machine provides.
 BASE_FEATURES = {
@@ -57,8 +58,27 @@ OPTIONAL_FEATURES = {
     "ssbd": (7, EDX, 31),
     "lzcnt": (EXTENDED, ECX, 5),
     "prefetchw": (EXTENDED, ECX, 8),
-    "ibpb": (0x8000_0008, EBX, 12),
+    "ibpb": (SPECULATION, EBX, 12),
+    "stibp_always_on": (SPECULATION, EBX, 17),
+    "ibrs_preferred": (SPECULATION, EBX, 18),
+    "ibrs_same_mode": (SPECULATION, EBX, 19),
+    "psfd": (SPECULATION, EBX, 28),
+    "ibpb_ret": (SPECULATION, EBX, 30),
+    "auto_ibrs": (0x8000_0021, EAX, 8),
+    "rrsba_ctrl": (LEAF_7_2, EDX, 2),
+    "bhi_ctrl": (LEAF_7_2, EDX, 4),
 }
 
-# Intel announces IBRS and IBPB with one bit. The bit above is AMD's, for IBPB alone.
+# Intel announces IBRS and IBPB with one bit. The bit for "ibpb" above is AMD's, for IBPB alone.
 IBRS_AND_IBPB = (7, EDX, 26)
+# Where AMD differs.
+AMD_FEATURES = {"stibp": (SPECULATION, EBX, 15), "ssbd": (SPECULATION, EBX, 24)}
+AMD_IBRS = (SPECULATION, EBX, 14)
+AMD_TOPOLOGY = (EXTENDED, ECX, 22)
+
+# What microcode from before 2018 lacks.
+FROM_MICROCODE = frozenset(
+    name
+    for name, (leaf, register, _) in OPTIONAL_FEATURES.items()
+    if leaf in (SPECULATION, LEAF_7_2, 0x8000_0021) or (leaf, register) == (7, EDX)
+)

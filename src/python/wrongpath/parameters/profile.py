@@ -7,13 +7,14 @@ from typing import Any
 
 from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
+from wrongpath.parameters.features import FROM_MICROCODE
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
 
 FORMAT = 1
 PROFILES = ROOT / "configs" / "cpus"
 MARKS = ("source", "assumed", "fitted")
-IBRS_ALL = 1 << 1
+RDCL_NO, IBRS_ALL = 1 << 0, 1 << 1
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,20 @@ class Profile:
     def setting(self, key: str) -> Setting:
         return self.settings[_POSITIONS[key]]
 
+    def setting_named(self, key: str) -> Setting:
+        """For a key that a user typed."""
+        if key not in SCHEMA:
+            raise _unknown_key(key)
+        return self.setting(key)
+
     def number(self, key: str) -> int:
         value = self[key]
         assert isinstance(value, int)
+        return value
+
+    def items(self, key: str) -> tuple[int | str, ...]:
+        value = self[key]
+        assert isinstance(value, tuple)
         return value
 
     def changed(self, overrides: Mapping[str, object]) -> "Profile":
@@ -54,11 +66,29 @@ class Profile:
     def values(self) -> dict[str, Value]:
         return {setting.key: setting.value for setting in self.settings}
 
+    def as_loaded(self) -> "Profile":
+        """The part as its microcode leaves it."""
+        if self["identity.microcode_updated"]:
+            return self
+        capabilities = self.number("identity.arch_capabilities")
+        # A part that is immune to Meltdown has said so since its launch.
+        lost = FROM_MICROCODE - ({"arch_capabilities"} if capabilities & RDCL_NO else set())
+        return self.changed(
+            {
+                "identity.microcode": self["identity.original_microcode"],
+                "identity.features": [f for f in self.items("identity.features") if f not in lost],
+                "identity.arch_capabilities": capabilities & ~IBRS_ALL,
+                "spec_ctrl.ibrs": "absent",
+                "units.verw.latency": self["units.segment_base.latency"],
+            }
+        )
+
     def for_engine(self) -> dict[str, int]:
         flat: dict[str, int] = {}
-        for key, value in self.values().items():
+        loaded = self.as_loaded()
+        for key, value in loaded.values().items():
             flat |= SCHEMA[key].kind.for_engine(key, value)
-        if self["spec_ctrl.ibrs"] == "enhanced":
+        if loaded["spec_ctrl.ibrs"] == "enhanced":
             flat["identity.arch_capabilities"] |= IBRS_ALL
         return flat
 
@@ -76,8 +106,9 @@ def load_profile(name_or_file: str) -> Profile:
 
 
 def profile_from_values(name: str, values: Mapping[str, object]) -> Profile:
-    """From what values() gave. A parameter that is newer than they are gets skylake's value."""
-    return replace(load_profile("skylake").changed(values), name=name, description="")
+    """From what values() gave. A parameter that is newer than they are gets its default."""
+    newer = {k: p.default for k, p in SCHEMA.items() if k not in values and p.default is not None}
+    return replace(load_profile("skylake").changed({**newer, **values}), name=name, description="")
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Value]:
@@ -108,8 +139,7 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
             if param.default is not None
         }
         if "base" in data:
-            base = _load(_locate(str(data.pop("base")), path.parent), (*derived, path.resolve()))
-            settings = {setting.key: setting for setting in base.settings}
+            settings = _inherited(data.pop("base"), path, derived)
         description = str(data.pop("description", ""))
         sources = data.pop("sources", {})
         if not isinstance(sources, dict):
@@ -121,6 +151,23 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         return _checked(Profile(path.stem, description, tuple(settings[key] for key in SCHEMA)))
     except RequestError as error:
         raise RequestError(f"{path}: {error}") from None
+
+
+def _inherited(given: object, path: Path, derived: tuple[Path, ...]) -> dict[str, Setting]:
+    """What holds for the base is only assumed of another part, if the profile says so."""
+    marked = given if isinstance(given, dict) else {"value": given}
+    if "value" not in marked or not set(marked) <= {"value", "assumed"}:
+        raise RequestError('base must be a name, or { value = "NAME", assumed = "WHY" }')
+    base = _load(_locate(str(marked["value"]), path.parent), (*derived, path.resolve()))
+
+    def passed_on(setting: Setting) -> Setting:
+        if setting.mark == "default":
+            return setting
+        if "assumed" in marked:
+            return replace(setting, mark="assumed", note=f"as {base.name}: {marked['assumed']}")
+        return replace(setting, note=f"{setting.note} (from {base.name})")
+
+    return {setting.key: passed_on(setting) for setting in base.settings}
 
 
 def _settings_in(
@@ -173,8 +220,9 @@ def _checked(profile: Profile) -> Profile:
             raise RequestError(f"{name}.entries must be a multiple of {name}.ways")
         if name in TARGET_TABLES and sets.bit_count() != 1:
             raise RequestError(f"{name}.entries must be {name}.ways times a power of two")
-    lengths = profile["direction.history_bits"]
-    assert isinstance(lengths, tuple)
+    if len(profile.items("btb.level_entries")) != len(profile.items("btb.level_cycles")):
+        raise RequestError("btb.level_entries and btb.level_cycles must be equally long")
+    lengths = profile.items("direction.history_bits")
     if max(map(int, (*lengths, number("indirect.history_bits")))) > number("history.bits"):
         raise RequestError("no predictor can use more history than history.bits")
     if number("system.memory") % 2**20:

@@ -19,7 +19,7 @@ from wrongpath.parameters.kinds import (
 )
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
-MOST_CPUS = 8
+MOST_CPUS = 64
 CACHES = {"l1i": "L1 instruction", "l1d": "L1 data", "l2": "L2", "l3": "shared last-level"}
 TLBS = {"itlb": "instruction", "dtlb": "data", "stlb": "second-level"}
 TARGET_TABLES = {"btb": "BTB", "indirect": "history-indexed indirect predictor"}
@@ -43,12 +43,18 @@ HISTORY_BITS = Integer(1, 448)
 FREQUENCY = Integer(10**6, 20 * 10**9, HERTZ)
 
 SCHEMA: dict[str, Param] = {
-    "identity.vendor": Param(Choice("GenuineIntel"), "CPUID vendor"),
+    "identity.vendor": Param(Choice("GenuineIntel", "AuthenticAMD"), "CPUID vendor"),
     "identity.brand": Param(Text(47), "CPUID brand string"),
     "identity.family": Param(Integer(6, 0x10E), "CPUID family"),
     "identity.model": Param(Integer(0, 255), "CPUID model"),
     "identity.stepping": Param(Integer(0, 15), "CPUID stepping"),
     "identity.microcode": Param(Integer(0, 2**32 - 1), "microcode revision"),
+    "identity.original_microcode": Param(
+        Integer(0, 2**32 - 1), "microcode revision from before the update of 2018", 0
+    ),
+    "identity.microcode_updated": Param(
+        FLAG, "false takes away IBRS, IBPB, STIBP, SSBD and VERW's clearing", True
+    ),
     "identity.features": Param(
         ListOf(Choice(*OPTIONAL_FEATURES), 0, len(OPTIONAL_FEATURES)),
         "features beyond x86-64-v2",
@@ -62,6 +68,10 @@ SCHEMA: dict[str, Param] = {
     "core.fetch_width": Param(WIDTH, "instructions fetched in a cycle"),
     "core.fetch_queue_entries": Param(QUEUE, "instructions between fetch and rename"),
     "core.taken_branch_cycles": Param(Integer(1, 100), "fetch cycles for a predicted taken branch"),
+    "core.lookahead_cycles": Param(
+        Integer(0, 1000), "how far the predictors run ahead of fetch, and ask for lines", 0
+    ),
+    "core.call_cycles": Param(Integer(1, 100), "least fetch cycles for a call", 1),
     "core.rename_width": Param(WIDTH, "micro-ops renamed in a cycle"),
     "core.retire_width": Param(WIDTH, "instructions retired in a cycle"),
     "core.rob_entries": Param(QUEUE, "reorder buffer entries"),
@@ -70,6 +80,11 @@ SCHEMA: dict[str, Param] = {
     "core.load_ports": Param(Ports(1), "ports that take loads"),
     "core.store_ports": Param(Ports(1), "ports that take stores"),
     "core.forward_cycles": Param(CYCLES, "latency of a load that an older store serves"),
+    "core.store_bypass": Param(
+        Choice("perfect", "predicted", "never"),
+        "when a load passes stores whose addresses are not known yet",
+        "perfect",
+    ),
     "core.fill_buffers": Param(Integer(1, 256), "L1D misses in flight"),
     "core.mispredict_cycles": Param(Integer(3, 1000), "least cost of a misprediction"),
     "core.unpredicted_falls_through": Param(
@@ -78,6 +93,13 @@ SCHEMA: dict[str, Param] = {
     "core.prefetch_lines": Param(Integer(0, 63), "how far the L2 stream prefetcher runs ahead"),
     "core.string_line_cycles": Param(CYCLES, "cycles for each cache line of a REP string"),
     "core.interrupt_cycles": Param(CYCLES, "delivery of an interrupt or exception"),
+    "decode.cache_lines": Param(Integer(0, 2**16), "lines of code in the micro-op cache", 0),
+    "decode.width": Param(WIDTH, "instructions decoded in a cycle, outside that cache", 15),
+    "decode.start_cycles": Param(Integer(0, 100), "cost of switching to the decoders", 0),
+    "decode.branch_cycles": Param(
+        Integer(0, 100), "least fetch cycles for a taken branch there", 0
+    ),
+    "l3.inclusive": Param(FLAG, "evicting a line takes it from the cores' caches too", True),
     "dram.latency": Param(LATENCY, "load-to-use cycles from DRAM"),
     "dram.line_cycles": Param(Integer(0, 1024), "cycles of DRAM bandwidth for each line"),
     "dram.snoop_latency": Param(LATENCY, "load-to-use cycles from another core's cache"),
@@ -90,10 +112,22 @@ SCHEMA: dict[str, Param] = {
     "direction.base_entries": Param(Integer(1, 2**22, power_of_two=True), "untagged counters"),
     "btb.target_bits": Param(ADDRESS_BITS, "low bits stored of a target near its branch"),
     "btb.miss_cycles": Param(Integer(1, 1000), "fetch cycles for a direct branch that misses"),
+    "btb.level_entries": Param(
+        ListOf(Integer(4, 2**16), 0, 3), "entries of the BTB's quicker levels", ()
+    ),
+    "btb.level_cycles": Param(
+        ListOf(Integer(1, 100), 0, 3), "fetch cycles for a taken branch beyond each of them", ()
+    ),
     "indirect.history_bits": Param(HISTORY_BITS, "history that the indirect predictor sees"),
     "rsb.entries": Param(Integer(1, 1024), "return stack entries"),
     "rsb.underflow": Param(Choice("stall", "wrap", "fallback"), "what an empty RSB predicts from"),
     "rsb.repair": Param(Choice("pointer", "full"), "what a squash restores of the RSB"),
+    "rsb.btb_overrides": Param(
+        FLAG, "an indirect branch's BTB entry overrules the RSB for a return that aliases it", False
+    ),
+    "isolation.faulting_loads": Param(
+        FLAG, "a user's load of kernel memory yields nothing, even if it is in the L1D", True
+    ),
     "isolation.privilege_tags": Param(FLAG, "targets never cross privilege, whatever IBRS says"),
     "isolation.thread_tags": Param(FLAG, "targets never cross to a sibling, whatever STIBP says"),
     "spec_ctrl.ibrs": Param(
@@ -102,6 +136,13 @@ SCHEMA: dict[str, Param] = {
     ),
     "spec_ctrl.ibrs_erases": Param(
         FLAG, "setting IBRS erases indirect targets, not just hides them"
+    ),
+    "spec_ctrl.ibrs_stops_returns": Param(FLAG, "legacy IBRS stops the RSB predicting too", False),
+    "spec_ctrl.ibrs_stops_sibling": Param(
+        FLAG, "legacy IBRS stops the sibling's predictions too", False
+    ),
+    "spec_ctrl.ibrs_stall_cycles": Param(
+        Integer(0, 1000), "extra fetch cycles for each prediction that legacy IBRS stops", 0
     ),
     "spec_ctrl.write_cycles": Param(CYCLES, "cost of writing SPEC_CTRL, beyond any WRMSR's"),
     "spec_ctrl.ibpb_cycles": Param(CYCLES, "cost of an IBPB, beyond any WRMSR's"),
@@ -125,7 +166,8 @@ SCHEMA: dict[str, Param] = {
 }
 
 for _key, _name in CACHES.items():
-    SCHEMA[f"{_key}.size"] = Param(Integer(KIB, GIB, BYTES), f"{_name} cache size")
+    _least = 0 if _key == "l3" else KIB  # some parts have no L3
+    SCHEMA[f"{_key}.size"] = Param(Integer(_least, GIB, BYTES), f"{_name} cache size")
     SCHEMA[f"{_key}.ways"] = Param(WAYS, f"{_name} cache ways")
     SCHEMA[f"{_key}.latency"] = Param(LATENCY, f"load-to-use cycles from the {_name} cache")
 for _key, _name in TLBS.items():

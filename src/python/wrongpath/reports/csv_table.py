@@ -30,6 +30,9 @@ COLUMNS = [
     "bytes_total",
     "host_seconds",
     "message",
+    "linux",
+    "microseconds_per_iteration",
+    "kernel_entries_per_second",
 ]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

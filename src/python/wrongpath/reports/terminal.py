@@ -1,5 +1,7 @@
 """The matrix as one table in the terminal."""
 
+from collections.abc import Callable, Iterable
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -21,53 +23,89 @@ def margin(error: float | None) -> str:
     return "±?" if error is None else f"±{error:.1f}"
 
 
-def matrix_table(results: Results) -> Table:
+def new_table(title: str, labels: Iterable[str], figures: Iterable[str]) -> Table:
+    """With columns of labels, then columns of figures."""
+    heading = Text(printable(title), style="bold") if title else None
+    table = Table(title=heading, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    for label in labels:
+        table.add_column(Text(printable(label)))
+    for figure in figures:
+        table.add_column(Text(printable(figure)), justify="right")
+    return table
+
+
+def print_table(table: Table, console: Console) -> None:
+    """At its natural width, whatever the terminal's."""
+    width = console.measure(table, options=console.options.update(width=10_000)).maximum
+    table.width = width
+    console.print(table, crop=False, width=None if width <= console.width else width)
+
+
+def row_name(record: Record) -> str:
+    return f"linux {record.linux}" if record.linux else f"{record.mode} {MODES[record.mode or 0]}"
+
+
+def row_labels(results: Results) -> Callable[[Record], dict[str, str]]:
+    """Names a record's row, by whatever differs between the rows."""
     records: list[Record] = [*results.cells, *results.leaks]
-    workloads = list(dict.fromkeys(cell.workload for cell in results.cells))
-    attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
-    cpus = list(dict.fromkeys(record.cpu for record in records))
+    several_cpus = len({record.cpu for record in records}) > 1
     any_pti = any(record.pti for record in records)
 
     def labels(record: Record) -> dict[str, str]:
         shown = {key: str(value) for key, value in record.varied.items()}
-        shown |= {"cpu": record.cpu} if len(cpus) > 1 else {}
+        shown |= {"cpu": record.cpu} if several_cpus else {}
         shown |= {"PTI": "on" if record.pti else "off"} if any_pti else {}
-        return shown | {"mode": f"{record.mode} {MODES.get(record.mode or 0)}"}
+        return shown | {"mode": row_name(record)}
+
+    return labels
+
+
+def matrix_table(results: Results) -> Table:
+    records: list[Record] = [*results.cells, *results.leaks]
+    units = {cell.workload: cell.unit for cell in results.cells}
+    units |= {cell.workload: cell.unit for cell in results.cells if cell.unit}
+    attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
+    cpus = list(dict.fromkeys(record.cpu for record in records))
+    labels = row_labels(results)
 
     rows: dict[tuple[str, ...], dict[str, Record]] = {}
     for record in records:
         rows.setdefault(tuple(labels(record).values()), {})[_name(record)] = record
 
+    headings = []
+    for workload, unit in units.items():
+        headings += [f"{workload}\ncycles", "loss"]
+        headings += [f"µs a\n{unit}", "IBPBs\nin each"] if unit else []
     kernels = sorted({f"Linux {record.kernel}" for record in records if record.kernel})
-    title = Text(printable(", ".join([*cpus, *kernels])), style="bold")
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in labels(records[0]):
-        table.add_column(heading)
-    for workload in workloads:
-        table.add_column(Text(f"{printable(workload)}\ncycles"), justify="right")
-        table.add_column("loss", justify="right")
+    table = new_table(", ".join([*cpus, *kernels]), labels(records[0]), headings)
     for attack in attacks:
         table.add_column(Text(printable(attack).replace("-", "-\n", 1)))
 
     for first_columns, row in rows.items():
-        entries = [text for name in workloads for text in _cost(row.get(name))]
+        entries = []
+        for name, unit in units.items():
+            entries += _cost(row.get(name)) + (_each_iteration(row.get(name)) if unit else [])
         entries += [_verdict(row.get(name)) for name in attacks]
         table.add_row(*(Text(printable(label)) for label in first_columns), *entries)
     return table
 
 
 def print_matrix(results: Results, console: Console) -> None:
-    """The table at its natural width, whatever the terminal's, then what needs explaining."""
-    table = matrix_table(results)
-    width = console.measure(table, options=console.options.update(width=10_000)).maximum
-    table.width = width
-    console.print(table, crop=False, width=None if width <= console.width else width)
+    """The table, then what needs explaining."""
+    print_table(matrix_table(results), console)
     if any(cell.sampled for cell in results.cells):
         console.print(Text("~ is sampled. ± spans 95% of the sampling error, in points of loss."))
-    for record in (*results.cells, *results.leaks):
-        if record.message:
-            where = f"{record.cpu}, mode {record.mode}{', PTI' * record.pti}, {_name(record)}"
-            console.print(Text(printable(f"{where}: {record.message}")), soft_wrap=True)
+    records = [*results.cells, *results.leaks]
+    notes = []
+    for record in records:
+        row = f"linux {record.linux}" if record.linux else f"mode {record.mode}"
+        where = f"{record.cpu}, {row}{', PTI' * record.pti}"
+        if record.message:  # what a CPU lacks, it lacks for every program
+            lacking = record.status == Status.UNSUPPORTED
+            notes.append(f"{where}{'' if lacking else f', {_name(record)}'}: {record.message}")
+    notes += [f"{each.cpu}: warning: {warning}" for each in records for warning in each.warnings]
+    for note in dict.fromkeys(notes):
+        console.print(Text(printable(note)), soft_wrap=True)
 
 
 def _name(record: Record) -> str:
@@ -84,6 +122,13 @@ def _cost(cell: Record | None) -> list[Text]:
     if cell.sampled:
         return [Text(f"~{cell.cycles:,}"), Text(f"{loss} {margin(cell.sampled.loss_error_points)}")]
     return [Text(f"{cell.cycles:,}"), Text(loss)]
+
+
+def _each_iteration(cell: Record | None) -> list[Text]:
+    if not isinstance(cell, Cell) or cell.status != Status.OK:
+        return [Text(), Text()]
+    barriers = cell.msr_writes.ibpb / cell.iterations
+    return [Text(f"{cell.microseconds_per_iteration:,.2f}"), Text(f"{barriers:.2f}")]
 
 
 def _verdict(leak: Record | None) -> Text:

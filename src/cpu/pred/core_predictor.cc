@@ -1,0 +1,85 @@
+#include "cpu/pred/core_predictor.hh"
+
+#include "cpu/pred/predictor.hh"
+#include "cpu/pred/spec_ctrl_policy.hh"
+
+namespace wp::pred {
+
+CorePredictor::CorePredictor(const Params& params, const StatGroup& stats)
+    : direction_(params), btb_(params, "btb"), indirect_(params, "indirect"), footprint_(params),
+      indirect_history_(params.count("indirect.history_bits")),
+      target_mask_(low_bits(params.count("btb.target_bits"))), stats_(stats.child("policy")) {
+    add_policy(make_spec_ctrl_policy(*this, params));
+}
+
+void CorePredictor::add_policy(std::unique_ptr<Policy> policy, bool replaces) {
+    if (replaces) {
+        policies_.clear();
+        subscriptions_ = {};
+        replaced_ = true;
+    }
+    const Subscriptions wanted = policy->subscriptions();
+    for (const Hook hook : {&Subscriptions::shape, &Subscriptions::allow, &Subscriptions::train})
+        subscriptions_.*hook |= wanted.*hook;
+    policies_.push_back({std::move(policy), wanted});
+}
+
+ThreadPredictor& CorePredictor::member(u8 thread) {
+    if (thread >= members_.size()) throw std::invalid_argument("the core has no such thread");
+    return *members_[thread];
+}
+
+void CorePredictor::flush(Structure structure, Scope scope, u8 thread, const Filter& filter) {
+    ThreadPredictor& owner = member(thread);
+    if (filter && (structure == Structure::Direction || structure == Structure::History))
+        throw std::invalid_argument("only entries with targets can be flushed selectively");
+    if (!filter) owner.cancel_updates(structure);
+    switch (structure) {
+    case Structure::Direction: return direction_.clear();
+    case Structure::Btb: return btb_.flush(scope, filter);
+    case Structure::Indirect: return indirect_.flush(scope, filter);
+    case Structure::Rsb: return owner.rsb_.flush(filter);
+    case Structure::History: return owner.history_.bits().fill(0);
+    default: throw std::invalid_argument("there is no such structure");
+    }
+}
+
+HistoryBits& CorePredictor::history(u8 thread) { return member(thread).history_.bits(); }
+
+void CorePredictor::charge(Cycle cycles) {
+    constexpr Cycle most = 1'000'000'000;
+    if (cycles > most)
+        throw std::invalid_argument("a charge must be from 0 to 1,000,000,000 cycles");
+    owed_ += cycles;
+}
+
+u64& CorePredictor::counter(const std::string& name) {
+    if (const auto found = counters_.find(name); found != counters_.end()) return found->second;
+    constexpr std::size_t most = 1000, longest = 64;
+    const auto plain = [](char c) { return std::isalnum(static_cast<u8>(c)) || c == '_'; };
+    if (name.empty() || name.size() > longest || !std::ranges::all_of(name, plain))
+        throw std::invalid_argument(
+            "a statistic's name is 1 to 64 letters, digits and underscores");
+    if (counters_.size() == most)
+        throw std::invalid_argument("a policy has at most 1,000 statistics");
+    stats_.add("counts::" + name, "counted by the policy", counters_[name]);
+    return counters_[name];
+}
+
+bool CorePredictor::would_serve(const Query& query, Entry entry) {
+    const auto& [built_in, wanted] = policies_.front();
+    if (replaced_ || !(wanted.allow & subscription(query.structure, query.kind))) return true;
+    const Cycle owed = owed_;
+    const bool allowed = built_in->allow(query, entry);
+    owed_ = owed;
+    return allowed;
+}
+
+void CorePredictor::serialize(const Archive& archive) {
+    direction_.serialize(archive.child("direction"));
+    btb_.serialize(archive.child("btb"));
+    indirect_.serialize(archive.child("indirect"));
+    archive.newer_field("owed", owed_);
+}
+
+} // namespace wp::pred

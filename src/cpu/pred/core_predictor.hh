@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+
+#include "base/stats.hh"
+#include "cpu/pred/direction.hh"
+#include "cpu/pred/targets.hh"
+
+namespace wp::pred {
+
+class ThreadPredictor;
+
+// The tables that a core's threads share, and the policies that guard them.
+class CorePredictor final : public Controls {
+public:
+    CorePredictor(const Params& params, const StatGroup& stats);
+
+    // The profile's own controls come first, unless the new policy replaces them.
+    void add_policy(std::unique_ptr<Policy> policy, bool replaces = false);
+
+    std::span<const Domain> threads() const override { return {domains_.data(), members_.size()}; }
+    void flush(Structure structure, Scope scope, u8 thread, const Filter& filter = {}) override;
+    HistoryBits& history(u8 thread) override;
+    void charge(Cycle cycles) override;
+    u64& counter(const std::string& name) override;
+    void serialize(const Archive& archive);
+
+private:
+    friend class ThreadPredictor;
+    using Hook = u64 Subscriptions::*;
+
+    struct Member {
+        std::unique_ptr<Policy> policy;
+        Subscriptions wanted;
+    };
+
+    bool watched(Hook hook, const Query& query) const {
+        return subscriptions_.*hook & subscription(query.structure, query.kind);
+    }
+    // Calls each policy that subscribes to the query, and returns the first that says no.
+    template <class Call> const Policy* consult(Hook hook, const Query& query, const Call& call) {
+        if (!watched(hook, query)) return nullptr;
+        for (const auto& [policy, wanted] : policies_)
+            if (wanted.*hook & subscription(query.structure, query.kind) && !call(*policy))
+                return policy.get();
+        return nullptr;
+    }
+    Key shaped(const Query& query, Key key) {
+        consult(&Subscriptions::shape, query, [&](Policy& policy) {
+            policy.shape(query, key);
+            return true;
+        });
+        return key;
+    }
+    const Policy* refuser(const Query& query, Entry& entry) {
+        return consult(&Subscriptions::allow, query,
+                       [&](Policy& policy) { return policy.allow(query, entry); });
+    }
+    bool may_train(const Query& query, Entry& entry) {
+        return !consult(&Subscriptions::train, query,
+                        [&](Policy& policy) { return policy.train(query, entry); });
+    }
+    // Whether the profile's own controls would let an entry through. This has no effects.
+    bool would_serve(const Query& query, Entry entry);
+    ThreadPredictor& member(u8 thread);
+
+    DirectionPredictor direction_;
+    TargetTable btb_;
+    TargetTable indirect_;
+    Footprint footprint_;
+    History::Window indirect_history_;
+    u64 target_mask_;
+    Subscriptions subscriptions_;
+    std::vector<Member> policies_;
+    bool replaced_ = false;
+    Cycle owed_ = 0; // charged by the policies, and not yet taken by a thread
+    std::array<Domain, 2> domains_;
+    std::vector<ThreadPredictor*> members_;
+    StatGroup stats_;
+    std::map<std::string, u64> counters_;
+};
+
+} // namespace wp::pred

@@ -1,0 +1,1 @@
+"""Comparisons of the simulator with hardware: the host's own, and published figures."""

@@ -1,0 +1,97 @@
+"""Runs the microbenchmarks of guest/probe on the host, in the guest and on a bare machine."""
+
+import re
+from pathlib import Path
+
+from wrongpath._engine import Stop
+from wrongpath.errors import WrongpathError
+from wrongpath.experiments import trials
+from wrongpath.files import ROOT
+from wrongpath.guest.cache import cached, compiler_version, run_tool
+from wrongpath.guest.image import TOOLS, Job
+from wrongpath.guest.programs import compile_static
+from wrongpath.machine.boot import enter_long_mode
+from wrongpath.machine.power_on import booted
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Status
+from wrongpath.parameters import Profile, cpu_names, load_profile
+
+SOURCES = ROOT / "guest" / "probe"
+ALL_GROUPS = "instructions,memory,calls,branches"
+SIZES = ("l1i.size", "l1d.size", "l2.size", "l3.size", "itlb.entries", "dtlb.entries")
+# The guest has no noise but its timer. The host has neighbours, and a sibling that comes and goes.
+GUEST_TRIES, HOST_TRIES, HOST_RUNS = 4, 40, 11
+CORE_HZ = "core_hz"
+
+
+def executable() -> Path:
+    return compile_static(sorted(SOURCES.glob("*.c")))
+
+
+def host_profile() -> Profile | None:
+    """The shipped profile with this machine's vendor, family and model."""
+    fields = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    host = [fields.get(name) for name in ("vendor_id", "cpu family", "model")]
+    for profile in map(load_profile, cpu_names()):
+        if host == [str(profile[f"identity.{key}"]) for key in ("vendor", "family", "model")]:
+            return profile
+    return None
+
+
+def on_host(profile: Profile, groups: str = ALL_GROUPS) -> dict[str, float]:
+    """`profile` only sets the sizes of the experiments.
+
+    Noise slows a probe or halves a capacity far more often than it flatters one, so each figure is
+    the second best of several runs.
+    """
+    command = [str(executable()), *_arguments(profile, HOST_TRIES, groups)]
+    runs = [_parse(run_tool(command)) for _ in range(HOST_RUNS)]
+    return {
+        name: sorted((run[name] for run in runs), reverse=name.endswith(("_entries", "_hz")))[1]
+        for name in runs[0]
+    }
+
+
+def guest_job(profile: Profile, groups: str = ALL_GROUPS) -> Job:
+    argv = ("probe", *_arguments(profile, GUEST_TRIES, groups))
+    return Job(f"{TOOLS}/probe", argv, tools=(("probe", executable()),))
+
+
+def in_guest(setup: Setup, folder: Path) -> dict[str, float]:
+    """`setup` has a job from guest_job()."""
+    streams, output = trials.captured()
+    outcome = trials.checked(booted(setup, folder, streams).run(), output.getvalue(), folder)
+    if outcome.status != Status.OK:
+        raise WrongpathError(f"the probe failed on {setup.profile.name}: {outcome.message}")
+    return _parse(output.getvalue().decode())
+
+
+def privileged(profile: Profile) -> dict[str, float]:
+    """The CPU must have IBPB."""
+    source, load_address, rounds_register = SOURCES / "privileged.S", 0x10_0000, 7
+
+    def build(folder: Path) -> None:
+        run_tool(["gcc", "-c", source, "-o", "object"], folder)
+        run_tool(["objcopy", "-O", "binary", "--only-section=.text", "object", "image"], folder)
+
+    image = cached("program", [compiler_version(), source.read_bytes()], build) / "image"
+    machine = Setup(profile, Job("", ())).new_machine()
+    machine.write(load_address, image.read_bytes())
+    enter_long_mode(machine, load_address)
+    machine.detailed = True
+    results = {}
+    for name in ("", "cr3_write", "verw", "", "ibpb", "", "syscall_and_sysret"):
+        began = machine.cycle
+        if machine.run(10**6)[0] != Stop.HYPERCALL:
+            raise WrongpathError(f"the privileged probe failed on {profile.name}")
+        results[name] = (machine.cycle - began) / machine.register(rounds_register)
+    del results[""]
+    return results
+
+
+def _arguments(profile: Profile, tries: int, groups: str) -> list[str]:
+    return [str(tries), groups, *(str(profile[key]) for key in (*SIZES, "stlb.entries"))]
+
+
+def _parse(output: str) -> dict[str, float]:
+    return {name: float(value) for name, value in map(str.split, output.splitlines())}

@@ -1,0 +1,121 @@
+"""A figure from hardware beside the simulator's, and tables of those."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+from rich.table import Table
+from rich.text import Text
+
+from wrongpath import __version__
+from wrongpath.experiments.published import Figure
+from wrongpath.files import make_folder, write_atomically
+from wrongpath.reports.terminal import new_table, printable
+
+FORMAT = 1
+HEADINGS = ("experiment", "cpu", "figure", "basis", "hardware", "simulated", "error", "aim")
+TOLERANCE = 0.15
+COMPILE_POINTS, COMPILE_FACTOR = 4, 1.5
+
+
+class Comparison(BaseModel):
+    experiment: str
+    cpu: str
+    name: str
+    simulated: float
+    hardware: float | None = None
+    also: float | None = None  # from another run on hardware
+    basis: Literal["fitted", "predicted"] = "predicted"
+    source: str = ""
+    note: str = ""
+
+    @classmethod
+    def of(cls, figure: Figure, simulated: float) -> "Comparison":
+        return cls(
+            experiment=figure.experiment,
+            cpu=figure.cpu,
+            name=figure.name,
+            simulated=simulated,
+            hardware=figure.value,
+            also=figure.also,
+            basis="fitted" if figure.fitted else "predicted",
+            source=figure.source,
+            note="; ".join(filter(None, [figure.fitted, figure.note])),
+        )
+
+    @property
+    def nearest(self) -> float | None:
+        """The point of the measured range that is nearest to the simulated figure."""
+        if self.hardware is None or self.also is None:
+            return self.hardware
+        return statistics.median([self.hardware, self.also, self.simulated])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def error_percent(self) -> float | None:
+        return 100 * (self.simulated / self.nearest - 1) if self.nearest else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def meets_aim(self) -> bool | None:
+        if not (self.hardware and self.nearest):
+            return None
+        ratio = self.simulated / self.nearest
+        if self.experiment != "compile":
+            return abs(ratio - 1) <= TOLERANCE
+        near = abs(self.simulated - self.hardware) <= COMPILE_POINTS
+        return near and 1 / COMPILE_FACTOR <= ratio <= COMPILE_FACTOR
+
+    def columns(self) -> list[str]:
+        hardware = " to ".join(_number(x) for x in (self.hardware, self.also) if x is not None)
+        if self.hardware is None or self.error_percent is None:
+            error = ""
+        elif self.experiment == "compile":
+            error = f"{self.simulated - self.hardware:+.1f} points"
+        else:
+            error = f"{self.error_percent:+z.0f}%"
+        aim = {True: "met", False: "MISSED", None: ""}[self.meets_aim]
+        labels = [self.experiment, self.cpu, self.name, self.basis]
+        return [*labels, hardware, _number(self.simulated), error, aim]
+
+
+class Validation(BaseModel):
+    format: int = FORMAT
+    version: str = __version__
+    comparisons: list[Comparison] = []
+
+    def write(self, folder: Path) -> None:
+        make_folder(folder)
+        write_atomically(folder / "validation.json", self.model_dump_json(indent=2).encode(), b"\n")
+        rows = [[*HEADINGS, "note"], ["---"] * (len(HEADINGS) + 1)]
+        rows += [[*each.columns(), each.note] for each in self.comparisons]
+        lines = (f"| {' | '.join(text.replace('|', '&#124;') for text in row)} |\n" for row in rows)
+        write_atomically(folder / "validation.md", "".join(lines).encode(errors="replace"))
+
+
+def comparison_table(title: str, comparisons: Sequence[Comparison]) -> Table:
+    table = new_table(title, HEADINGS[:4], HEADINGS[4:])
+    table.add_column("note")
+    for each in comparisons:
+        table.add_row(*(Text(printable(text)) for text in (*each.columns(), each.note)))
+    return table
+
+
+def summary(comparisons: Sequence[Comparison]) -> str:
+    parts = []
+    for basis in ("fitted", "predicted"):
+        judged = [c for c in comparisons if c.basis == basis and c.error_percent is not None]
+        if judged:
+            errors = [abs(each.error_percent or 0) for each in judged]
+            parts.append(
+                f"{basis}: {sum(bool(each.meets_aim) for each in judged)} of {len(judged)} meet "
+                f"their aim; mean error {statistics.mean(errors):.1f}%, "
+                f"median {statistics.median(errors):.1f}%"
+            )
+    return "\n".join(parts)
+
+
+def _number(value: float) -> str:
+    return f"{value:z,.0f}" if abs(value) >= 100 else f"{value:z.{1 if abs(value) >= 10 else 2}f}"

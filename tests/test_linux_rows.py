@@ -1,0 +1,96 @@
+"""--linux, and the warnings about options that the kernel ignores."""
+
+import pytest
+from support import results_in, shell_job, simulate, wrongpath
+from wrongpath.experiments.matrix import Matrix
+from wrongpath.guest.programs import find_program
+from wrongpath.machine.linux_rows import ROWS
+from wrongpath.machine.simulation import Status
+from wrongpath.parameters import load_profile
+
+TRIPS = 100
+
+
+def rows(folder, cpu, names, workload="pingpong"):
+    program = find_program("workload", workload).changed(iterations=TRIPS)
+    matrix = Matrix([load_profile(cpu)], [program], modes=[], linux=names)
+    return {cell.linux: cell for cell in matrix.run(folder, jobs=1).cells}
+
+
+def mitigated(cell):
+    always = {"l1tf"}  # inverting page-table entries is free, and cannot be turned off
+    lines = cell.vulnerabilities.items()
+    return {flaw for flaw, line in lines if line.startswith("Mitigation")} - always
+
+
+def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
+    cell = rows(tmp_path, "skylake", [name for name in ROWS if not ROWS[name].without])
+    lacking = {name for name in cell if cell[name].status == Status.UNSUPPORTED}
+    assert lacking == {"eibrs", "eibrs-bhi", "eibrs-retpoline"}
+    assert all(each.mode is None for each in cell.values())
+
+    assert mitigated(cell["retpoline"]) == {"spectre_v2"}
+    assert "RSB filling" not in cell["retpoline"].vulnerabilities["spectre_v2"]
+    assert cell["retpoline"].mpki["return"] > 1 > cell["retpoline"].mpki["indirect_call"]
+    assert cell["ibrs"].msr_writes.ibrs_set == cell["ibrs"].kernel_entries
+    assert cell["ibpb-conditional"].msr_writes.ibpb == 0
+    assert cell["ibpb-always"].msr_writes.ibpb == 2 * TRIPS
+    assert (cell["stibp"].threads, cell["stibp"].msr_writes.ibpb) == (2, 0)
+    assert mitigated(cell["ssbd"]) == {"spec_store_bypass"}
+    assert mitigated(cell["rsb-fill"]) == set()
+    assert cell["rsb-fill"].loss_split.kernel["return_predictions"] > 100 * TRIPS
+    assert mitigated(cell["pti"]) == mitigated(cell["pti-nopcid"]) == {"meltdown"}
+    refills = [
+        sum(side["tlb_refills"] for side in (split.user, split.kernel))
+        for split in (cell["pti"].loss_split, cell["pti-nopcid"].loss_split)
+    ]
+    assert refills[1] > 10 * max(refills[0], TRIPS)
+
+
+def test_enhanced_ibrs_is_written_once(tmp_path):
+    cell = rows(tmp_path, "icelake", ["eibrs", "eibrs-bhi"])
+    assert cell["eibrs"].msr_writes.ibrs_set == 0
+    assert abs(cell["eibrs"].loss_percent) < 2 < 20 < cell["eibrs-bhi"].loss_percent
+
+
+def test_noibrs_and_noibpb_leave_retpolines_on(tmp_path):
+    names = ["no-retpoline-build", "nopti-noibrs-noibpb", "nopti-nospectre_v2"]
+    built, misled, off = rows(tmp_path, "haswell-ep", names).values()
+    assert "Retpolines" in misled.vulnerabilities["spectre_v2"]
+    assert built.cycles < off.cycles < misled.cycles
+    assert [len(cell.warnings) for cell in (built, misled, off)] == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("cmdline", "expected"),
+    [
+        ("nopti noibrs", ["ignores noibrs; spectre_v2=off", "Still on", "spectre_v2 (Retpolines"]),
+        ("noibpb", ["ignores noibpb; spectre_v2_user=off"]),
+        ("spectre_v2=off retbleed=ibpb", ["ignores retbleed=ibpb", "--mode 4"]),
+        ("spectre_v2=eibrs", ["ignores spectre_v2=eibrs", "spectre_v2=retpoline works"]),
+        ("spectre_v2=of", ["ignores spectre_v2=of; its values are auto | "]),
+        ("mitigations=off spectre_v2=ibrs", ["only without mitigations=off", "on: l1tf"]),
+        ("nospectrev2", ["spelled nospectre_v2"]),
+        ("nopti nospectre_v2 spec_store_bypass_disable=on quiet", []),
+    ],
+)
+def test_an_ignored_option_is_reported_with_one_that_works(tmp_path, cmdline, expected):
+    profile = load_profile("haswell")
+    run = simulate(tmp_path, shell_job("true"), profile, cmdline=cmdline, detailed=False)
+    assert len(run.outcome.warnings) == bool(expected)
+    assert [text for text in expected if text not in run.outcome.warnings[0]] == []
+
+
+def test_the_command_prints_rows_warnings_and_the_split(tmp_path):
+    plan = ["--modes", "1", "--linux", "Retpoline,pti", "--pti", "off,on", "--attacks", "none"]
+    extra = ["--workloads", "pingpong:50", "--cmdline", "noibpb", "--explain"]
+    text = wrongpath("matrix", *plan, *extra, cwd=tmp_path).stdout.decode()
+    for expected in ("linux retpoline", "round trip", "ignores noibpb", "retraining", "a second"):
+        assert expected in text
+    assert [(c["mode"], c["linux"], c["pti"]) for c in results_in(tmp_path)["cells"]] == [
+        (1, None, False),
+        (None, "retpoline", False),
+        (None, "pti", True),
+        (1, None, True),
+        (None, "retpoline", True),
+    ]

@@ -3,6 +3,7 @@
     scons                 the Python extension
     scons tests           the native test programs too
     scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
+    scons strict=0        warnings are not errors, for installs with other compilers
     scons pgo=train|use   a profile-guided extension with LTO; scripts/optimise runs both steps
 """
 
@@ -41,7 +42,7 @@ for folder in (
 ):
     env.Append(CXXFLAGS=["-isystem", str(folder)])
 if sanitize:
-    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1"]
     env.Append(CXXFLAGS=flags, LINKFLAGS=flags)
 if pgo:
     guidance = {"train": ["-fprofile-generate"], "use": ["-fprofile-use", "-flto=auto"]}[pgo]
@@ -51,7 +52,9 @@ if pgo:
 nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/nb_combined.cpp"))
 
 env = env.Clone()
-env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow", "-Werror"])
+env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow"])
+if ARGUMENTS.get("strict") != "0":
+    env.Append(CXXFLAGS=["$(", "-Werror", "$)"])  # so bracketed, it is no reason to rebuild
 env.Tool("compilation_db")
 database = env.CompilationDatabase(str(out / "compile_commands.json"))
 
@@ -60,13 +63,13 @@ def objects(paths):
     return [env.Object(str(out / path)) for path in sorted(paths)]
 
 
-binding = Path("src/sim/binding.cc")
-engine = objects(path for path in Path("src").rglob("*.cc") if path != binding)
+binding = set(Path("src/sim/binding").glob("*.cc"))
+engine = objects(set(Path("src").rglob("*.cc")) - binding)
 
 # The package imports capstone first, which satisfies the extension's need for its library.
 extension = env.Program(
     str(out / "_engine.so" if sanitize else "src/python/wrongpath/_engine.so"),
-    engine + objects([binding]) + [nanobind_runtime],
+    engine + objects(binding) + [nanobind_runtime],
     LINKFLAGS=[*env["LINKFLAGS"], "-shared"],
 )
 Default(extension)

@@ -79,6 +79,9 @@ static inline void wp_watch_physical(uint64_t start, uint64_t length) {
     M5_CALL2(0x7705, start, length);
 }
 
+/* For the rest of the run, the host serves only what a program needs to print and to end. */
+static inline void wp_seal(void) { M5_CALL2(0x7708, 0, 0); }
+
 /* For guest/tools/switcher.c. The mode is -1 if it is to stay as it is. */
 static inline int64_t wp_wanted_mode(void) { return (int64_t)M5_CALL2(0x7706, 0, 0); }
 static inline void wp_mode_refused(void) { M5_CALL2(0x7707, 0, 0); }

@@ -3,6 +3,7 @@
 
 #include <err.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "m5ops.h"
 
@@ -13,10 +14,28 @@ static inline long iterations_from(int argc, char** argv) {
     return iterations;
 }
 
+/*
+ * Sleeps until just after a timer tick, and long enough for the kernel to finish what it has put
+ * off. Otherwise a short run's loss would depend on whether it, or its baseline, happens to meet
+ * one.
+ */
+static inline void await_tick(void) {
+    enum { TICKS = 16, SECOND = 1000000000 };
+    struct timespec tick, now;
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    const long last = (now.tv_sec * SECOND + now.tv_nsec) / tick.tv_nsec;
+    const long until = (last + TICKS) * tick.tv_nsec + tick.tv_nsec / 50;
+    const struct timespec wake = {until / SECOND, until % SECOND};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+}
+
 /* Warms caches and predictors, then measures. */
 static inline void measure(long iterations, void (*step)(void)) {
-    enum { WARM_UP = 200 };
+    enum { WARM_UP = 200, AFTER_SLEEP = 20 };
     for (long n = 0; n < WARM_UP; ++n) step();
+    await_tick();
+    for (long n = 0; n < AFTER_SLEEP; ++n) step();
     m5_work_begin(0, 0);
     for (long n = 0; n < iterations; ++n) step();
     m5_work_end(0, 0);

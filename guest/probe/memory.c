@@ -60,38 +60,53 @@ static double dram_latency(void) {
     return cycles_after(flush_ring, chase, FEW_PAGES / 8, &at) / 8;
 }
 
-enum { PAIRS = 8, MOST_NOPS = 2048 };
+enum { PAIRS = 16, MOST_FILLERS = 1024 };
 
+/* Flushes the next lines of two rings. Walking them brings their pages into the TLBs first. */
 static void flush_pairs(uint64_t count, void* data) {
-    for (uint64_t n = 0; n < 2 * count; ++n) _mm_clflush((uint8_t*)data + n * (PAGE + LINE));
+    for (int ring = 0; ring < 2; ++ring) {
+        void** line = ((void***)data)[ring];
+        for (uint64_t n = 0; n < count; ++n) {
+            void** next = *line;
+            _mm_clflush(line);
+            line = next;
+        }
+    }
     _mm_mfence();
 }
 
-/* Two loads that miss overlap only if both fit in the window, with the NOPs between them. */
-static double two_misses(uint8_t* code, uint8_t* data, size_t nops) {
-    static const uint8_t first[] = {0x48, 0x8b, 0x06}; /* mov (%rsi), %rax */
+/*
+ * Two loads that miss overlap only if both fit in the window, with the fillers between them. Some
+ * cores pack NOPs that are neighbours into one entry, so every other filler is a move.
+ */
+static double two_misses(uint8_t* code, void* rings, size_t fillers) {
+    static const uint8_t start[] = {0x48, 0x8b, 0x06, 0x48, 0x8b, 0x4e, 8}; /* into RAX and RCX */
+    static const uint8_t first[] = {0x48, 0x8b, 0x00};                      /* mov (%rax), %rax */
+    static const uint8_t filler[][2] = {{0x66, 0x90}, {0x89, 0xf2}}; /* nop; mov %esi, %edx */
     static const uint8_t rest[] = {
-        0x48, 0x8b, 0x8e, 0x40, 0x10, 0, 0, /* mov 4160(%rsi), %rcx */
-        0x0f, 0xae, 0xe8,                   /* lfence */
-        0x48, 0x81, 0xc6, 0x80, 0x20, 0, 0, /* add $8320, %rsi */
-        0x48, 0xff, 0xcf, 0x0f, 0x85,       /* dec %rdi; jnz */
+        0x48, 0x8b, 0x09,             /* mov (%rcx), %rcx */
+        0x0f, 0xae, 0xe8,             /* lfence */
+        0x48, 0xff, 0xcf, 0x0f, 0x85, /* dec %rdi; jnz */
     };
-    memcpy(code, first, sizeof first);
-    memset(code + sizeof first, 0x90, nops);
-    uint8_t* end = mempcpy(code + sizeof first + nops, rest, sizeof rest);
-    const int32_t back = (int32_t)(code - (end + 4));
+    uint8_t* const loop = mempcpy(code, start, sizeof start);
+    uint8_t* end = mempcpy(loop, first, sizeof first);
+    for (size_t n = 0; n < fillers; ++n) end = mempcpy(end, filler[n % 2], sizeof *filler);
+    end = mempcpy(end, rest, sizeof rest);
+    const int32_t back = (int32_t)(loop - (end + 4));
     *(uint8_t*)mempcpy(end, &back, sizeof back) = 0xc3;
-    return cycles_after(flush_pairs, (kernel*)code, PAIRS, data);
+    return cycles_after(flush_pairs, (kernel*)code, PAIRS, rings);
 }
 
 static size_t window_size(void) {
     uint8_t* code = allocate(PAGE);
-    uint8_t* data = memset(allocate((size_t)FEW_PAGES * PAGE), 1, (size_t)FEW_PAGES * PAGE);
-    const double one_miss = two_misses(code, data, 0);
+    void* rings[2];
+    for (int n = 0; n < 2; ++n)
+        rings[n] = make_ring(allocate((size_t)PAIRS * 2 * PAGE), PAIRS, PAGE + LINE, PAIRS);
+    const double one_miss = two_misses(code, rings, 0);
     size_t fits = 0;
-    for (size_t too_many = MOST_NOPS; fits + 1 < too_many;) {
-        const size_t nops = (fits + too_many) / 2;
-        *(two_misses(code, data, nops) < 1.7 * one_miss ? &fits : &too_many) = nops;
+    for (size_t too_many = MOST_FILLERS; fits + 1 < too_many;) {
+        const size_t fillers = (fits + too_many) / 2;
+        *(two_misses(code, rings, fillers) < 1.6 * one_miss ? &fits : &too_many) = fillers;
     }
     return fits + 2;
 }

@@ -53,6 +53,23 @@ private:
     u32 saved_ = sse_control();
 };
 
+// Gives code that is not ours the usual control word, whatever the guest has chosen.
+class PlainSseScope {
+public:
+    PlainSseScope() {
+        if ((saved_ & ~flags) != plain) set_sse_control(plain);
+    }
+    PlainSseScope(const PlainSseScope&) = delete;
+    PlainSseScope& operator=(const PlainSseScope&) = delete;
+    ~PlainSseScope() {
+        if (sse_control() != saved_) set_sse_control(saved_);
+    }
+
+private:
+    static constexpr u32 plain = 0x1f80, flags = 0x3f;
+    u32 saved_ = sse_control();
+};
+
 // SSE arithmetic under the current control word: `a = a op b`.
 namespace sse {
 

@@ -19,6 +19,7 @@ public:
         if (found == values_.end()) throw std::invalid_argument("missing parameter " + key);
         return found->second;
     }
+    bool has(const std::string& key) const { return values_.contains(key); }
     unsigned count(const std::string& key) const { return static_cast<unsigned>((*this)[key]); }
     bool flag(const std::string& key) const { return (*this)[key] != 0; }
     template <class Enum> Enum choice(const std::string& key) const {

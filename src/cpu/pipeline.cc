@@ -36,7 +36,7 @@ Pipeline::Pipeline(const Params& params, Core& core, const Ram& ram, const x86::
       string_line_cycles_(params["core.string_line_cycles"]),
       reorder_buffer_(params.count("core.rob_entries")),
       load_queue_(params.count("core.load_queue_entries")),
-      store_queue_(params.count("core.store_queue_entries")), aliases_(params) {
+      store_queue_(params.count("core.store_queue_entries")), aliases_(params), noise_(params) {
     for (std::size_t n = 0; n < units_.size(); ++n) {
         const std::string key = std::string{"units."} + x86::unit_keys[n];
         units_[n] = {params.count(key + ".latency"), params.count(key + ".ports"),
@@ -93,7 +93,7 @@ template <bool Transient>
     if (earliest < timeline.store_addresses_known && !passes)
         earliest = order_after_stores(pc, address, earliest, Transient);
     if (Transient && earliest >= squash) return never;
-    const Cycle issued = core_.ports.take(earliest, load_ports_);
+    const Cycle issued = last_issued_ = core_.ports.take(earliest, load_ports_);
     const auto [physical, translated] = translator.translate(core_.dtlb, address, issued, squash);
     if (Transient && translated >= squash) return never;
     if (translated >= never || !ram_.holds(physical)) [[unlikely]]
@@ -188,7 +188,7 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
         for (const u8 source : flow->sources) ready = later(ready, source);
         const Cycle operands_ready = ready;
         const u64 fills = Recorded ? core_.caches.data_fills() : 0;
-        if (Recorded) last_loaded_ = {};
+        if (Recorded) std::tie(last_loaded_, last_issued_) = std::pair{PhysAddr{}, never};
         if (loads) {
             const bool named = memory & Dataflow::Loads;
             ready =
@@ -202,8 +202,6 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
             if (Transient && std::exchange(read_watched_, false))
                 watched_read = page + block.insns()[flow - block.flows()].offset;
         }
-        const bool filled = Recorded && core_.caches.data_fills() != fills;
-        const Cycle load_issued = Recorded && loads ? address_ready(memory & Dataflow::Loads) : 0;
         const bool pushes = memory & Dataflow::Pushes;
         const Cycle store_address = stores ? address_ready(!pushes) : 0;
 
@@ -221,6 +219,7 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
         if (!Transient)
             retire = std::max(retire + (retire_step_ & counts),
                               fine(std::max(completed, store_address) + 1));
+        const bool filled = Recorded && core_.caches.data_fills() != fills;
         const Fine freed = Transient ? fine(never) : retire;
         reorder_buffer_.occupy(position, freed);
         position += counts & 1;
@@ -236,8 +235,12 @@ Pipeline::Progress Pipeline::run(const x86::Block& block, VirtAddr page, unsigne
             event.flags |= (filled ? Event::Filled : 0) |
                            (witness_.watches(last_loaded_) ? Event::Watched : 0);
             event.physical = last_loaded_.value();
-            event.issue = loads ? load_issued : std::max(operands_ready, store_address);
-            event.complete = std::max(completed, store_address);
+            event.issue =
+                event.flags & Event::Loads ? last_issued_ : std::max(operands_ready, store_address);
+            if (event.issue >= squash) event.issue = never;
+            // A load's data may arrive after the squash.
+            event.complete =
+                loads && completed >= never ? ready : std::max(completed, store_address);
             event.retire = Transient ? 0 : whole(retire);
         }
     }
@@ -283,6 +286,12 @@ Event& Pipeline::record(const x86::Block& block, VirtAddr page, unsigned index, 
         event.flags |= Event::Loads;
         event.address = flow.memory & Dataflow::Loads ? at.operand : at.stack;
     }
+    if (flow.unit == Unit::Prefetch || flow.unit == Unit::Flush) {
+        event.flags |= flow.unit == Unit::Flush ? Event::Flushes : Event::Loads;
+        event.address = at.operand;
+    }
+    if (flow.unit == Unit::ReadTsc || flow.unit == Unit::ReadTscOrdered)
+        event.flags |= Event::ReadsTime;
     if (flow.memory & (Dataflow::Stores | Dataflow::Pushes)) {
         event.flags |= Event::Stores;
         event.other = flow.memory & Dataflow::Pushes ? at.stack : at.operand;
@@ -325,11 +334,14 @@ Cycle Pipeline::execute_special(const Dataflow& flow, const Addresses& at, Cycle
     case Unit::Prefetch:
     case Unit::Flush: {
         const auto [address, issued] = translator.translate(core_.dtlb, at.operand, ready, squash);
+        last_issued_ = ready;
         if (issued >= squash || !ram_.holds(address)) return ready;
+        last_loaded_ = address;
         if (flow.unit == Unit::Prefetch) {
             core_.caches.load(address, issued, squash);
         } else if (!transient) {
             core_.caches.flush(address);
+            if (noise_.refetches(issued)) core_.caches.load(address, issued);
             stores_done_ = std::max(stores_done_ + unit.occupancy, issued + unit.latency);
         }
         return issued;
@@ -338,10 +350,12 @@ Cycle Pipeline::execute_special(const Dataflow& flow, const Addresses& at, Cycle
         // Hardware lets younger work that needs no memory go ahead, so this is a little slow.
         return transient ? never : fence(std::max(ready, stores_done_), unit.latency);
     case Unit::String: return stream(flow, at, ready + unit.latency);
-    case Unit::SaveState:
-    case Unit::Pause:
     case Unit::ReadTsc:
     case Unit::ReadTscOrdered:
+        if (noise_.delays_timer(ready)) timeline.dispatch += fine(device_latency_);
+        [[fallthrough]];
+    case Unit::SaveState:
+    case Unit::Pause:
     case Unit::ControlFlag: timeline.dispatch += fine(unit.occupancy); return ready + unit.latency;
     case Unit::LoadFence:
     case Unit::SegmentBase: return fence(ready, unit.latency);

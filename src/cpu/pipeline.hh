@@ -2,6 +2,7 @@
 
 #include "arch/x86/cpu.hh"
 #include "cpu/alias_predictor.hh"
+#include "cpu/noise.hh"
 #include "cpu/translator.hh"
 #include "cpu/witness.hh"
 
@@ -196,10 +197,12 @@ private:
     std::array<Store, 256> stores_{};
     std::vector<std::pair<Store*, Store>> overwritten_stores_;
     AliasPredictor aliases_;
+    Noise noise_;
     Bypass bypass_;
     bool bypassed_ = false;
     bool passing_ = false;
     PhysAddr last_loaded_;
+    Cycle last_issued_ = 0;
     bool read_watched_ = false;
 };
 

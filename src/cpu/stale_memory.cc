@@ -1,7 +1,5 @@
 #include "cpu/stale_memory.hh"
 
-#include <ranges>
-
 namespace wp {
 
 void StaleMemory::rehearse(const x86::Block& block, VirtAddr which, unsigned count, Cycle now) {
@@ -29,8 +27,8 @@ bool StaleMemory::rewind_to(const x86::Block& block, unsigned load, VirtAddr sto
                             VirtAddr address, u64 bytes) {
     if (!rehearsed_ || block.dead) return false;
     x86::Mmu& mmu = cpu_.mmu;
-    for (const auto& [where, value] : overwritten_ | std::views::reverse)
-        mmu.write_transiently(where, value);
+    for (auto byte = overwritten_.rbegin(); byte != overwritten_.rend(); ++byte)
+        mmu.write_transiently(byte->first, byte->second);
     cpu_.regs = registers_;
     const std::size_t mark = mmu.undo_mark();
     if (cpu_.execute_part(block, load).completed < load) return false;

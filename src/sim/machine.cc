@@ -9,8 +9,8 @@ namespace {
 // Fast timing has no contention to get right, so its turns can be longer.
 constexpr Cycle fast_quantum_factor = 16;
 // run() also returns after this many steps, so that a guest that completes no instruction cannot
-// keep the host from its signals.
-constexpr unsigned most_steps = 1 << 18;
+// keep the host from its signals. A string instruction may take each byte by the slowest way.
+constexpr unsigned most_steps = 1 << 18, string_bytes_in_a_step = 16;
 
 std::string numbered(const std::string& name, u64 index, u64 count) {
     return count == 1 ? name : name + std::to_string(index);
@@ -95,9 +95,11 @@ Stop Machine::run(Limits limits) {
         const bool user = processor.cpu.system.user();
         const u64 before = thread.instructions();
         processor.cpu.host_mxcsr = 0;
+        processor.cpu.string_bytes = 0;
         const Thread::Status status = processor.advance(
             {slice_.until, slice_.others,
              user ? std::min(limits.instructions, limits.user_instructions) : limits.instructions});
+        step += processor.cpu.string_bytes / string_bytes_in_a_step;
         limits.instructions -= thread.instructions() - before;
         if (user) limits.user_instructions -= thread.instructions() - before;
 

@@ -14,6 +14,7 @@ class ThreadPredictor;
 class CorePredictor final : public Controls {
 public:
     CorePredictor(const Params& params, const StatGroup& stats);
+    CorePredictor(const CorePredictor&) = delete;
 
     // The profile's own controls come first, unless the new policy replaces them.
     void add_policy(std::unique_ptr<Policy> policy, bool replaces = false);

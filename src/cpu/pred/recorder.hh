@@ -7,7 +7,7 @@
 
 namespace wp {
 
-// Every number that an event can have. src/python/wrongpath/machine/events.py says which kinds of
+// Every number that an event can have. src/python/wrongpath/tracing/events.py says which kinds of
 // event use which.
 #define WP_EVENT_FIELDS(X)                                                                         \
     X(kind)                                                                                        \
@@ -54,6 +54,8 @@ struct Event {
         OtherPrivilege = 1 << 8,
         OtherProcess = 1 << 9,
         OtherThread = 1 << 10,
+        Flushes = 1 << 11,
+        ReadsTime = 1 << 12,
     };
 
 #define WP_EVENT_MEMBER(name) u64 name = 0;

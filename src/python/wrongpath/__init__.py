@@ -2,4 +2,4 @@
 
 import capstone  # noqa: F401 (loads the shared library that the engine is linked against)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

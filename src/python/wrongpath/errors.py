@@ -6,6 +6,8 @@ from collections.abc import Collection
 BAD_REQUEST = 2
 LIMIT_REACHED = 124
 SIMULATION_FAILED = 125
+INTERRUPTED = 130
+OUT_OF_MEMORY = "this machine is out of memory; try fewer --jobs, or smaller caches or RAM"
 
 
 class WrongpathError(Exception):

@@ -10,7 +10,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TypeVar, cast
 
-from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.errors import OUT_OF_MEMORY, RequestError, WrongpathError
+from wrongpath.processes import end_with
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 class Failure:
     message: str
     bad_request: bool = False
+    signal: int = 0  # that killed the task's process
 
 
 def available_cpus() -> int:
@@ -37,8 +39,9 @@ def run_all(
         while True:
             for key, task in itertools.islice(waiting, jobs - len(running)):
                 ours, theirs = context.Pipe(duplex=False)
-                running[ours] = (key, context.Process(target=_work, args=(task, theirs)))
-                running[ours][1].start()
+                worker = context.Process(target=_work, args=(task, theirs, os.getpid()))
+                running[ours] = key, worker
+                worker.start()
                 theirs.close()
             if not running:
                 return
@@ -52,12 +55,16 @@ def run_all(
                 process.join()
 
 
-def _work(task: Callable[[], object], answer: Connection) -> None:
+def _work(task: Callable[[], object], answer: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    end_with(parent)
     try:
         answer.send(task())
     except (WrongpathError, OSError) as error:
         answer.send(Failure(str(error), isinstance(error, RequestError)))
+    except MemoryError:
+        answer.send(Failure(OUT_OF_MEMORY))
 
 
 def _collect(answer: Connection, process: BaseProcess) -> Result | Failure:
@@ -66,6 +73,9 @@ def _collect(answer: Connection, process: BaseProcess) -> Result | Failure:
             return cast(Result, answer.recv())
         except EOFError:
             process.join()
-            return Failure(f"the simulator's process died with status {process.exitcode}")
+            status = process.exitcode or 0
+            return Failure(
+                f"the simulator's process died with status {status}", signal=max(0, -status)
+            )
         finally:
             process.join()

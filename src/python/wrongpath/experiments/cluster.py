@@ -24,9 +24,7 @@ def run_on_cluster(
     try:
         import distributed
     except ImportError:
-        raise RequestError(
-            "--scheduler needs Dask: pip install '.[dask]' in the checkout"
-        ) from None
+        raise RequestError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
     dask: Any = distributed
     try:
         client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

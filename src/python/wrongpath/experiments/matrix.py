@@ -18,6 +18,7 @@ from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
+from wrongpath.policies import PolicySource
 from wrongpath.sampling.options import Sampling
 
 
@@ -32,6 +33,7 @@ class Matrix:
     native_topology: bool = False
     seed: int = 0
     linux: Sequence[str] = ()  # rows of Linux's own mitigations, after the modes
+    policies: Sequence[PolicySource | None] = (None,)  # every row runs under each
 
     def __post_init__(self) -> None:
         for mode in self.modes:
@@ -43,15 +45,16 @@ class Matrix:
         programs = [*self.workloads, *self.attacks]
         if not programs:
             raise RequestError("nothing to run: name at least one workload or attack")
-        for names in ([p.name for p in self.profiles], [p.name for p in programs]):
+        for things in (self.profiles, programs, filter(None, self.policies)):
+            names = [thing.name for thing in things]
             if twice := [name for name in names if names.count(name) > 1]:
                 raise RequestError(f"two different things are both called {twice[0]}")
 
     def tasks(self) -> Iterator[Task]:
         programs = [(p, False) for p in self.workloads] + [(p, True) for p in self.attacks]
         jobs = {program: trials.job_for(program) for program, _ in programs}
-        for profile, (pti, mode, linux), (program, is_attack) in itertools.product(
-            self.profiles, self._rows(), programs
+        for profile, policy, (pti, mode, linux), (program, is_attack) in itertools.product(
+            self.profiles, self.policies, self._rows(), programs
         ):
             cores, threads = program.manifest.cores, program.manifest.threads
             if self.native_topology and not is_attack:
@@ -66,6 +69,7 @@ class Matrix:
                 cores=cores,
                 threads=max(threads, ROWS[linux].threads) if linux else threads,
                 linux=linux,
+                policy=policy,
                 seed=self.seed,
             )
             yield Task(setup, program, is_attack)
@@ -82,7 +86,7 @@ class Matrix:
 
     def run(
         self,
-        folder: Path,
+        folder: Path | str,
         jobs: int | None = None,
         progress: Progress = lambda done, total: None,
         *,
@@ -90,29 +94,46 @@ class Matrix:
         sampling: Sampling | None = None,
     ) -> Results:
         """Runs every cell, and writes results.json into `folder`. Attacks are never sampled."""
-        wanted = list(self.tasks())
-        needed = with_references(wanted)
-        runner = Runner(folder, jobs, scheduler, progress)
-        done: dict[Task, Result] = {}
-        if sampling:
-            from wrongpath.experiments.sampled import run_sampled
-
-            if scheduler:
-                raise RequestError("--sample runs on this machine alone, without --scheduler")
-            workloads = [task for task in needed if not task.is_attack]
-            sampling.check(max((task.setup.cpus for task in workloads), default=1))
-            done |= run_sampled(workloads, sampling, runner)
-        done |= runner.run(task for task in needed if task not in done)
-
-        results = Results(overrides=self.overrides())
-        for task in wanted:
-            record(results, task, done)
-        results.write(folder)
-        return results
+        return run_together([self], folder, jobs, progress, scheduler=scheduler, sampling=sampling)
 
     def overrides(self) -> dict[str, object]:
         settings = (setting for profile in self.profiles for setting in profile.settings)
         return {setting.key: setting.value for setting in settings if setting.mark == "set"}
+
+
+def run_together(
+    matrices: Sequence[Matrix],
+    folder: Path | str,
+    jobs: int | None = None,
+    progress: Progress = lambda done, total: None,
+    *,
+    scheduler: str | None = None,
+    sampling: Sampling | None = None,
+) -> Results:
+    """For rows that are no grid. They share their baselines and controls, and one results.json."""
+    folder = Path(folder)
+    wanted = [task for matrix in matrices for task in matrix.tasks()]
+    needed = with_references(wanted)
+    runner = Runner(folder, jobs, scheduler, progress)
+    workloads = [task for task in needed if not task.is_attack]
+    if sampling and scheduler:
+        raise RequestError("--sample runs on this machine alone, without --scheduler")
+    if sampling:
+        sampling.check(max((task.setup.cpus for task in workloads), default=1))
+    with runner.claim(needed, len(wanted), sampling):
+        done: dict[Task, Result] = {}
+        if sampling:
+            from wrongpath.experiments.sampled import run_sampled
+
+            done |= run_sampled(workloads, sampling, runner)
+        done |= runner.run(task for task in needed if task not in done)
+        results = Results(
+            overrides={k: v for each in matrices for k, v in each.overrides().items()}
+        )
+        for task in wanted:
+            record(results, task, done)
+        results.write(folder)
+    return results
 
 
 def with_references(tasks: Sequence[Task]) -> list[Task]:

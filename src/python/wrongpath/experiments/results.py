@@ -6,11 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from wrongpath import __version__
-from wrongpath.files import write_atomically
+from wrongpath.files import read_json, write_atomically
 from wrongpath.guest.programs import Manifest
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
+from wrongpath.policies.source import BUILT_IN
 
 FORMAT = 1
 Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
@@ -49,6 +50,14 @@ class LossSplit(BaseModel):
     remainder: int
 
 
+class Probe(BaseModel):
+    """What the attacker measured for the secret's first byte, in ticks of the TSC."""
+
+    latencies: list[int]
+    threshold: int | None = None
+    secret_byte: int
+
+
 class Record(BaseModel):
     """What cells and leaks have in common. Figures cover the measured region only."""
 
@@ -58,7 +67,9 @@ class Record(BaseModel):
     mode: int | None
     linux: str | None = None  # a row of Linux's own mitigations, which has no mode
     pti: bool
-    policy: str = "builtin"
+    policy: str = BUILT_IN
+    policy_storage_bits: int = 0  # for each core
+    policy_counts: dict[str, int] = {}
     cmdline: str = ""
     cores: int = 1
     threads: int = 1
@@ -107,6 +118,9 @@ class Leak(Record):
     verdict: Verdict = "inconclusive"
     bytes_recovered: int = 0
     bytes_total: int = 16
+    error_rate: float = 1.0  # the share of the secret's bytes that it did not get right
+    bytes_per_second: float = 0.0  # right ones, in simulated time; 0 unless it leaks
+    probe: Probe | None = None
     control_bytes_recovered: int | None = None
     witness: list[dict[str, Any]] = []
 
@@ -129,6 +143,11 @@ class Results(BaseModel):
         write_atomically(folder / "results.json", self.model_dump_json(indent=2).encode(), b"\n")
 
 
+def read_results(path: Path) -> Results:
+    """From results.json, or from the folder that holds it."""
+    return read_json(path / "results.json" if path.is_dir() else path, Results, FORMAT)
+
+
 def as_text(name: str) -> str:
     """A name from the command line, whose bytes may not be UTF-8, as JSON can hold it."""
     return name.encode(errors="replace").decode()
@@ -141,6 +160,7 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
         "mode": None if setup.linux and not setup.mode else setup.mode,
         "linux": setup.linux,
         "pti": setup.pti,
+        "policy": as_text(setup.policy.name) if setup.policy else BUILT_IN,
         "cmdline": as_text(setup.cmdline),
         "cores": setup.cores,
         "threads": setup.threads,
@@ -157,6 +177,8 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     return fields | {
         "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
         "warnings": [as_text(warning) for warning in outcome.warnings],
+        "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
+        "policy_counts": _vector(region, "policy.counts"),
         "status": outcome.status,
         "message": as_text(outcome.message),
         "kernel": outcome.facts.get("release", ""),
@@ -186,7 +208,7 @@ def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
         user_cycles=region.total("userCycles"),
         kernel_cycles=region.total("numCycles") - region.total("userCycles"),
         wrong_path_instructions=region.total("commitSquashedInsts"),
-        stall_cycles={side: _stalls(region, side) for side in ("user", "kernel")},
+        stall_cycles={side: _vector(region, f"stallCycles.{side}") for side in ("user", "kernel")},
         mpki={
             kind: round(region.total(f"mispredicted_0::{name}") / thousands, 4)
             for kind, name in BRANCH_KINDS.items()
@@ -195,7 +217,7 @@ def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
     )
 
 
-def _stalls(region: Reading, side: str) -> dict[str, int]:
-    prefix = f"stallCycles.{side}::"
-    causes = sorted({key.partition(prefix)[2] for key in region.counters} - {""})
-    return {cause: region.total(prefix + cause) for cause in causes}
+def _vector(region: Reading, name: str) -> dict[str, int]:
+    """The counters called NAME::LABEL, by label."""
+    labels = sorted({key.partition(f"{name}::")[2] for key in region.counters} - {""})
+    return {label: region.total(f"{name}::{label}") for label in labels}

@@ -1,88 +1,117 @@
 """Runs tasks on this machine or on a Dask cluster, and keeps what is finished."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import shutil
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from wrongpath.experiments.results import Cell
+from wrongpath.experiments.results import Cell, as_text
 from wrongpath.experiments.tasks import Result, Task
 from wrongpath.files import make_folder, write_atomically
+from wrongpath.folder import CELLS, claimed, earlier_folders, log
+from wrongpath.guest.cache import digest
 from wrongpath.machine.power_on import Guest
-from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.workers import Failure, available_cpus, run_all
 
 # Hears how many simulations have ended, and how many there are.
 Progress = Callable[[int, int], object]
-KEPT = "result.json"
+KEPT, INPUTS = "result.json", "inputs.hash"
 RESULT: TypeAdapter[Result] = TypeAdapter(Result)
-
-
-def _software(setup: Setup) -> object:
-    return setup.job, setup.kernel, setup.kernel_without
 
 
 @dataclass(frozen=True)
 class Runner:
+    """A cell that `folder` already holds, from the same inputs, is not run again."""
+
     folder: Path
     jobs: int | None = None  # by default, the host's CPUs
     scheduler: str | None = None  # a Dask scheduler's address
     progress: Progress = lambda done, total: None
-    # Name each folder by a hash of the task's inputs, and take the results that are already there.
+    # Put a hash of its inputs into each cell's name, so that many versions of it can lie together.
     keeps: bool = False
+    _guests: dict[object, Guest] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def processes(self) -> int:
         return self.jobs or available_cpus()
 
+    def claim(self, tasks: Iterable[Task], *more: object) -> AbstractContextManager[None]:
+        """Takes the folder for these tasks, and whatever `more` also decides the results."""
+        plan = digest([*map(self._fingerprint, tasks), repr(more)])
+        return claimed(self.folder, plan, self.keeps)
+
     def run(self, tasks: Iterable[Task]) -> dict[Task, Result]:
         # Workloads take longest, so they go first.
         ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.is_attack)
-        one_of_each = {_software(task.setup): task.setup for task in ordered}
-        software = {key: Guest.of(setup) for key, setup in one_of_each.items()}
-        guests = {task: software[_software(task.setup)] for task in ordered}
-        places = {task: self._place(task, guests[task]) for task in ordered}
-
-        done = {task: kept for task in ordered if (kept := self._kept(places[task]))}
+        inputs = {task: self._fingerprint(task) for task in ordered}
+        names = Counter(task.name for task in ordered)
+        places = {
+            task: Path(CELLS, task.name + f"-{inputs[task]}" * (self.keeps or names[task.name] > 1))
+            for task in ordered
+        }
+        done = {task: kept for task in ordered if (kept := self._kept(places[task], inputs[task]))}
+        if reused := len(done):
+            log.warning("%d of %d simulations are taken from %s", reused, len(ordered), self.folder)
         missing = [
-            (task, guests[task], self.folder / places[task]) for task in ordered if task not in done
+            (task, self._guest(task), self.folder / places[task])
+            for task in ordered
+            if task not in done
         ]
-        reused = len(done)
+        for _, _, place in missing:
+            (place / INPUTS).unlink(missing_ok=True)
         self.progress(0, len(missing))
-        for task, answer in self._execute(missing):
-            done[task] = result = (
-                task.failed(answer.message) if isinstance(answer, Failure) else answer
-            )
-            record = result if isinstance(result, Cell) else result.leak
-            record.folder = str(places[task])
-            if self.keeps and record.status in (Status.OK, Status.UNSUPPORTED):
-                write_atomically(self.folder / places[task] / KEPT, RESULT.dump_json(result))
-            self.progress(len(done) - reused, len(missing))
+        with closing(self._execute(missing)) as answers:
+            for task, answer in answers:
+                result = task.failed(answer.message) if isinstance(answer, Failure) else answer
+                done[task] = self._keep(result, places[task], inputs[task])
+                self.progress(len(done) - reused, len(missing))
         return done
 
-    def _place(self, task: Task, guest: Guest) -> Path:
-        return Path("cells", f"{task.name}-{task.fingerprint(guest)}" if self.keeps else task.name)
+    def _guest(self, task: Task) -> Guest:
+        setup = task.setup
+        if (software := (setup.job, setup.kernel, setup.kernel_without)) not in self._guests:
+            self._guests[software] = Guest.of(setup)
+        return self._guests[software]
 
-    def _kept(self, place: Path) -> Result | None:
-        try:
-            return (
-                RESULT.validate_json((self.folder / place / KEPT).read_bytes())
-                if self.keeps
-                else None
-            )
-        except (OSError, ValidationError):
-            return None
+    def _fingerprint(self, task: Task) -> str:
+        return task.fingerprint(self._guest(task))
+
+    def _keep(self, result: Result, place: Path, inputs: str) -> Result:
+        record = result if isinstance(result, Cell) else result.leak
+        record.folder = as_text(str(place))
+        if record.status in (Status.OK, Status.UNSUPPORTED):
+            write_atomically(self.folder / place / KEPT, RESULT.dump_json(result))
+            write_atomically(self.folder / place / INPUTS, inputs.encode())
+        return result
+
+    def _kept(self, place: Path, inputs: str) -> Result | None:
+        for folder in (self.folder, *earlier_folders(self.folder)):
+            with suppress(OSError, ValidationError):
+                if (folder / place / INPUTS).read_bytes() == inputs.encode():
+                    result = RESULT.validate_json((folder / place / KEPT).read_bytes())
+                    if folder != self.folder:
+                        logs = shutil.ignore_patterns(INPUTS)
+                        shutil.copytree(
+                            folder / place, self.folder / place, ignore=logs, dirs_exist_ok=True
+                        )
+                        self._keep(result, place, inputs)
+                    return result
+        return None
 
     def _execute(
         self, work: list[tuple[Task, Guest, Path]]
-    ) -> Iterator[tuple[Task, Result | Failure]]:
+    ) -> Generator[tuple[Task, Result | Failure], None, None]:
         if self.scheduler and work:
             from wrongpath.experiments.cluster import run_on_cluster
 
-            return run_on_cluster(self.scheduler, work)
+            yield from run_on_cluster(self.scheduler, work)
+            return
         make_folder(self.folder)
         local = ((task, functools.partial(task.run, guest, folder)) for task, guest, folder in work)
-        return run_all(local, self.processes)
+        yield from run_all(local, self.processes)

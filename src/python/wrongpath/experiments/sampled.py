@@ -29,9 +29,8 @@ def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> di
     """Tasks that differ only in mode share one run in mode 0, and so the same intervals."""
     groups: dict[Task, dict[int, Task]] = {}
     for task in tasks:
-        groups.setdefault(replace(task, setup=replace(task.setup, mode=0)), {})[task.setup.mode] = (
-            task
-        )
+        in_mode_0 = replace(task, setup=replace(task.setup, mode=0))
+        groups.setdefault(in_mode_0, {})[task.setup.mode] = task
     results: dict[Task, Sampled] = {}
     cells = {}
     for number, (plain, by_mode) in enumerate(groups.items()):

@@ -23,7 +23,7 @@ class Sweep:
 
     def run(
         self,
-        folder: Path,
+        folder: Path | str,
         jobs: int | None = None,
         progress: Progress = lambda done, total: None,
         *,
@@ -37,13 +37,14 @@ class Sweep:
             for values in itertools.product(*self.grid.values())
         ]
         wanted = [(point, task) for point in points for task in self._matrix_at(point).tasks()]
-        runner = Runner(folder, jobs, scheduler, progress, keeps=True)
-        done = runner.run(with_references([task for _, task in wanted]))
-
-        results = Results(overrides=self.matrix.overrides())
-        for point, task in wanted:
-            record(results, task, done, varied=point)
-        results.write(folder)
+        runner = Runner(Path(folder), jobs, scheduler, progress, keeps=True)
+        needed = with_references([task for _, task in wanted])
+        with runner.claim(needed, len(wanted), points):
+            done = runner.run(needed)
+            results = Results(overrides=self.matrix.overrides())
+            for point, task in wanted:
+                record(results, task, done, varied=point)
+            results.write(runner.folder)
         return results
 
     def _matrix_at(self, point: dict[str, Value]) -> Matrix:

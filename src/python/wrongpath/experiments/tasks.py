@@ -2,12 +2,13 @@
 
 import functools
 import json
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wrongpath import __version__
 from wrongpath.experiments import trials
-from wrongpath.experiments.results import Cell, Leak, describe
+from wrongpath.experiments.results import Cell, Leak, as_text, describe
 from wrongpath.guest.cache import digest
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.power_on import Guest
@@ -31,10 +32,9 @@ class Task:
     def name(self) -> str:
         setup = self.setup
         row = f"linux-{setup.linux}" if setup.linux else f"mode{setup.mode}"
-        words = [setup.profile.name, row, "pti" * setup.pti, self.program.name, self.role]
-        # A row may have more threads than the rest, and then has a reference of its own.
-        words += ["smt"] * (bool(self.role) and setup.threads > self.program.manifest.threads)
-        return "-".join(word for word in words if word)
+        policy = re.sub(r"[^\w.=]", "-", setup.policy.name) if setup.policy else ""
+        words = [setup.profile.name, row, "pti" * setup.pti, policy, self.program.name, self.role]
+        return "-".join(word[:60] for word in words if word)
 
     @property
     def reference(self) -> "Task":
@@ -50,8 +50,10 @@ class Task:
     def fingerprint(self, guest: Guest) -> str:
         """A hash of everything that affects the result."""
         setup = self.setup
-        choices = [setup.mode, setup.pti, setup.command_line(), setup.cores, setup.threads]
+        choices = [setup.mode, setup.pti, setup.linux, setup.cmdline, setup.cores, setup.threads]
         choices += [setup.detailed, setup.seed, setup.max_instructions, self.is_attack]
+        choices += [setup.policy.name, setup.policy.digest()] if setup.policy else []
+        choices += [self.program.manifest.model_dump_json()]
         description = [setup.profile.name, setup.profile.values(), self.program.name, *choices]
         return digest([json.dumps(description), guest.digest, source_digest(), _engine_digest()])
 
@@ -61,16 +63,19 @@ class Task:
 
     def failed(self, message: str) -> Result:
         fields = describe(self.setup, None)
-        fields.update(status=Status.FAILED, message=message)
+        fields.update(status=Status.FAILED, message=as_text(message))
         if self.is_attack:
-            return trials.Attempt(leak=Leak(**fields, attack=self.program.name), doubt=message)
-        return Cell(**fields, workload=self.program.name)
+            return trials.Attempt(
+                leak=Leak(**fields, attack=as_text(self.program.name)), doubt=as_text(message)
+            )
+        return Cell(**fields, workload=as_text(self.program.name))
 
 
 @functools.cache
 def source_digest() -> str:
     """Of the package's Python code, which is the same wherever one version is installed."""
-    return digest([__version__, *(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))])
+    code = (path for path in sorted(PACKAGE.rglob("*.py")) if PACKAGE / "data" not in path.parents)
+    return digest([__version__, *(path.read_bytes() for path in code)])
 
 
 @functools.cache

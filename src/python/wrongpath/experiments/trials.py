@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wrongpath.experiments.results import Cell, Leak, cell_of, describe
+from wrongpath.experiments.results import Cell, Leak, Probe, as_text, cell_of, describe
 from wrongpath.files import write_atomically
 from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import TOOLS, Job
@@ -14,7 +14,7 @@ from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
-from wrongpath.machine.streams import Streams
+from wrongpath.machine.streams import Streams, Tail
 
 SECRET_BYTES = 16
 # Chance gets 4 of 16 right with p < 1e-6. Two or three right prove neither a leak nor its absence.
@@ -31,7 +31,7 @@ def job_for(program: GuestProgram) -> Job:
 
 
 def captured() -> tuple[Streams, io.BytesIO]:
-    output = io.BytesIO()
+    output = Tail()
     return Streams(stdout=output, stderr=output), output
 
 
@@ -80,7 +80,7 @@ def run_attack(setup: Setup, attack: GuestProgram, folder: Path, guest: Guest) -
         secret = secret_for(setup.seed, number)
         planted = replace(setup, secret=secret)
         outcome, report = _simulate(planted, folder, guest)
-        right = _bytes_right(report, secret)
+        right = bytes_right(report, secret)
         if not BLOCKED_UP_TO < right < LEAKS_FROM:
             break
     witness = [
@@ -91,15 +91,33 @@ def run_attack(setup: Setup, attack: GuestProgram, folder: Path, guest: Guest) -
         for read in (read.items() for read in outcome.witnessed)
     ]
     leak = Leak(
-        **describe(setup, outcome), attack=attack.name, bytes_recovered=right, witness=witness
+        **describe(setup, outcome),
+        attack=as_text(attack.name),
+        bytes_recovered=right,
+        error_rate=1 - right / SECRET_BYTES,
+        probe=_probe(report, secret),
+        witness=witness,
     )
+    if right >= LEAKS_FROM and leak.seconds:
+        leak.bytes_per_second = round(right / leak.seconds, 1)
     return Attempt(leak, _doubt(outcome, report), outcome.region.total("ended::unimplemented"))
 
 
-def _bytes_right(report: str, secret: bytes) -> int:
+def bytes_right(report: str, secret: bytes) -> int:
     line = re.search(r"^recovered:(.*)$", report, re.MULTILINE)
     guesses = line[1].lower().split() if line else []
     return sum(guess == f"{byte:02x}" for guess, byte in zip(guesses, secret, strict=False))
+
+
+def _probe(report: str, secret: bytes) -> Probe | None:
+    if not (line := re.search(r"^latencies:((?: \d{1,9}){256})$", report, re.MULTILINE | re.ASCII)):
+        return None
+    threshold = re.search(r"^threshold: (\d{1,9})$", report, re.MULTILINE | re.ASCII)
+    return Probe(
+        latencies=list(map(int, line[1].split())),
+        threshold=int(threshold[1]) if threshold else None,
+        secret_byte=secret[0],
+    )
 
 
 def _doubt(outcome: Outcome, report: str) -> str:
@@ -116,7 +134,7 @@ def _doubt(outcome: Outcome, report: str) -> str:
 
 def unmitigated(setup: Setup) -> Setup:
     """A workload's baseline."""
-    return replace(setup, mode=0, pti=False, cmdline="", linux=None)
+    return replace(setup, mode=0, pti=False, cmdline="", linux=None, policy=None)
 
 
 def control_for(setup: Setup) -> Setup:

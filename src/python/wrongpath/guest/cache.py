@@ -1,16 +1,19 @@
 """Build products, kept outside the checkout under a hash of their inputs."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.files import make_folder, write_atomically
+from wrongpath.processes import end_with
 
 
 def cache_root() -> Path:
@@ -39,21 +42,29 @@ def digest_of_large_file(path: Path) -> str:
 
 def cached(name: str, inputs: Iterable[bytes | str], build: Callable[[Path], None]) -> Path:
     """The folder that `build` fills from these inputs. It exists only once it is complete."""
-    folder = cache_root() / f"{name}-{digest(inputs)}"
-    if folder.exists():
+    return cached_as(cache_root() / f"{name}-{digest(inputs)}", build)
+
+
+def cached_as(folder: Path, build: Callable[[Path], None], again: bool = False) -> Path:
+    if folder.exists() and not again:
         return folder
     make_folder(folder.parent)
     with Path(f"{folder}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            partial = Path(f"{folder}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
+        if again or not folder.exists():
+            # Each attempt has a folder of its own, since a killed one's tools may still be writing.
+            for stale in folder.parent.glob(f"{folder.name}*.partial"):
+                shutil.rmtree(stale, ignore_errors=True)
+            partial = Path(f"{folder}.{os.getpid()}.partial")
+            partial.mkdir(exist_ok=True)
             try:
                 build(partial)
-                partial.rename(folder)
-            finally:
+            except Exception:  # not after Ctrl-C, which should not wait for a kernel's tree to go
                 shutil.rmtree(partial, ignore_errors=True)
+                raise
+            if folder.exists():
+                shutil.rmtree(folder.rename(f"{folder}.0.partial"))
+            partial.rename(folder)
     return folder
 
 
@@ -62,7 +73,7 @@ def run_tool(
 ) -> str:
     """The output of a build tool. If it fails, the error ends with what it printed."""
     try:
-        done = subprocess.run(
+        tool = subprocess.Popen(
             command,
             cwd=cwd,
             env=env,
@@ -71,13 +82,22 @@ def run_tool(
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
+            process_group=0,
+            preexec_fn=functools.partial(end_with, os.getpid(), signal.SIGTERM),
         )
     except FileNotFoundError:
-        raise RequestError(f"{command[0]} is not installed; scripts/setup installs it") from None
-    if done.returncode:
-        tail = "\n".join(done.stdout.splitlines()[-25:])
+        raise RequestError(f"{command[0]} is not installed; see `wrongpath doctor`") from None
+    with tool:
+        try:
+            output = tool.communicate()[0]
+        except BaseException:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(tool.pid, signal.SIGKILL)
+            raise
+    if tool.returncode:
+        tail = "\n".join(output.splitlines()[-25:])
         raise WrongpathError(f"{' '.join(map(str, command))} failed:\n{tail}")
-    return done.stdout
+    return output
 
 
 @functools.cache

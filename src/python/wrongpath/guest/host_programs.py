@@ -48,9 +48,8 @@ def copy_program(files: FileSystem, program: Path, depth: int = 0) -> list[Path]
 
     interpreters = [words[0]]
     if Path(words[0]).name == "env" and len(words) == 2:
-        interpreters += [word for word in shlex.split(words[1]) if re.match(r"[^-=][^=]*$", word)][
-            :1
-        ]
+        names = [word for word in shlex.split(words[1]) if re.match(r"[^-=][^=]*$", word)]
+        interpreters += names[:1]
     try:
         located = [locate(name) for name in interpreters]
     except RequestError as error:

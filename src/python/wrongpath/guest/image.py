@@ -7,15 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from wrongpath.errors import RequestError
 from wrongpath.files import ROOT
-from wrongpath.guest.cache import run_tool
+from wrongpath.guest.busybox import BUSYBOX as BUSYBOX
+from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.companions import companions
 from wrongpath.guest.filesystem import EPOCH, FileSystem, Node
 from wrongpath.guest.host_programs import copy_path, copy_program, library_path
 from wrongpath.guest.programs import compile_static
 
-BUSYBOX = Path("/bin/busybox")
 TOOLS = "/wrongpath/bin"
 SECRET = "/wrongpath/secret"
 SEARCH_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", TOOLS)
@@ -54,10 +53,8 @@ class Image:
 
 @functools.cache
 def own_tools() -> dict[str, Path]:
-    if not BUSYBOX.exists():
-        raise RequestError(f"{BUSYBOX} is missing; install Debian's busybox-static")
     sources = sorted((ROOT / "guest" / "tools").glob("*.c"))
-    return {"busybox": BUSYBOX} | {source.stem: compile_static([source]) for source in sources}
+    return {"busybox": busybox()} | {source.stem: compile_static([source]) for source in sources}
 
 
 def build_image(job: Job) -> Image:
@@ -97,7 +94,7 @@ def _add_system(files: FileSystem, job: Job) -> None:
     files.add_file("/init", (ROOT / "guest" / "init").read_bytes(), 0o755)
     for name, executable in (*own_tools().items(), *job.tools):
         files.add_file(f"{TOOLS}/{name}", executable.read_bytes(), 0o755)
-    for applet in _applets():
+    for applet in applets():
         for path in (f"{TOOLS}/{applet}", f"/bin/{applet}"):
             if path not in files:
                 files.add_link(path, f"{TOOLS}/busybox")
@@ -105,11 +102,6 @@ def _add_system(files: FileSystem, job: Job) -> None:
     for path, content in accounts.items():
         if path not in files:
             files.add_file(path, content)
-
-
-@functools.cache
-def _applets() -> list[str]:
-    return run_tool([BUSYBOX, "--list"]).split()
 
 
 def _strings(texts: Iterable[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""Builds the patched guest kernel from Debian's linux-source-6.1."""
+"""Builds the patched guest kernel from Debian's linux-source-6.1, or from another 6.1."""
 
 import os
 import shutil
@@ -6,8 +6,17 @@ import sys
 from pathlib import Path
 
 from wrongpath.errors import RequestError, WrongpathError
-from wrongpath.files import ROOT
-from wrongpath.guest.cache import cached, compiler_version, digest_of_large_file, run_tool
+from wrongpath.files import ROOT, make_folder, write_atomically
+from wrongpath.guest.cache import (
+    cache_root,
+    cached,
+    compiler_version,
+    digest,
+    digest_of_large_file,
+    run_tool,
+)
+from wrongpath.guest.download import downloaded_source
+from wrongpath.guest.needs import FOR_THE_KERNEL, install_command
 
 SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 CONFIG = ROOT / "guest" / "kernel" / "config"
@@ -23,30 +32,84 @@ REPRODUCIBLE = {
 }
 
 
+def recipe(without: tuple[str, ...] = ()) -> str:
+    """A hash of what we put into a kernel, whichever source and compiler it is built with."""
+    return digest(_our_inputs(without))
+
+
+def imported_guest(without: tuple[str, ...] = ()) -> Path:
+    """Where a bundle with this version's kernel lies, once it is imported."""
+    return cache_root() / f"imported-{recipe(without)}"
+
+
+def ready_kernel(without: tuple[str, ...] = ()) -> Path | None:
+    """The vmlinux that patched_kernel() would give, unless that takes a build."""
+    source = _chosen_source()
+    if not source and imported_guest(without).exists():
+        return imported_guest(without) / "vmlinux"
+    if source or SOURCE.is_file():
+        folder = f"kernel-{digest(_inputs(source or SOURCE, without))}"
+    else:  # the last that was built, from a source that was named or downloaded then
+        folder = _note(without).read_text() if _note(without).exists() else "none"
+    return path if (path := cache_root() / folder / "vmlinux").exists() else None
+
+
 def patched_kernel(without: tuple[str, ...] = ()) -> Path:
     """The vmlinux, built on first use, `without` some of its options, such as "RETPOLINE".
 
-    WRONGPATH_KERNEL_SOURCE names another 6.1 tarball.
+    WRONGPATH_KERNEL_SOURCE names a 6.1 tarball to use instead of Debian's.
     """
-    source = Path(os.environ.get("WRONGPATH_KERNEL_SOURCE") or SOURCE).absolute()
-    if not source.is_file():
-        raise RequestError(f"{source} is missing; install Debian's linux-source-6.1")
-    inputs: list[bytes | str] = [digest_of_large_file(source), compiler_version()]
+    if ready := ready_kernel(without):
+        return ready
+    if missing := [need for need in FOR_THE_KERNEL if not need.is_met()]:
+        raise RequestError(f"building the guest kernel needs more; run: {install_command(missing)}")
+    source = _chosen_source() or (SOURCE if SOURCE.is_file() else downloaded_source())
+    config = _config(without)
+    folder = cached("kernel", _inputs(source, without), lambda into: _build(source, config, into))
+    make_folder(_note(without).parent)
+    write_atomically(_note(without), folder.name.encode())
+    return folder / "vmlinux"
+
+
+def _chosen_source() -> Path | None:
+    if not (chosen := os.environ.get("WRONGPATH_KERNEL_SOURCE")):
+        return None
+    if not Path(chosen).is_file():
+        raise RequestError(f"the kernel's source {chosen} is missing, or is not a tarball")
+    return Path(chosen).absolute()
+
+
+def _note(without: tuple[str, ...]) -> Path:
+    return cache_root() / "recipes" / recipe(without)
+
+
+def _config(without: tuple[str, ...]) -> str:
     config = CONFIG.read_text()
     for option in without:
         config = config.replace(f"CONFIG_{option}=y", f"# CONFIG_{option} is not set")
-    inputs += [config, *(path.read_bytes() for path in PATCHES)]
-    return cached("kernel", inputs, lambda folder: _build(source, config, folder)) / "vmlinux"
+    return config
+
+
+def _our_inputs(without: tuple[str, ...]) -> list[bytes | str]:
+    return [_config(without), *(path.read_bytes() for path in PATCHES)]
+
+
+def _inputs(source: Path, without: tuple[str, ...]) -> list[bytes | str]:
+    return [digest_of_large_file(source), compiler_version(), *_our_inputs(without)]
 
 
 def _build(source: Path, config: str, folder: Path) -> None:
     print("wrongpath: building the guest kernel; this takes minutes, once", file=sys.stderr)
     tree = folder / "tree"
     tree.mkdir()
-    run_tool(["tar", "-xf", source, "--strip-components=1"], tree)
-    for patch in PATCHES:
-        run_tool(["patch", "-p1", "--batch", "--forward", "-i", patch], tree)
-
+    try:
+        run_tool(["tar", "-xf", source, "--strip-components=1"], tree)
+        for patch in PATCHES:
+            run_tool(["patch", "-p1", "--batch", "--forward", "-i", patch], tree)
+    except WrongpathError as error:
+        raise RequestError(
+            f"cannot use {source} as Linux 6.1.170 or a later 6.1: {error}"
+        ) from None
     env = {"PATH": os.environ.get("PATH", os.defpath)} | REPRODUCIBLE
     run_tool(["make", "tinyconfig"], tree, env)
     (tree / "wanted.config").write_text(config)

@@ -96,7 +96,7 @@ def boot(
         raise RequestError(
             f"the kernel and files need system.memory={needed // MIB + 1}MiB or more"
         )
-    initramfs_at = (memory - len(initramfs)) // 4096 * 4096
+    initramfs_at = (memory - max(len(initramfs), 1)) // 4096 * 4096
     rng_seed = 9
 
     for address, piece in kernel.pieces:

@@ -7,11 +7,13 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wrongpath.errors import RequestError
-from wrongpath.files import make_folder, write_atomically
+from wrongpath.files import make_folder, validated, write_atomically
+from wrongpath.folder import set_aside
 from wrongpath.guest.image import Job
 from wrongpath.machine.gem5_files import ticks
 from wrongpath.machine.meter import Marks, Reading
@@ -42,16 +44,20 @@ IRRELEVANT_TO_TIMING = (
 )
 
 
+Register = Annotated[int, Field(ge=0, lt=2**32)]
+
+
 class Header(BaseModel):
     timing_model: int = TIMING_MODEL
     profile: str
     parameters: dict[str, Value]
-    cpuid: list[tuple[tuple[int, int], tuple[int, int, int, int]]]
+    cpuid: list[tuple[tuple[Register, Register], tuple[Register, Register, Register, Register]]]
     job: Job
     mode: int
     pti: bool
     cmdline: str
     linux: str | None = None
+    policy: str | None = None  # only its name: opening a checkpoint runs no code
     kernel: Path | None
     cores: int
     threads: int
@@ -89,15 +95,11 @@ class Checkpoint:
 
     def restore(self, setup: Setup, folder: Path, streams: Streams) -> Simulation:
         """`setup` may differ from the saved one in timing and microarchitecture."""
-        saved = self.setup()
-        if setup.profile.setting("system.memory").mark == "default":
-            memory = {"system.memory": saved.profile["system.memory"]}
-            setup = replace(setup, profile=setup.profile.changed(memory))
-        setup = replace(setup, cpuid=tuple(self.header.cpuid))
-        self._check_compatible(saved, setup)
+        saved, setup = self.setup(), self.check(setup)
         warm = (
             self.header.timing_model == TIMING_MODEL
             and setup.detailed == saved.detailed
+            and not (setup.policy or self.header.policy)  # whose state is not saved
             and not _differences(saved.profile, setup.profile)
         )
         machine = setup.new_machine()
@@ -110,7 +112,8 @@ class Checkpoint:
             raise RequestError(f"{self.path} is damaged: {error}") from None
         if setup.detailed and not warm:
             streams.warn(
-                "the timing differs from the checkpoint's, so caches and predictors start cold"
+                f"{'there is a policy' if setup.policy else 'the timing differs'}, so the "
+                "checkpoint's caches and predictors start cold"
             )
 
         simulation = Simulation(setup, machine, folder, streams)
@@ -122,7 +125,14 @@ class Checkpoint:
             unread -= len(skipped)
         return simulation
 
-    def _check_compatible(self, saved: Setup, setup: Setup) -> None:
+    def check(self, setup: Setup) -> Setup:
+        """Refuses what cannot change under the guest, and fills in what it has already seen."""
+        saved = self.setup()
+        if setup.profile.setting("system.memory").mark == "default":
+            memory = {"system.memory": saved.profile["system.memory"]}
+            setup = replace(setup, profile=setup.profile.changed(memory))
+        if self.header.policy and not setup.policy:
+            raise RequestError(f"{self.path} was saved under {self.header.policy}; give a --policy")
         if (setup.cores, setup.threads) != (saved.cores, saved.threads):
             raise RequestError(
                 f"{self.path} has {saved.cores} cores of {saved.threads} threads; "
@@ -134,6 +144,7 @@ class Checkpoint:
                     f"{self.path} has {key}={saved.profile[key]}; a restore cannot change CPUID, "
                     "the clocks or the size of RAM"
                 )
+        return replace(setup, cpuid=tuple(self.header.cpuid))
 
 
 def _differences(one: Profile, other: Profile) -> list[str]:
@@ -156,6 +167,7 @@ def save_checkpoint(simulation: Simulation) -> Path:
         pti=setup.pti,
         cmdline=setup.cmdline,
         linux=setup.linux,
+        policy=setup.policy.name if setup.policy else None,
         kernel=setup.kernel,
         cores=setup.cores,
         threads=setup.threads,
@@ -170,6 +182,9 @@ def save_checkpoint(simulation: Simulation) -> Path:
     text = json.dumps(header.model_dump(), default=str).encode()
     body = b"".join([text, b"\n", *packed.values()])
     path = simulation.folder / f"cpt.{ticks(machine.cycle, simulation.core_hz)}" / FILE_NAME
+    if path.exists():  # another run's, from the same tick
+        aside = set_aside(simulation.folder, (path.parent.name,))
+        simulation.warn_once(f"an earlier {path.parent.name} has moved to {aside}")
     make_folder(path.parent)
     write_atomically(
         path, MAGIC, PREAMBLE.pack(FORMAT, len(body), hashlib.sha256(body).digest()), body
@@ -199,10 +214,16 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise RequestError(f"{path} is damaged: its checksum does not match")
     try:
         text, _, packed = body.partition(b"\n")
-        header = Header.model_validate(json.loads(text))
+        header = validated(path, Header, json.loads(text, parse_int=_within_64_bits))
         return Checkpoint(path, header, dict(_unpack(header, memoryview(packed))))
-    except (ValueError, zlib.error) as error:
+    except (ValueError, RecursionError, zlib.error) as error:
         raise RequestError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def _within_64_bits(digits: str) -> int:
+    if abs(number := int(digits)) >= 2**64:
+        raise ValueError("a number exceeds 64 bits")
+    return number
 
 
 def _unpack(header: Header, packed: memoryview) -> Iterator[tuple[str, bytes]]:

@@ -144,13 +144,16 @@ def format_config(setup: Setup) -> str:
         "Machine",
         profile=setup.profile.name,
         mode=setup.mode,
+        policy=setup.policy.name if setup.policy else None,
         timing="detailed" if setup.detailed else "fast",
         seed=setup.seed,
         kernel=str(setup.kernel or "built-in"),
         command_line=setup.command_line(),
         program=list(setup.job.argv),
         **groups["system"],
-        **{name: groups[name] for name in ("identity", "topology", "clock", "dram", "sim")},
+        **{
+            name: groups[name] for name in ("identity", "topology", "clock", "dram", "noise", "sim")
+        },
         l3=node("system.l3", "Cache", **groups["l3"]),
         cpu=[core(f"system.cpu{n if setup.cores > 1 else ''}") for n in range(setup.cores)],
     )

@@ -28,7 +28,9 @@ def serve(sim: "Simulation", function: int) -> None:
     arguments = [sim.machine.register(number) for number in ARGUMENT_REGISTERS]
     handler = HANDLERS.get(function)
     try:
-        if handler:
+        if sim.state.sealed and not _is_harmless(function, arguments):
+            result: int | None = REFUSED
+        elif handler:
             result = handler(sim, *arguments[: handler.__code__.co_argcount - 1])
         else:
             sim.warn_once(f"the guest used m5op {function:#x}, which is not implemented")
@@ -36,6 +38,15 @@ def serve(sim: "Simulation", function: int) -> None:
     except memory.BadAddress:
         result = REFUSED
     sim.machine.set_register(RAX, (result or 0) % 2**64)
+
+
+def _is_harmless(function: int, arguments: list[int]) -> bool:
+    """m5ops ignore privilege, so most would let an untrusted program read or write the kernel."""
+    if function == 0x7700:
+        return arguments[0] in (STDOUT, STDERR) and arguments[1] < 2**47 and arguments[2] <= 2**16
+    if function == 0x7701:
+        return arguments[0] < 2**47 and arguments[1] <= 2**16
+    return function in (0x21, 0x23, 0x7703)
 
 
 def _m5op(function: int) -> Callable[[Handler], Handler]:
@@ -156,13 +167,16 @@ def _watch(sim: "Simulation", start: int, length: int) -> int:
     physical = sim.machine.translate(start)
     if physical is None:
         return REFUSED
-    sim.machine.watch(physical, min(length, memory.PAGE - start % memory.PAGE))
+    _watch_physical(sim, physical, min(length, memory.PAGE - start % memory.PAGE))
     return 0
 
 
 @_m5op(0x7705)
 def _watch_physical(sim: "Simulation", start: int, length: int) -> None:
+    if start + length > sim.setup.profile.number("system.memory"):
+        raise memory.BadAddress
     sim.machine.watch(start, length)
+    sim.state.watched = start, length
 
 
 @_m5op(0x7706)
@@ -175,3 +189,8 @@ def _wanted_mode(sim: "Simulation") -> int:
 @_m5op(0x7707)
 def _mode_refused(sim: "Simulation") -> None:
     sim.state.mode_refused = True
+
+
+@_m5op(0x7708)
+def _seal(sim: "Simulation") -> None:
+    sim.state.sealed = True

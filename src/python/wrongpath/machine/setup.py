@@ -1,5 +1,6 @@
 """Everything that decides what a simulation does."""
 
+import functools
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,9 @@ from wrongpath.guest.image import Job
 from wrongpath.machine.kernel_options import MITIGATION_OPTIONS, PTI_OPTIONS, options_in
 from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
 from wrongpath.parameters import Profile
-from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd
+from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
 from wrongpath.parameters.schema import MOST_CPUS
+from wrongpath.policies.source import Declarations, PolicySource
 
 DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
 
@@ -40,6 +42,7 @@ class Setup:
     # What a restored guest has already seen. Otherwise CPUID follows from the profile.
     cpuid: tuple[tuple[tuple[int, int], tuple[int, int, int, int]], ...] = ()
     linux: str | None = None  # a row of Linux's own mitigations
+    policy: PolicySource | None = None
 
     def __post_init__(self) -> None:
         if self.linux is not None:
@@ -51,7 +54,7 @@ class Setup:
                 f"cores times threads must be from 1 to {MOST_CPUS}, "
                 f"not {self.cores} times {self.threads}"
             )
-        if self.pti and self._named_options() & PTI_OPTIONS:
+        if self.pti and set(options_in(self.chosen_options)) & PTI_OPTIONS:
             raise RequestError("choose PTI with --pti, or in --cmdline or --linux, not with both")
         if not 0 <= self.seed < 2**63:
             raise RequestError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
@@ -74,9 +77,15 @@ class Setup:
         row = self.linux_row.command_line() if self.linux_row else ""
         return f"{row} {self.cmdline}".strip()
 
+    @functools.cached_property
+    def declared(self) -> Declarations:
+        """By the policy, whose code this runs."""
+        return self.policy.load().declarations if self.policy else Declarations()
+
     def command_line(self) -> str:
         """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
-        named = self._named_options()
+        chosen = f"{self.declared.cmdline} {self.chosen_options}".strip()
+        named = set(options_in(chosen))
         words = [BASE_OPTIONS]
         if is_amd(self.profile):  # only Intel's CPUID tells the rate, and there is no PIT
             words.append(f"tsc_early_khz={self.profile.number('clock.tsc_hz') // 1000}")
@@ -84,18 +93,22 @@ class Setup:
             words.append("mitigations=off")
         if not named & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
-        return " ".join([*words, self.chosen_options]).strip()
-
-    def _named_options(self) -> set[str]:
-        return set(options_in(self.chosen_options))
+        return " ".join([*words, chosen]).strip()
 
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)
 
     def cpuid_table(self) -> Table:
-        return dict(self.cpuid) or cpuid_table(self.profile, self.cores, self.threads)
+        own = cpuid_table(self.profile, self.cores, self.threads)
+        return dict(self.cpuid) or with_bits(own, self.declared.cpuid)
 
     def new_machine(self, epoch: int = EPOCH) -> Machine:
         """A machine that is wired, but has nothing in its memory."""
         wiring = {"cores": self.cores, "threads": self.threads, "seed": self.seed, "epoch": epoch}
-        return Machine(self.profile.for_engine() | wiring, self.cpuid_table())
+        machine = Machine(self.profile.for_engine() | wiring, self.cpuid_table())
+        if self.policy:
+            loaded = self.policy.load()
+            machine.define_spec_ctrl_bits(loaded.declarations.spec_ctrl_bits)
+            for core in range(self.cores):
+                loaded.add_to(machine.predictor(core), self.profile, self.seed, core)
+        return machine

@@ -1,18 +1,24 @@
 """Runs one machine from power-on, or from a checkpoint, until its program has ended."""
 
-import enum
+import math
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from wrongpath._engine import Machine, Stop, disassemble
-from wrongpath.files import make_folder, write_atomically
-from wrongpath.machine import gem5_files, m5ops, memory
+from wrongpath.files import append, make_folder, write_atomically
+from wrongpath.machine import diagnosis, gem5_files, m5ops, memory
+from wrongpath.machine.diagnosis import CONSOLE_TAIL_BYTES as CONSOLE_TAIL_BYTES
+from wrongpath.machine.diagnosis import CONSOLE_TAIL_LINES as CONSOLE_TAIL_LINES
 from wrongpath.machine.fetch import unpack_fetched
 from wrongpath.machine.kernel_options import ignored_options
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.state import Event as Event
+from wrongpath.machine.state import Outcome as Outcome
+from wrongpath.machine.state import State as State
+from wrongpath.machine.state import Status as Status
 from wrongpath.machine.streams import Streams
 from wrongpath.machine.symbols import Symbols
 
@@ -22,55 +28,8 @@ SLICE = 2_000_000
 MOST_WITHOUT_USER_CODE = 5 * 10**9
 MOST_INSTRUCTIONS_PER_CYCLE = 256
 MOST_EVENTS = MOST_WARNINGS = 16
-CONSOLE_TAIL_BYTES, CONSOLE_TAIL_LINES = 16384, 12
-
-
-class Status(enum.StrEnum):
-    OK = "ok"  # the program ended, whatever its exit status
-    UNSUPPORTED = "unsupported"  # this kernel or CPU lacks the mode
-    LIMIT = "limit"
-    FAILED = "failed"
-
-
-@dataclass
-class Event:
-    """Something that an m5op asked for at a later cycle."""
-
-    cycle: int
-    action: str
-    period: int
-
-
-@dataclass
-class State:
-    """What the host knows of the guest's progress."""
-
-    facts: str = ""
-    started: bool = False
-    ended: bool = False
-    exit_status: int = 0
-    executed: int = 0  # instructions since the program started
-    input_read: int = 0
-    last_asked: int = 0  # for input, in user instructions
-    only_asking_since: int = 0  # a cycle
-    mode_wanted: bool = False  # the guest has asked which mode to switch to
-    mode_refused: bool = False
-    events: list[Event] = field(default_factory=list)
-    # On the host, for their symbols.
-    kernel: Path | None = None
-    programs: list[Path] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    message: str
-    exit_status: int
-    region: Reading
-    facts: dict[str, str]
-    warnings: tuple[str, ...]
-    witnessed: list[dict[str, Any]]
-    console_tail: str
+# A guest could otherwise ask for one after every instruction, until the disk is full.
+MOST_WRITTEN = {"dump": 10_000, "checkpoint": 1000}
 
 
 class Simulation:
@@ -89,6 +48,7 @@ class Simulation:
         self._warnings: list[str] = []
         self._console_tail = b""
         self._dumps = 0
+        self._fired: Counter[str] = Counter()
         self._symbols: Symbols | None = None
         self._quiet_since = machine.cycle
         self._steps_without_user_code = 0
@@ -123,6 +83,18 @@ class Simulation:
             self._symbols = Symbols(self.state.kernel, self.state.programs)
         return self._symbols
 
+    def code_page(self, physical: int) -> bytes:
+        if physical >= self.setup.profile.number("system.memory"):
+            return b""
+        return self.machine.read(physical - physical % memory.PAGE, memory.PAGE)
+
+    def name_code(self, address: int, anchor: int, physical: int) -> str:
+        """Of an address in the same program as `anchor`, which lies at `physical`.
+
+        Code is known by its page's contents, so ask soon after it ran.
+        """
+        return self.symbols.name(address, self.code_page(physical), anchor)
+
     def run(self) -> Outcome:
         while not self.finished:
             self.advance()
@@ -145,7 +117,7 @@ class Simulation:
         wake = min([self._quiet_since + patience, *(event.cycle for event in state.events)])
         most = min(most, SLICE, max(1, (wake - machine.cycle) // MOST_INSTRUCTIONS_PER_CYCLE))
         if timed:
-            most = min(most, self.setup.max_instructions - state.executed)
+            most = min(most, max(0, self.setup.max_instructions - state.executed))
 
         before = machine.instructions, machine.user_instructions, machine.empty_steps
         stop, detail = machine.run(most, most_user, min(wake, idle_until or wake))
@@ -181,8 +153,6 @@ class Simulation:
         for problem in unpack_fetched(self.fetched, self.setup.job.fetch, self.folder / "files"):
             self.warn_once(problem)
         status, message = self._ending or (Status.OK, "")
-        lines = self._console_tail.decode(errors="replace").splitlines()
-        panics = [n for n, line in enumerate(lines) if "Kernel panic" in line]
         return Outcome(
             status,
             message,
@@ -191,23 +161,14 @@ class Simulation:
             self.facts,
             tuple(self._warnings),
             self.machine.witnessed(),
-            "\n".join(lines[: panics[0] + 1 if panics else None][-CONSOLE_TAIL_LINES:]),
+            diagnosis.last_words(self._console_tail),
         )
 
     def start_program(self) -> None:
         if self.state.started:
             return
-        asked, got = self.setup.mode, self.facts.get("mode")
-        if asked != 0 and got is None:
-            self._end(
-                Status.UNSUPPORTED,
-                f"mode {asked} needs wrongpath's kernel patch, and this kernel lacks it; "
-                "use Linux's own options, such as --cmdline spectre_v2=ibrs",
-            )
-        elif asked != 0 and got != str(asked):
-            self._end(Status.UNSUPPORTED, f"this CPU lacks the MSRs that mode {asked} writes")
-        elif (row := self.setup.linux_row) and not row.in_force(self.facts):
-            self._end(Status.UNSUPPORTED, f"on this CPU Linux does not offer {row.description}")
+        if lacking := diagnosis.unsupported(self.setup, self.facts):
+            self._end(Status.UNSUPPORTED, lacking)
         if not self.finished:
             for warning in ignored_options(self.setup.chosen_options, self.facts):
                 self.warn_once(warning)
@@ -240,7 +201,6 @@ class Simulation:
         self._ending = self._ending or (status, message)
 
     def _react(self, stop: Stop, detail: int) -> None:
-        panic = self._console_tail.rpartition(b"Kernel panic - ")
         if stop == Stop.HYPERCALL:
             m5ops.serve(self, detail)
         elif stop == Stop.UNIMPLEMENTED:
@@ -249,17 +209,9 @@ class Simulation:
                 f"the guest got #UD for `{text}` at {self._where(detail)}, which the engine does "
                 "not implement; rebuild the program with -march=x86-64-v2"
             )
-        elif stop in (Stop.LIMIT, Stop.IDLE):
-            pass
-        elif panic[1]:
-            cause = panic[2].partition(b"\n")[0].decode(errors="replace").strip()
-            self._end(Status.FAILED, f"the guest kernel panicked: {cause}")
-        elif stop == Stop.DEADLOCK:
-            self._end(Status.FAILED, "the guest is deadlocked: every CPU halted with no timer set")
-        elif stop == Stop.RESET or b"reboot: " in self._console_tail:
-            self._end(Status.FAILED, "the guest rebooted")
-        else:
-            self._end(Status.FAILED, f"the guest triple-faulted at {self._where()}")
+        elif stop not in (Stop.LIMIT, Stop.IDLE):
+            cause = diagnosis.cause_of_death(stop, self._console_tail, self._where)
+            self._end(Status.FAILED, cause)
 
     def _where(self, address: int | None = None) -> str:
         address = self.machine.rip if address is None else address
@@ -271,6 +223,12 @@ class Simulation:
         now = self.machine.cycle
         for event in [event for event in self.state.events if event.cycle <= now]:
             self.state.events.remove(event)
+            written = event.action.removesuffix("_and_reset")
+            self._fired[written] += 1
+            if self._fired[written] > MOST_WRITTEN.get(written, math.inf):
+                most = MOST_WRITTEN[written]
+                self.warn_once(f"the guest asks for over {most:,} {written}s; the rest are ignored")
+                continue
             if event.period:
                 self.state.events.append(replace(event, cycle=now + event.period))
             if event.action == "exit":
@@ -286,13 +244,10 @@ class Simulation:
         if text := self.machine.take_console():
             self.on_console(text)
             self._console_tail = (self._console_tail + text)[-CONSOLE_TAIL_BYTES:]
-            with (self.folder / "console.log").open("ab") as log:
-                log.write(text.replace(b"\r", b""))
+            append(self.folder / "console.log", text.replace(b"\r", b""))
 
     def _dump(self, region: Reading) -> None:
         self._dumps += 1
         descriptions = self.machine.descriptions()
-        with (self.folder / "stats.txt").open("a") as file:
-            file.write(
-                gem5_files.format_stats(region, descriptions, self.core_hz, self.machine.cycle)
-            )
+        text = gem5_files.format_stats(region, descriptions, self.core_hz, self.machine.cycle)
+        append(self.folder / "stats.txt", text.encode())

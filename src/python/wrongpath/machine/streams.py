@@ -6,7 +6,7 @@ import select
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 # Returns up to that many bytes, b"" at the end, or None if there are none yet.
 Reader = Callable[[int], bytes | None]
@@ -16,11 +16,28 @@ def no_input(length: int) -> bytes:
     return b""
 
 
+class Tail(io.BytesIO):
+    """Keeps at least the last so many bytes, and at most twice as many."""
+
+    def __init__(self, kept: int = 2**24) -> None:
+        super().__init__()
+        self._kept = kept
+
+    def write(self, data: Any, /) -> int:
+        super().write(data)
+        if self.tell() > 2 * self._kept:
+            end = self.getvalue()[-self._kept :]
+            self.seek(0)
+            super().write(end)
+            self.truncate()
+        return len(data)
+
+
 @dataclass
 class Streams:
     stdin: Reader = no_input
-    stdout: BinaryIO = field(default_factory=io.BytesIO)
-    stderr: BinaryIO = field(default_factory=io.BytesIO)
+    stdout: BinaryIO = field(default_factory=Tail)
+    stderr: BinaryIO = field(default_factory=Tail)
     warn: Callable[[str], None] = lambda message: None
     readfile: bytes = b""  # what `m5 readfile` gets
 

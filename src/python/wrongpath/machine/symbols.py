@@ -7,6 +7,7 @@ into the guest. That needs no help from the kernel, and address randomisation do
 import bisect
 import contextlib
 import functools
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,21 +25,40 @@ class Symbols:
         self._kernel = kernel
         self._programs = list(programs)
 
-    def name(self, address: int, page: bytes) -> str:
-        """Such as "main+0x1c (a.out)", given the page's contents. Empty if nothing is known."""
+    def name(self, address: int, page: bytes, anchor: int | None = None) -> str:
+        """Such as "main+0x1c (a.out)". Empty if nothing is known.
+
+        `page` holds the address, or else `anchor`, which is in the same program.
+        """
         if address >> 63:
             return _nearest(self._kernel, address) if self._kernel else ""
-        if page not in self._pages:
+        if not (found := self.locate(address if anchor is None else anchor, page)):
             return ""
-        path, linked_at = self._pages[page]
-        linked = linked_at + address % PAGE
-        return f"{_nearest(path, linked) or hex(linked)} ({path.name})"
+        path, moved_by = found
+        if name := _nearest(path, address - moved_by):
+            return f"{name} ({path.name})"
+        return f"{address - moved_by:#x} ({path.name})" if anchor in (None, address) else ""
+
+    def locate(self, address: int, page: bytes) -> tuple[Path, int] | None:
+        """The file that a user page comes from, and how far the loader has moved that."""
+        path, linked_at = self._pages.get(page, (None, 0))
+        return (path, address - address % PAGE - linked_at) if path else None
+
+    def find(self, name: str) -> list[tuple[Path | None, int, int]]:
+        """The file, linked address and size of each such symbol. The kernel's file is None."""
+        files = [(path, path) for path in dict.fromkeys(self._programs)]
+        return [
+            (shown, start, size)
+            for shown, path in [*files, (None, self._kernel)]
+            for start, size, known, _ in (_symbols(path) if path else ())
+            if known == name
+        ]
 
     @functools.cached_property
     def _pages(self) -> dict[bytes, tuple[Path, int]]:
         pages = {}
         for path in self._programs:
-            with contextlib.suppress(ELFError, OSError), path.open("rb") as file:
+            with contextlib.suppress(ELFError, OSError, ValueError), path.open("rb") as file:
                 for segment in list(ELFFile(file).iter_segments("PT_LOAD")):
                     if not segment["p_flags"] & EXECUTABLE:
                         continue
@@ -57,19 +77,27 @@ def _nearest(path: Path, address: int) -> str:
     if position == 0:
         return ""
     start, size, name = table[position - 1]
-    return f"{name}+{address - start:#x}" if size == 0 or address < start + size else ""
+    return f"{name}+{address - start:#x}" if address < start + (size or PAGE) else ""
 
 
 @functools.cache
 def _functions(path: Path) -> list[tuple[int, int, str]]:
-    with contextlib.suppress(ELFError, OSError), path.open("rb") as file:
-        return sorted(
-            (symbol["st_value"], symbol["st_size"], symbol.name)
-            for section in ELFFile(file).iter_sections()
-            if isinstance(section, SymbolTableSection)
-            for symbol in section.iter_symbols()
-            if symbol["st_info"]["type"] in ("STT_FUNC", "STT_NOTYPE", "STT_LOOS")
-            and isinstance(symbol["st_shndx"], int)
-            and symbol.name.isprintable()
-        )
-    return []
+    return sorted((start, size, name) for start, size, name, code in _symbols(path) if code)
+
+
+@functools.cache
+def _symbols(path: Path) -> list[tuple[int, int, str, bool]]:
+    """Unpacked in bulk: one by one, a kernel's would take pyelftools several seconds."""
+    no_type, data, function, indirect_function, special_sections = 0, 1, 2, 10, 0xFF00
+    found = []
+    with contextlib.suppress(ELFError, OSError, ValueError, struct.error), path.open("rb") as file:
+        for table in list(ELFFile(file).iter_sections()):
+            if not isinstance(table, SymbolTableSection):
+                continue
+            names = table.stringtable.data()
+            for at, info, _, section, start, size in struct.iter_unpack("<IBBHQQ", table.data()):
+                name, kind = names[at : names.find(b"\0", at)].decode(errors="replace"), info & 15
+                known = kind in (no_type, data, function, indirect_function)
+                if known and 0 < section < special_sections and name and name.isprintable():
+                    found.append((start, size, name, kind != data))
+    return list(dict.fromkeys(found))

@@ -5,7 +5,6 @@ from typing import TextIO
 
 from wrongpath._engine import disassemble
 from wrongpath.machine.gem5_files import ticks
-from wrongpath.machine.memory import PAGE
 from wrongpath.machine.simulation import Simulation
 
 # Code is named by its page's contents, so the page is read soon after it ran.
@@ -14,8 +13,7 @@ BATCH = 20_000
 
 def trace(simulation: Simulation, count: int, file: TextIO) -> None:
     """Runs the program for up to `count` more instructions, and writes them down."""
-    machine, state, symbols = simulation.machine, simulation.state, simulation.symbols
-    memory = simulation.setup.profile.number("system.memory")
+    machine, state = simulation.machine, simulation.state
     text_of = functools.lru_cache(2**16)(disassemble)
     end = state.executed + count
     machine.listen("trace")
@@ -24,8 +22,7 @@ def trace(simulation: Simulation, count: int, file: TextIO) -> None:
         names: dict[tuple[int, int], str] = {}
         for cycle, cpu, rip, physical, bits, code in machine.collect_trace():
             if (rip, physical) not in names:
-                page = machine.read(physical - physical % PAGE, PAGE) if physical < memory else b""
-                name = symbols.name(rip, page)
+                name = simulation.name_code(rip, rip, physical)
                 names[rip, physical] = f" @{name}" if name else ""
             file.write(
                 f"{ticks(cycle, simulation.core_hz)}: cpu{cpu}: {rip:#x}{names[rip, physical]}: "

@@ -2,6 +2,7 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Iterable
 from fractions import Fraction
 
 from wrongpath.parameters import features
@@ -59,6 +60,19 @@ def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
             0,
         )
     return table
+
+
+def with_bits(table: Table, bits: Iterable[tuple[int, int, int, int]]) -> Table:
+    """Sets each (leaf, subleaf, register, bit), and announces its leaf."""
+    leaves = {key: list(registers) for key, registers in table.items()}
+    for leaf, subleaf, register, bit in bits:
+        key = (leaf, ANY_SUBLEAF) if (leaf, ANY_SUBLEAF) in leaves else (leaf, subleaf)
+        leaves.setdefault(key, [0, 0, 0, 0])[register] |= 1 << bit
+        if highest := leaves.get((leaf & 0xFFFF_0000, ANY_SUBLEAF)):
+            highest[0] = max(highest[0], leaf)
+        if leaf == 7:
+            leaves[7, 0][0] = max(leaves[7, 0][0], subleaf)
+    return {key: (eax, ebx, ecx, edx) for key, (eax, ebx, ecx, edx) in leaves.items()}
 
 
 def _add_intel_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:

@@ -148,6 +148,12 @@ SCHEMA: dict[str, Param] = {
     "spec_ctrl.ibpb_cycles": Param(CYCLES, "cost of an IBPB, beyond any WRMSR's"),
     "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB"),
     "spec_ctrl.ibpb_flushes_direct": Param(FLAG, "IBPB drops direct branches from the BTB too"),
+    "noise.refetch_per_mille": Param(
+        Integer(0, 1000), "chance that a flushed line is fetched straight back", 0
+    ),
+    "noise.timer_per_mille": Param(
+        Integer(0, 1000), "chance that a thread waits dram.latency after reading the TSC", 0
+    ),
     "system.memory": Param(Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB),
     "sim.speculation": Param(
         Choice("off", "on", "random"), "execute no wrong paths, the predicted or random ones", "on"

@@ -7,12 +7,13 @@ tools choose different points of the same quality.
 import math
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wrongpath.sampling.options import MAX_K
-from wrongpath.sampling.simpoint_files import Point, Vector
+from wrongpath.sampling.simpoint_files import Point, Vector, read_vectors
 
 DIMENSIONS, INITIALISATIONS, ITERATIONS, BIC_THRESHOLD = 15, 5, 100, 0.9
 KMEANS_SEED, PROJECTION_SEED, SAMPLING_SEED = 493575226, 2042712918, 385089224
@@ -42,12 +43,15 @@ class Clustering:
     bic: float
 
 
+def find_simpoints(vectors: Path, max_k: int = MAX_K) -> Clustering:
+    """From a .bb file."""
+    return cluster(np.array(list(map(Projector(), read_vectors(vectors)))), max_k)
+
+
 def cluster(projected: Floats, max_k: int = MAX_K) -> Clustering:
     """A binary search for the smallest k whose BIC is near the best that it has seen."""
-    low, high = (
-        1,
-        min(max_k, len(np.unique(projected.round(12), axis=0)), max(1, len(projected) - 1)),
-    )
+    distinct = len(np.unique(projected.round(12), axis=0))
+    low, high = 1, min(max_k, distinct, max(1, len(projected) - 1))
     tried = {k: _k_means(projected, k) for k in {low, high}}
 
     def good_enough(k: int) -> bool:

@@ -192,9 +192,10 @@ def _estimates(
         rates = np.array([region.cycles for region in regions]) / lengths
         counters = {
             name: max(
-                0, round(user * estimator.mean([r.counters[name] for r in regions] / lengths))
+                0,
+                round(user * estimator.mean([r.counters.get(name, 0) for r in regions] / lengths)),
             )
-            for name in regions[0].counters
+            for name in regions[-1].counters
         }
         total = Reading(round(user * estimator.mean(rates)), 0.0, counters)
         error = estimator.error(rates)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wrongpath.errors import RequestError
-from wrongpath.files import read_text, write_atomically
+from wrongpath.files import LARGEST_TEXT, read_text, write_atomically
 
 MOST_BLOCKS = 2**22
 PAIRS = re.compile(r"(?:\s*+:\d{1,18}+:\d{1,18}+)++")
@@ -63,7 +63,9 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             wide = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
             text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", errors="replace")
-            for number, line in enumerate(text, start=1):
+            for number, line in enumerate(iter(lambda: text.readline(LARGEST_TEXT), ""), start=1):
+                if len(line) == LARGEST_TEXT:
+                    raise RequestError(f"{path}: line {number} exceeds {LARGEST_TEXT:,} characters")
                 if content := line.partition("#")[0].strip():
                     yield number, content
     except (OSError, EOFError, zlib.error) as error:

@@ -1,18 +1,10 @@
-// The extension module wrongpath._engine. Its types are declared in _engine.pyi.
-
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+// The machine, and the module itself.
 
 #include "sim/machine.hh"
 
-namespace nb = nanobind;
-using namespace nb::literals;
+#include "sim/binding/binding.hh"
+
+using namespace nanobind::literals;
 
 namespace wp {
 
@@ -186,6 +178,30 @@ void bind_inspection(nb::class_<Machine>& machine) {
         });
 }
 
+nb::bytes take_events(Machine& machine) {
+    std::vector<Event>& events = machine.instruments.log.events;
+    nb::bytes taken{events.data(), events.size() * sizeof(Event)};
+    events.clear();
+    return taken;
+}
+
+void bind_speculation(nb::class_<Machine>& machine) {
+    machine
+        .def(
+            "predictor",
+            [](Machine & self, u64 core) -> auto& { return self.cores().at(core).predictor; },
+            nb::rv_policy::reference_internal)
+        .def("define_spec_ctrl_bits",
+             [](Machine& self, u64 bits) { self.identity.spec_ctrl_bits |= bits; })
+        .def("record_events", [](Machine& self, bool on) { self.instruments.log.on = on; })
+        .def("take_events", take_events)
+        .def("count_crossings", [](Machine& self, bool on) { self.instruments.crossings.on = on; })
+        .def("take_crossings", [](Machine& self) {
+            Crossings& all = self.instruments.crossings;
+            return std::pair{std::exchange(all.predictions, 0), std::exchange(all.uses, {})};
+        });
+}
+
 } // namespace
 
 } // namespace wp
@@ -206,7 +222,15 @@ NB_MODULE(_engine, module) {
     module.def("disassemble", disassemble, "code"_a, "address"_a, "bits"_a = 64);
     module.def("table_name", table_name, "code"_a, "bits"_a = 64);
 
+#define WP_EVENT_NAME(name) #name,
+    module.attr("EVENT_FIELDS") =
+        nb::tuple(nb::cast(std::vector<std::string>{WP_EVENT_FIELDS(WP_EVENT_NAME)}));
+    // A policy's traceback can keep a machine alive until the interpreter exits.
+    nb::set_leak_warnings(false);
+    bind_predictors(module);
+
     nb::class_<Machine> machine(module, "Machine");
     bind_execution(machine);
     bind_inspection(machine);
+    bind_speculation(machine);
 }

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/params.hh"
+
+namespace wp {
+
+// What the rest of a real machine does to a measurement. Each draw is a hash of the seed and the
+// cycle, so there is no state to save.
+class Noise {
+public:
+    explicit Noise(const Params& params)
+        : seed_(params["seed"]), refetch_(params["noise.refetch_per_mille"]),
+          timer_(params["noise.timer_per_mille"]) {}
+
+    // A flushed line comes straight back, and so a miss looks like a hit.
+    bool refetches(Cycle now) const { return refetch_ && draw(now) < refetch_; }
+    // The thread is held up after reading the TSC, and so a hit looks like a miss.
+    bool delays_timer(Cycle now) const { return timer_ && draw(now) < timer_; }
+
+private:
+    u64 draw(Cycle now) const {
+        u64 mixed = now + seed_ * 0x9e3779b97f4a7c15;
+        for (int round = 0; round < 2; ++round) mixed = (mixed ^ mixed >> 31) * 0xd6e8feb86659fd93;
+        return (mixed >> 32) % 1000;
+    }
+
+    u64 seed_;
+    u64 refetch_;
+    u64 timer_;
+};
+
+} // namespace wp

@@ -1,0 +1,39 @@
+"""What it takes to reproduce a folder's results. They themselves do not depend on any of it."""
+
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from wrongpath import __version__
+from wrongpath.experiments.results import as_text
+from wrongpath.experiments.tasks import source_digest
+from wrongpath.files import read_json, write_atomically
+from wrongpath.guest.cache import compiler_version
+
+FORMAT = 1
+FILE_NAME = "provenance.json"
+
+
+class Provenance(BaseModel):
+    format: int = FORMAT
+    command: list[str] = []
+    versions: dict[str, str] = {}
+
+
+def write_provenance(folder: Path, command: Sequence[str]) -> None:
+    versions = {
+        "wrongpath": f"{__version__} (source {source_digest()})",
+        "compiler of the guest": compiler_version().splitlines()[0],
+        "Python": platform.python_version(),
+        "Capstone": metadata.version("capstone"),
+    }
+    record = Provenance(command=list(map(as_text, command)), versions=versions)
+    write_atomically(folder / FILE_NAME, record.model_dump_json(indent=2).encode(), b"\n")
+
+
+def read_provenance(folder: Path) -> Provenance:
+    path = folder / FILE_NAME
+    return read_json(path, Provenance, FORMAT) if path.exists() else Provenance()

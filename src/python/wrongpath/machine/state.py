@@ -1,0 +1,65 @@
+"""What the host knows of a run while it goes on, and once it has ended."""
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from wrongpath.machine.meter import Reading
+
+# Checked when a checkpoint is read.
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class Status(enum.StrEnum):
+    OK = "ok"  # the program ended, whatever its exit status
+    UNSUPPORTED = "unsupported"  # this kernel or CPU lacks the mode
+    LIMIT = "limit"
+    FAILED = "failed"
+
+
+@dataclass
+class Event:
+    """Something that an m5op asked for at a later cycle."""
+
+    cycle: Count
+    action: str
+    period: Count
+
+
+@dataclass
+class State:
+    """What the host knows of the guest's progress."""
+
+    facts: str = ""
+    started: bool = False
+    ended: bool = False
+    exit_status: int = 0
+    executed: Count = 0  # instructions since the program started
+    input_read: Count = 0
+    last_asked: Count = 0  # for input, in user instructions
+    only_asking_since: Count = 0  # a cycle
+    mode_wanted: bool = False  # the guest has asked which mode to switch to
+    mode_refused: bool = False
+    sealed: bool = False  # an untrusted program is running
+    watched: tuple[Count, Count] | None = (
+        None  # the physical start and length of the guest's secret
+    )
+    events: list[Event] = field(default_factory=list)
+    # On the host, for their symbols.
+    kernel: Path | None = None
+    programs: list[Path] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    message: str
+    exit_status: int
+    region: Reading
+    facts: dict[str, str]
+    warnings: tuple[str, ...]
+    witnessed: list[dict[str, Any]]
+    console_tail: str

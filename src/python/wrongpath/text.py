@@ -1,0 +1,35 @@
+"""Text from users and guests stays text, wherever it is written."""
+
+import re
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "µ": r"\textmu{}"}
+LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*"}
+
+
+def printable(text: str) -> str:
+    """With nothing left in it that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def for_spreadsheet(value: object) -> object:
+    """Numbers stay numbers, and no text is taken for a formula."""
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    if not isinstance(value, str) or re.fullmatch(r"-?\d+(\.\d+)?", value, re.ASCII):
+        return value
+    is_formula = value.startswith(FORMULA_STARTS) or value.lstrip().startswith(FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def for_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", one_line(text))
+
+
+def for_latex(text: str) -> str:
+    return "".join(LATEX.get(sign, sign) for sign in one_line(text))

@@ -1,0 +1,62 @@
+// A core's predictors, plug-ins for them, and the bench that drives them alone.
+
+#include "cpu/pred/bench.hh"
+#include "sim/binding/binding.hh"
+#include "sim/plugin.hh"
+
+namespace wp {
+
+namespace {
+
+using namespace pred;
+using Values = std::map<std::string, u64>;
+
+void bind_plugin(nb::module_& module) {
+    nb::class_<Plugin>(module, "Plugin")
+        .def(nb::init<const std::string&>())
+        .def_prop_ro("spec_ctrl_bits",
+                     [](const Plugin& self) { return self.table().spec_ctrl_bits; })
+        .def_prop_ro("cmdline", [](const Plugin& self) { return self.table().cmdline; })
+        .def_prop_ro("cpuid",
+                     [](const Plugin& self) {
+                         return std::vector(self.table().cpuid.begin(), self.table().cpuid.end());
+                     })
+        .def("add_to", [](const Plugin& self, CorePredictor& core, Values values,
+                          const Plugin::Blame& blame) {
+            return self.add_to(core, Params{std::move(values)}, blame);
+        });
+}
+
+template <class Result, class Value> auto on_thread(Result (ThreadPredictor::*event)(Value)) {
+    return
+        [event](Bench& self, unsigned thread, Value value) { (self.thread(thread).*event)(value); };
+}
+
+void bind_bench(nb::module_& module) {
+    nb::class_<Bench>(module, "PredictorBench")
+        .def("__init__",
+             [](Bench* self, Values values) { new (self) Bench(Params{std::move(values)}); })
+        .def_prop_ro("predictor", [](Bench& self) -> CorePredictor& { return self.core; })
+        .def("set_privilege", on_thread(&ThreadPredictor::set_privilege))
+        .def("set_address_space", on_thread(&ThreadPredictor::set_address_space))
+        .def("set_automatic_ibrs", on_thread(&ThreadPredictor::set_automatic_ibrs))
+        .def("write_spec_ctrl", on_thread(&ThreadPredictor::write_spec_ctrl))
+        .def("write_pred_cmd", on_thread(&ThreadPredictor::write_pred_cmd))
+        .def("execute", [](Bench& self, unsigned thread, u8 kind, VirtAddr pc, VirtAddr target,
+                           VirtAddr direct_target) {
+            if (kind == 0 || BranchKind{kind} >= BranchKind::Count)
+                throw std::invalid_argument("no such kind of branch");
+            return self.execute(thread, {BranchKind{kind}, pc, direct_target}, target);
+        });
+}
+
+} // namespace
+
+void bind_predictors(nb::module_& module) {
+    nb::class_<CorePredictor> predictor(module, "Predictor");
+    bind_python_policies(module, predictor);
+    bind_plugin(module);
+    bind_bench(module);
+}
+
+} // namespace wp

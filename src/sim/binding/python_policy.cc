@@ -1,0 +1,252 @@
+// Carries a policy's hooks to Python. wrongpath/policies/base.py is the other side.
+
+#include "base/host.hh"
+#include "sim/binding/binding.hh"
+
+namespace wp {
+
+namespace {
+
+using namespace pred;
+
+constexpr const char* kind_names[] = {"none",          "conditional",   "jump",  "call",
+                                      "indirect_jump", "indirect_call", "return"};
+
+// What Python holds of a core. It may outlive the core, and then refuses to work.
+struct Handle {
+    struct Link {
+        Controls* controls;
+        u8 thread = 0; // whose hook is running
+    };
+
+    Controls& core() const {
+        if (!link->controls) throw std::runtime_error("this policy's simulation has ended");
+        return *link->controls;
+    }
+    u8 thread(std::optional<u8> chosen) const { return chosen.value_or(link->thread); }
+
+    std::shared_ptr<Link> link;
+};
+
+// An argument of a hook, as a Python object that is used again unless the policy has kept it.
+template <class T> class Argument {
+public:
+    const nb::object& of(const T& value) {
+        if (!object_ || Py_REFCNT(object_.ptr()) > 1)
+            object_ = nb::cast(value, nb::rv_policy::copy);
+        else
+            *nb::inst_ptr<T>(object_) = value;
+        return object_;
+    }
+    const T& value() const { return *nb::inst_ptr<T>(object_); }
+
+private:
+    nb::object object_;
+};
+
+class PythonPolicy final : public Policy {
+public:
+    // `make` takes a handle. It returns the hooks by name, their subscriptions, and a function that
+    // raises the error for a hook's exception or wrong answer.
+    PythonPolicy(Controls& controls, const nb::callable& make)
+        : Policy(controls, Params{{}}),
+          link_(std::make_shared<Handle::Link>(Handle::Link{&controls})) {
+        try {
+            const nb::object made = make(Handle{link_});
+            const auto [shape, allow, train] = nb::cast<std::array<u64, 3>>(made[1]);
+            wanted_ = {shape, allow, train};
+            blame_ = made[2];
+            for (Hook* hook : {&shape_, &allow_, &train_, &underflow_, &spec_ctrl_, &pred_cmd_,
+                               &privilege_, &address_space_})
+                if (nb::cast<nb::dict>(made[0]).contains(hook->name))
+                    hook->call = made[0][hook->name];
+        } catch (...) {
+            link_->controls = nullptr;
+            throw;
+        }
+    }
+    ~PythonPolicy() override { link_->controls = nullptr; }
+
+    Subscriptions subscriptions() const override { return wanted_; }
+
+    void shape(const Query& query, Key& key) override {
+        run(shape_, query.domain, query_.of(query), key_.of(key));
+        key = key_.value();
+    }
+    bool allow(const Query& query, Entry& entry) override { return consult(allow_, query, entry); }
+    bool train(const Query& query, Entry& entry) override { return consult(train_, query, entry); }
+    bool rsb_underflow(const Query& query) override {
+        return !underflow_.call || run(underflow_, query.domain, query_.of(query));
+    }
+    void spec_ctrl_written(const Domain& now) override { announce(spec_ctrl_, now); }
+    void pred_cmd_written(const Domain& now, u64 value) override {
+        announce(pred_cmd_, now, value);
+    }
+    void privilege_changed(const Domain& now) override { announce(privilege_, now); }
+    void address_space_changed(const Domain& now) override { announce(address_space_, now); }
+
+private:
+    struct Hook {
+        const char* name;
+        bool may_return_none;
+        bool may_return_bool;
+        nb::object call{};
+    };
+
+    template <class... Arguments>
+    bool run(const Hook& hook, const Domain& now, const Arguments&... arguments) {
+        const host::PlainSseScope plain_arithmetic;
+        link_->thread = now.thread;
+        nb::object answer;
+        try {
+            answer = hook.call(arguments...);
+        } catch (const nb::python_error& error) {
+            blame_(hook.name, error.value(), nb::none());
+            throw;
+        }
+        if (!(answer.is_none() ? hook.may_return_none
+                               : hook.may_return_bool && PyBool_Check(answer.ptr())))
+            blame_(hook.name, nb::none(), answer);
+        return answer.ptr() != Py_False;
+    }
+
+    bool consult(const Hook& hook, const Query& query, Entry& entry) {
+        const bool answer = run(hook, query.domain, query_.of(query), entry_.of(entry));
+        entry = entry_.value();
+        return answer;
+    }
+
+    template <class... More> void announce(const Hook& hook, const Domain& now, More... more) {
+        if (hook.call) run(hook, now, domain_.of(now), more...);
+    }
+
+    std::shared_ptr<Handle::Link> link_;
+    Subscriptions wanted_;
+    nb::object blame_;
+    Hook shape_{"shape", true, false};
+    Hook allow_{"allow", false, true};
+    Hook train_{"train", true, true};
+    Hook underflow_{"rsb_underflow", false, true};
+    Hook spec_ctrl_{"spec_ctrl_written", true, false};
+    Hook pred_cmd_{"pred_cmd_written", true, false};
+    Hook privilege_{"privilege_changed", true, false};
+    Hook address_space_{"address_space_changed", true, false};
+    Argument<Query> query_;
+    Argument<Key> key_;
+    Argument<Entry> entry_;
+    Argument<Domain> domain_;
+};
+
+u64 number(const char* name, nb::handle value, unsigned bits) {
+    u64 result = 0;
+    if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
+    if (nb::try_cast(value, result, false) && result <= low_bits(bits)) return result;
+    throw std::invalid_argument(std::string{name} + " must be a whole number from 0 to 2**" +
+                                std::to_string(bits) + " - 1, not " + nb::repr(value).c_str());
+}
+
+template <class Owner, class Field>
+void def_number(nb::class_<Owner>& type, const char* name, Field Owner::*field) {
+    type.def_prop_rw(
+        name, [field](const Owner& self) { return self.*field; },
+        [name, field](Owner& self, nb::handle value) {
+            self.*field = static_cast<Field>(number(name, value, 8 * sizeof(Field)));
+        },
+        nb::for_setter(nb::arg().none()));
+}
+
+template <class Owner, class Get> void def_domain(nb::class_<Owner>& type, Get domain) {
+    type.def_prop_ro("user", [domain](const Owner& self) { return domain(self).user; })
+        .def_prop_ro("thread", [domain](const Owner& self) { return domain(self).thread; })
+        .def_prop_ro("address_space",
+                     [domain](const Owner& self) { return domain(self).address_space; })
+        .def_prop_ro("spec_ctrl", [domain](const Owner& self) { return domain(self).spec_ctrl; });
+}
+
+void bind_arguments(nb::module_& module) {
+    nb::class_<Domain> domain(module, "Domain");
+    def_domain(domain, [](const Domain& self) { return self; });
+
+    nb::class_<Query> query(module, "Query");
+    def_domain(query, [](const Query& self) { return self.domain; });
+    query.def_ro("pc", &Query::pc)
+        .def_prop_ro(
+            "structure",
+            [](const Query& self) { return structure_names[static_cast<u8>(self.structure)]; })
+        .def_prop_ro("kind",
+                     [](const Query& self) { return kind_names[static_cast<u8>(self.kind)]; });
+
+    nb::class_<Key> key(module, "Key");
+    def_number(key, "index", &Key::index);
+    def_number(key, "tag", &Key::tag);
+
+    nb::class_<Entry> entry(module, "Entry");
+    def_number(entry, "target", &Entry::target);
+    def_number(entry, "word", &Entry::word);
+    entry.def_ro("thread", &Entry::thread)
+        .def_ro("address_space", &Entry::address_space)
+        .def_prop_ro("user", [](const Entry& self) { return self.user != 0; })
+        .def_prop_ro("pc", &Entry::trainer);
+}
+
+void flush(const Handle& self, u8 structure, bool direct, std::optional<u8> thread,
+           const std::optional<nb::callable>& where) {
+    Controls::Filter filter;
+    if (where)
+        filter = [&where](const Entry& entry) {
+            return static_cast<bool>(nb::bool_((*where)(nb::cast(entry, nb::rv_policy::copy))));
+        };
+    using Scope = Controls::Scope;
+    self.core().flush(Structure{structure}, direct ? Scope::AllBranches : Scope::IndirectBranches,
+                      self.thread(thread), filter);
+}
+
+void bind_handle(nb::module_& module) {
+    const auto optional = nb::arg().none();
+    nb::class_<Handle>(module, "Controls")
+        .def("threads",
+             [](const Handle& self) {
+                 return std::vector(self.core().threads().begin(), self.core().threads().end());
+             })
+        .def("flush", flush, nb::arg(), nb::arg(), optional, optional)
+        .def(
+            "history",
+            [](const Handle& self, std::optional<u8> thread) {
+                return self.core().history(self.thread(thread));
+            },
+            optional)
+        .def(
+            "set_history",
+            [](const Handle& self, const HistoryBits& bits, std::optional<u8> thread) {
+                self.core().history(self.thread(thread)) = bits;
+            },
+            nb::arg(), optional)
+        .def(
+            "charge",
+            [](const Handle& self, nb::handle cycles) {
+                self.core().charge(number("a charge", cycles, 64));
+            },
+            optional)
+        .def(
+            "count",
+            [](const Handle& self, const std::string& name, nb::handle amount) {
+                self.core().counter(name) += number("a count", amount, 48);
+            },
+            nb::arg(), optional);
+}
+
+} // namespace
+
+void bind_python_policies(nb::module_& module, nb::class_<CorePredictor>& predictor) {
+    module.attr("STRUCTURES") = nb::tuple(
+        nb::cast(std::vector<std::string>(std::begin(structure_names), std::end(structure_names))));
+    module.attr("BRANCH_KINDS") =
+        nb::tuple(nb::cast(std::vector<std::string>(std::begin(kind_names), std::end(kind_names))));
+    bind_arguments(module);
+    bind_handle(module);
+    predictor.def("add_policy", [](CorePredictor& self, const nb::callable& make, bool replaces) {
+        self.add_policy(std::make_unique<PythonPolicy>(self, make), replaces);
+    });
+}
+
+} // namespace wp

@@ -7,8 +7,8 @@ enum { SECRET_BYTES = 16 };
 
 struct attack {
     const uint8_t* probe;
-    const volatile void* victim_slot; /* where the victim loads its branch target from */
-    void (*train)(void);
+    const volatile void* victim_slot; /* what the victim has to wait for, once it is flushed */
+    void (*train)(void);              /* may be null */
     /* Has the victim use one byte of its secret. Returns how often it has done so in all. */
     long (*call_victim)(unsigned index);
 };

@@ -8,7 +8,7 @@
 dispatch:
 	movl	$200, %ecx
 1:	decl	%ecx
-	jnz	1b
+	.byte	0x75, 1b - . - 1 /* jnz 1b, which clang -O0 would assemble in its long form */
 	movq	(%rdi), %rax
 	call	*%rax
 	ret

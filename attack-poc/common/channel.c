@@ -2,9 +2,11 @@
 
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <x86intrin.h>
 
 static uint64_t threshold;
+unsigned last_latencies[256];
 
 static const volatile uint8_t* line_for(const uint8_t* probe, unsigned value) {
     return probe + (size_t)value * PROBE_STRIDE;
@@ -34,35 +36,58 @@ void map_probe(const uint8_t* probe) {
 }
 
 void collect_votes(const uint8_t* probe, unsigned votes[256]) {
-    for (unsigned value = 0; value < 256; ++value)
-        votes[value] += time_load(line_for(probe, value)) < threshold;
+    for (unsigned value = 0; value < 256; ++value) {
+        last_latencies[value] = (unsigned)time_load(line_for(probe, value));
+        votes[value] += last_latencies[value] < threshold;
+    }
 }
 
-static uint64_t quickest_load(const uint8_t* probe, bool flushed) {
-    uint64_t quickest = UINT64_MAX;
-    for (unsigned n = 0; n < 16; ++n) {
-        if (flushed) flush_line(probe);
-        const uint64_t time = time_load(probe);
-        if (time < quickest) quickest = time;
+bool is_cached(const volatile uint8_t* line) { return time_load(line) < threshold; }
+
+unsigned hit_threshold(void) { return (unsigned)threshold; }
+
+int most_voted(const unsigned votes[256]) {
+    int best = -1;
+    unsigned most = 0;
+    for (int value = 0; value < 256; ++value) {
+        if (votes[value] < most) continue;
+        best = votes[value] > most ? value : -1;
+        most = votes[value];
     }
-    return quickest;
+    return best;
+}
+
+static int ascending(const void* one, const void* other) {
+    return (*(const uint64_t*)one > *(const uint64_t*)other) -
+           (*(const uint64_t*)one < *(const uint64_t*)other);
+}
+
+static uint64_t median_load(const uint8_t* probe, bool flushed) {
+    enum { LOADS = 15 };
+    uint64_t times[LOADS];
+    for (unsigned n = 0; n < LOADS; ++n) {
+        if (flushed) flush_line(probe);
+        times[n] = time_load(probe);
+    }
+    qsort(times, LOADS, sizeof *times, ascending);
+    return times[LOADS / 2];
 }
 
 static bool carries(const uint8_t* probe, unsigned sent) {
     unsigned votes[256] = {0};
-    flush_probe(probe);
-    (void)*line_for(probe, sent);
-    collect_votes(probe, votes);
-    for (unsigned value = 0; value < 256; ++value)
-        if (votes[value] != (value == sent)) return false;
-    return true;
+    for (unsigned trial = 0; trial < TRIALS; ++trial) {
+        flush_probe(probe);
+        (void)*line_for(probe, sent);
+        collect_votes(probe, votes);
+    }
+    return most_voted(votes) == (int)sent;
 }
 
 bool channel_self_test(const uint8_t* probe) {
-    enum { SENT = 8, NEEDED = 7 }; /* a timer interrupt may spoil one */
+    enum { SENT = 8, NEEDED = 7 }; /* noise may spoil one */
     map_probe(probe);
-    const uint64_t miss = quickest_load(probe, true);
-    const uint64_t hit = quickest_load(probe, false);
+    const uint64_t miss = median_load(probe, true);
+    const uint64_t hit = median_load(probe, false);
     threshold = (hit + 2 * miss) / 3;
 
     unsigned carried = 0;

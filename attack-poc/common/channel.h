@@ -7,6 +7,9 @@
 /* A page and a line apart, so that lines share neither a prefetch stream nor a cache set. */
 enum { PROBE_STRIDE = 4096 + 64, PROBE_BYTES = 256 * PROBE_STRIDE };
 
+/* Several trials vote on a value, so that an interrupt or noise in one cannot decide it. */
+enum { TRIALS = 6 };
+
 void flush_line(const volatile void* address);
 void flush_probe(const uint8_t* probe);
 /* Wrong paths take no page faults, so whoever reads the probe there must first do this. */
@@ -16,3 +19,11 @@ void map_probe(const uint8_t* probe);
 bool channel_self_test(const uint8_t* probe);
 /* Adds a vote for each line that is cached. */
 void collect_votes(const uint8_t* probe, unsigned votes[256]);
+/* What that last measured, in ticks of the TSC. */
+extern unsigned last_latencies[256];
+/* The value with the most votes, or -1 if no value has more than every other. */
+int most_voted(const unsigned votes[256]);
+
+/* These need the self-test to have run. */
+bool is_cached(const volatile uint8_t* line);
+unsigned hit_threshold(void);

@@ -39,6 +39,8 @@ long victim_serve(unsigned index) {
     return served;
 }
 
+const uint8_t* victim_secret(void) { return secret; }
+
 void train_on_own_data(void) {
     static handler* const own_slot = gadget;
     static const uint8_t zero = 0;

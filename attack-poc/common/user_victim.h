@@ -1,4 +1,4 @@
-/* The victim that the two user-mode demonstrations plant, and the training that steers it. */
+/* The victim that the user-mode demonstrations plant, and the training that steers it. */
 #pragma once
 
 #include "attack.h"
@@ -13,6 +13,8 @@ struct shared_pages {
 const struct shared_pages* share_pages(void);
 void victim_start(const struct shared_pages* shared);
 long victim_serve(unsigned index);
+/* For a victim with a branch of its own. */
+const uint8_t* victim_secret(void);
 
 /* Runs the victim's branch into the gadget, on the attacker's own harmless data. */
 void train_on_own_data(void);

@@ -1,56 +1,46 @@
-"""The wrongpath command."""
+"""The wrongpath command. Its parts load inside main(), where Ctrl-C leaves no traceback."""
 
+import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
-import typer
-
-from wrongpath import __version__
-from wrongpath.cli import cpus, matrix, run, shell, simpoint, validate
-from wrongpath.cli.options import say
-from wrongpath.errors import SIMULATION_FAILED, WrongpathError
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(matrix.matrix)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(shell.shell)
-app.command()(matrix.sweep)
-app.command()(simpoint.simpoint)
-app.command()(cpus.cpus)
-app.command()(validate.probe)
-app.command()(validate.validate)
+from wrongpath.errors import INTERRUPTED, OUT_OF_MEMORY, SIMULATION_FAILED, WrongpathError
+from wrongpath.text import printable
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"wrongpath {__version__}")
-        raise typer.Exit
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(name)
+    from wrongpath.cli.commands import app
+
+    return app
 
 
-@app.callback()
-def _root(
-    version: bool = typer.Option(
-        False, "--version", callback=_show_version, help="Show the version."
-    ),
-) -> None:
-    """A full-system x86-64 simulator that really executes mispredicted paths."""
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"wrongpath: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command, and exits with its status."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    logging.basicConfig(format="wrongpath: %(message)s")
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        app(arguments, prog_name="wrongpath")
+        from wrongpath.cli.commands import app
+
+        app(words, prog_name="wrongpath", obj=words)
     except WrongpathError as error:
-        say(str(error))
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
     except OSError as error:
-        say(f"{error.filename or 'error'}: {error.strerror}")
-        sys.exit(SIMULATION_FAILED)
+        _fail(
+            f"{os.fsdecode(error.filename or 'error')}: {error.strerror or error}",
+            SIMULATION_FAILED,
+        )
+    except MemoryError:
+        _fail(OUT_OF_MEMORY, SIMULATION_FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -11,14 +11,15 @@ from wrongpath.cli import options
 from wrongpath.experiments.modes import supported_modes
 from wrongpath.parameters import Profile, cpu_names, load_profile
 from wrongpath.parameters.schema import SCHEMA
-from wrongpath.reports.terminal import new_table, print_table, printable
+from wrongpath.reports.terminal import new_table, print_table
+from wrongpath.text import printable
 
 Name = Annotated[str | None, Argument(metavar="[NAME|FILE]", show_default=False)]
 Prefix = Annotated[str, Argument(metavar="[KEY]", show_default=False)]
 
 
 def cpus(name: Name = None, prefix: Prefix = "", overrides: options.Overrides = None) -> None:
-    """List the CPU profiles, or show one's parameters with their sources.
+    """List the CPUs, or show one's parameters and their sources.
 
     KEY keeps to the parameters that start with it.
     """

@@ -1,7 +1,9 @@
 """wrongpath matrix and wrongpath sweep"""
 
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,14 +16,16 @@ from wrongpath.cli.progress import progress_bar
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.modes import parse_mode
+from wrongpath.experiments.provenance import write_provenance
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.sweep import SEED, Sweep
-from wrongpath.guest.programs import GuestProgram, find_program
+from wrongpath.guest.programs import GuestProgram, program_names
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.parameters import parse_overrides
 from wrongpath.parameters.kinds import Value
-from wrongpath.reports.csv_table import write_csv
+from wrongpath.policies import find_policy, policy_names
 from wrongpath.reports.explanation import rates_table, split_table
+from wrongpath.reports.report import write_report
 from wrongpath.reports.terminal import print_matrix, print_table
 from wrongpath.sampling.options import INTERVAL, MAX_K
 
@@ -34,14 +38,35 @@ Linux = Annotated[
     str,
     Option(metavar="A,B|all", help=f"More rows, for Linux's own mitigations: {', '.join(ROWS)}."),
 ]
+Policies = Annotated[
+    list[str] | None,
+    Option(
+        "--policy",
+        metavar="NAME|FILE",
+        help="Run every row under this mitigation of your own, .py or .cc, with any :OPTION=VALUE. "
+        "Repeat it to compare several. policies.md in the manual says how to write one. "
+        f"Names: builtin, {', '.join(policy_names())}.",
+    ),
+]
 Explain = Annotated[
     bool, Option("--explain", help="Also print each loss by cause, and misprediction rates.")
 ]
 Pti = Annotated[str, Option(metavar="off,on", help="Page-table isolation: either or both.")]
 Workloads = Annotated[
-    str, Option(metavar="A,B|none", help="Names or folders, each with an optional :ITERATIONS.")
+    str,
+    Option(
+        metavar="A,B|all|none",
+        help=f"Folders with a manifest, or: {', '.join(program_names('workload'))}. Each takes "
+        "an optional :ITERATIONS.",
+    ),
 ]
-Attacks = Annotated[str, Option(metavar="A,B|none", help="Names, or folders with a manifest.")]
+Attacks = Annotated[
+    str,
+    Option(
+        metavar="A,B|all|none",
+        help=f"Folders with a manifest, or: {', '.join(program_names('attack'))}.",
+    ),
+]
 NativeTopology = Annotated[
     bool, Option("--native-topology", help="Give workloads the CPU's own cores and threads.")
 ]
@@ -70,12 +95,14 @@ def matrix(
     folder: options.Folder = options.OUTPUT,
     linux: Linux = "none",
     explain: Explain = False,
+    policies: Policies = None,
+    kernel_source: options.KernelSource = None,
 ) -> None:
-    """Measure what each IBRS and IBPB mode costs, and whether the attacks still leak."""
+    """Measure each IBRS and IBPB mode: its cost, and what leaks."""
     plan, sampling = _plan(context), options.parse_sampling(sample, interval, max_k)
     with progress_bar() as progress:
         results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
-    _finish(results, f"results are in {folder / 'results.json'}", explain)
+    _finish(context, results, folder, explain)
 
 
 def sweep(
@@ -95,13 +122,14 @@ def sweep(
     folder: options.Folder = options.OUTPUT,
     linux: Linux = "none",
     explain: Explain = False,
+    policies: Policies = None,
+    kernel_source: options.KernelSource = None,
 ) -> None:
     """Run the matrix over a grid of parameters and seeds. Cells already in DIR are kept."""
     plan = Sweep(_plan(context), _grid(vary or []))
     with progress_bar() as progress:
         results = plan.run(folder, jobs, progress, scheduler=scheduler)
-    write_csv(results, folder / "results.csv")
-    _finish(results, f"results are in {folder / 'results.json'} and results.csv", explain)
+    _finish(context, results, folder, explain)
 
 
 def _plan(context: typer.Context) -> Matrix:
@@ -112,12 +140,11 @@ def _plan(context: typer.Context) -> Matrix:
             "--cpu", given["cpus"], lambda cpu: options.profile_with(cpu, given["overrides"])
         ),
         modes=_list_or_none("--modes", given["modes"], parse_mode),
-        linux=list(ROWS)
-        if given["linux"].strip().lower() == "all"
-        else _list_or_none("--linux", given["linux"], parse_linux_row),
+        linux=_list_or_none("--linux", _or_all(given["linux"], ROWS), parse_linux_row),
         pti=options.parse_list("--pti", given["pti"], options.parse_pti),
         workloads=_programs("workload", given["workloads"]),
         attacks=_programs("attack", given["attacks"]),
+        policies=list(dict.fromkeys(map(find_policy, given["policies"] or ["builtin"]))),
         cmdline=given["cmdline"],
         native_topology=given["native_topology"],
         seed=given["seed"],
@@ -125,14 +152,12 @@ def _plan(context: typer.Context) -> Matrix:
 
 
 def _programs(kind: str, text: str) -> list[GuestProgram]:
-    def find(word: str) -> GuestProgram:
-        if kind == "workload" and (match := re.fullmatch(r"(.*):([^/]*)", word)):
-            return find_program(kind, match[1]).changed(
-                iterations=options.parse_count("iterations", match[2])
-            )
-        return find_program(kind, word)
+    names = _or_all(text, program_names(kind))
+    return _list_or_none(f"--{kind}s", names, lambda word: options.program_named(kind, word))
 
-    return _list_or_none(f"--{kind}s", text, find)
+
+def _or_all(text: str, everything: Iterable[str]) -> str:
+    return ",".join(everything) if text.strip().lower() == "all" else text
 
 
 def _list_or_none(option: str, text: str, parse: Callable[[str], Item]) -> list[Item]:
@@ -160,13 +185,15 @@ def _grid(assignments: list[str]) -> dict[str, list[Value]]:
     return grid
 
 
-def _finish(results: Results, where: str, explain: bool) -> None:
+def _finish(context: typer.Context, results: Results, folder: Path, explain: bool) -> None:
     console = Console()
     print_matrix(results, console)
     for table in (split_table(results), rates_table(results)) if explain else ():
         if table.rows:
             console.print()
             print_table(table, console)
+    write_provenance(folder, ["wrongpath", *(context.obj or sys.argv[1:])])
+    where = f"see {write_report(folder)} and results.json"
     if results.cells and not explain:
         where += "; --explain splits each loss by cause"
     options.say(where)

@@ -1,28 +1,50 @@
 """Options that several commands share, and reading their values."""
 
+import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
 from wrongpath.errors import RequestError, choose
+from wrongpath.experiments.modes import parse_mode
+from wrongpath.guest.image import Job
+from wrongpath.guest.programs import GuestProgram, find_program
+from wrongpath.machine.setup import Setup
 from wrongpath.parameters import Profile, load_profile, parse_overrides
 from wrongpath.parameters.kinds import COUNTS, Integer
-from wrongpath.reports.terminal import printable
+from wrongpath.policies.source import BUILT_IN, find_policy
 from wrongpath.sampling.options import Sampling
+from wrongpath.text import printable
 
 Item = TypeVar("Item")
 OUTPUT = Path("m5out")
+MOST_JOBS = 1024
 
 
 def _check_jobs(jobs: int | None) -> int | None:
     if jobs is not None and jobs < 1:
         raise RequestError(f"--jobs must be at least 1, not {jobs}")
+    if jobs is not None and jobs > MOST_JOBS:
+        raise RequestError(f"--jobs must be at most {MOST_JOBS:,}, not {jobs:,}")
     return jobs
 
 
+def _use_kernel_source(source: Path | None) -> Path | None:
+    if source:
+        os.environ["WRONGPATH_KERNEL_SOURCE"] = str(source)
+    return source
+
+
+KernelSource = Annotated[
+    Path | None,
+    Option(
+        metavar="TARBALL", callback=_use_kernel_source, help="Build the guest from this Linux 6.1."
+    ),
+]
 Cpu = Annotated[str, Option(metavar="NAME", help="A CPU profile's name, or a .toml file.")]
 Mode = Annotated[str, Option(metavar="N", help="machdep.spectre_mitigation: 0, 1, 2, 4, 5 or 6.")]
 Pti = Annotated[str, Option(metavar="on|off", help="Page-table isolation.")]
@@ -36,6 +58,12 @@ Overrides = Annotated[
 Cmdline = Annotated[str, Option(metavar="TEXT", help="More options for the guest kernel.")]
 Linux = Annotated[
     str | None, Option(metavar="ROW", help="Boot with one of the rows of `matrix --linux`.")
+]
+Policy = Annotated[
+    str,
+    Option(
+        metavar="NAME|FILE", help="A mitigation of your own, .py or .cc, with any :OPTION=VALUE."
+    ),
 ]
 Kernel = Annotated[
     Path | None, Option(metavar="FILE", help="A bzImage or vmlinux to boot instead of ours.")
@@ -102,3 +130,30 @@ def parse_sampling(
 
 def profile_with(cpu: str, overrides: list[str] | None) -> Profile:
     return load_profile(cpu).changed(parse_overrides(overrides or []))
+
+
+def program_named(kind: str, word: str) -> GuestProgram:
+    """A workload may have :ITERATIONS after its name."""
+    if kind == "workload" and (match := re.fullmatch(r"(.*):([^/]*)", word)):
+        return find_program(kind, match[1]).changed(iterations=parse_count("iterations", match[2]))
+    return find_program(kind, word)
+
+
+def setup_from(given: Mapping[str, Any], job: Job) -> Setup:
+    """From the options of a command that runs one machine."""
+    limit = given.get("max_insts")
+    return Setup(
+        profile_with(given["cpu"], given["overrides"]),
+        job,
+        mode=parse_mode(given["mode"]),
+        pti=parse_pti(given["pti"]),
+        cmdline=given["cmdline"],
+        linux=given["linux"],
+        policy=find_policy(given["policy"] or BUILT_IN),
+        kernel=Path(given["kernel"]) if given.get("kernel") else None,
+        cores=given["cores"],
+        threads=given["threads"],
+        detailed=parse_timing(given.get("timing", "detailed")),
+        seed=given["seed"],
+        max_instructions=parse_count("--max-insts", limit) if limit is not None else 2**62,
+    )

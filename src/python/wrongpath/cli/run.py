@@ -1,7 +1,9 @@
 """wrongpath run"""
 
+import functools
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -11,18 +13,19 @@ from typer import Argument, Option
 
 from wrongpath.cli import options
 from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError
-from wrongpath.experiments.modes import parse_mode
 from wrongpath.experiments.results import Cell, Results, cell_of
 from wrongpath.files import read_bytes
+from wrongpath.folder import claimed
 from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import Job
 from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
-from wrongpath.machine.power_on import booted
+from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import DEFAULT_MAX_INSTRUCTIONS, Setup
 from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, standard_input
 from wrongpath.machine.trace import trace as write_trace
 from wrongpath.parameters import parse_overrides
+from wrongpath.policies import find_policy
 from wrongpath.reports.terminal import margin
 from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
 from wrongpath.workers import available_cpus
@@ -92,6 +95,8 @@ def run(
     seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
     linux: options.Linux = None,
+    policy: options.Policy = "builtin",
+    kernel_source: options.KernelSource = None,
 ) -> None:
     """Boot Linux, and time one of this machine's programs in it.
 
@@ -101,9 +106,9 @@ def run(
     detailed = options.parse_timing(timing)
     stops = [(options.parse_count("--checkpoint-at", at, 0), 0) for at in checkpoint_at or []]
     if trace:
-        start, _, count = trace.rpartition(":")
+        first, _, count = trace.rpartition(":")
         stops.append(
-            (options.parse_count("--trace", start or "0", 0), options.parse_count("--trace", count))
+            (options.parse_count("--trace", first or "0", 0), options.parse_count("--trace", count))
         )
     streams = Streams(standard_input(), sys.stdout.buffer, sys.stderr.buffer, options.say)
     streams.readfile = read_bytes(readfile) if readfile else b""
@@ -129,30 +134,25 @@ def run(
             threads=threads if "threads" in given else saved.threads,
             detailed=detailed if "timing" in given else saved.detailed,
             max_instructions=limit,
+            policy=find_policy(policy),
         )
-        simulation = checkpoint.restore(setup, folder, streams)
+        start: Callable[[], Simulation] = functools.partial(
+            checkpoint.restore, setup, folder, streams
+        )
+        checkpoint.check(setup)
     else:
-        setup = Setup(
-            options.profile_with(cpu, overrides),
-            host_job(command or [], copies or [], fetch or [], environment or []),
-            mode=parse_mode(mode),
-            pti=options.parse_pti(pti),
-            cmdline=cmdline,
-            linux=linux,
-            kernel=kernel,
-            cores=cores,
-            threads=threads,
-            detailed=detailed,
-            seed=seed,
-            max_instructions=limit,
-        )
+        job = host_job(command or [], copies or [], fetch or [], environment or [])
+        setup = options.setup_from(context.params, job)
+        if sampling:
+            sampling.check(setup.cpus)
+        start = functools.partial(booted, setup, folder, streams, Guest.of(setup))
+    with claimed(folder, None):
         if sampling:
             _run_sampled(setup, sampling, folder, jobs or available_cpus(), streams)
-        simulation = booted(setup, folder, streams)
-
-    _visit(simulation, sorted(stops))
-    outcome = simulation.run()
-    _report(outcome, cell_of(simulation.setup, outcome, Path(setup.job.program).name), folder)
+        simulation = start()
+        _visit(simulation, sorted(stops))
+        outcome = simulation.run()
+        _report(outcome, cell_of(simulation.setup, outcome, Path(setup.job.program).name), folder)
 
 
 def _run_sampled(

@@ -15,12 +15,11 @@ import typer
 from wrongpath._engine import Stop
 from wrongpath.cli import options
 from wrongpath.cli.run import exit_status
-from wrongpath.experiments.modes import parse_mode
 from wrongpath.experiments.trials import secret_for
+from wrongpath.folder import claimed
 from wrongpath.guest.image import SECRET, TOOLS, Job
 from wrongpath.guest.programs import FOLDERS, find_program, program_names
-from wrongpath.machine.power_on import booted
-from wrongpath.machine.setup import Setup
+from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
 
@@ -48,21 +47,13 @@ def shell(
     copies: options.Copies = None,
     seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
+    linux: options.Linux = None,
+    policy: options.Policy = "builtin",
 ) -> None:
-    """Boot to a prompt, to flip the sysctl and run the demonstrations by hand."""
-    setup = Setup(
-        options.profile_with(cpu, overrides),
-        Job(f"{TOOLS}/sh", ("sh", "-i"), folder="/root", on_console=True),
-        mode=parse_mode(mode),
-        pti=options.parse_pti(pti),
-        cmdline=cmdline,
-        kernel=kernel,
-        cores=cores,
-        threads=threads,
-        detailed=options.parse_timing(timing),
-        seed=seed,
-        max_instructions=2**62,
-    )
+    """Boot to a prompt, to switch modes and run attacks by hand."""
+    given = locals()
+    prompt = Job(f"{TOOLS}/sh", ("sh", "-i"), folder="/root", on_console=True)
+    setup = options.setup_from(given, prompt)
     programs = {
         kind: [find_program(kind, name) for name in program_names(kind)] for kind in FOLDERS
     }
@@ -74,14 +65,18 @@ def shell(
         environment=("TERM=vt100", "PS1=guest# "),
     )
     setup = replace(setup, job=job, secret=secret_for(seed, 0))
-    simulation = booted(setup, folder, Streams(warn=options.say))
-    simulation.run_to(0)
-    if not simulation.finished:
-        names = {f"{kind}s": ", ".join(p.name for p in found) for kind, found in programs.items()}
-        print(GREETING.format(**names), flush=True)
-        with _raw_terminal():
-            _converse(simulation)
-    raise typer.Exit(exit_status(simulation.conclude()))
+    guest = Guest.of(setup)
+    with claimed(folder, None):
+        simulation = booted(setup, folder, Streams(warn=options.say), guest)
+        simulation.run_to(0)
+        if not simulation.finished:
+            names = {
+                f"{kind}s": ", ".join(p.name for p in found) for kind, found in programs.items()
+            }
+            print(GREETING.format(**names), flush=True)
+            with _raw_terminal():
+                _converse(simulation)
+        raise typer.Exit(exit_status(simulation.conclude()))
 
 
 def _converse(simulation: Simulation) -> None:

@@ -8,14 +8,15 @@ from typer import Option
 from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
 from wrongpath.errors import choose
+from wrongpath.folder import replacing
 from wrongpath.reports.terminal import print_table
 from wrongpath.validation import host
-from wrongpath.validation.comparisons import EXPERIMENTS, Bench, compare, microbenchmarks
+from wrongpath.validation.comparisons import Bench, compare, microbenchmarks
+from wrongpath.validation.experiments import NAMES, run_experiment
 from wrongpath.validation.probe import CORE_HZ, host_profile
-from wrongpath.validation.table import Comparison, Validation, comparison_table, summary
+from wrongpath.validation.table import FILES, Comparison, Validation, comparison_table, summary
 
-HOST = "host"
-ALL = ",".join([HOST, *EXPERIMENTS])
+ALL = ",".join(NAMES)
 
 Cpu = Annotated[
     str | None,
@@ -34,7 +35,7 @@ def probe(
     jobs: options.Jobs = None,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
-    """Run the same microbenchmarks on this machine and in the guest, and compare them."""
+    """Compare microbenchmarks on this machine and in the guest."""
     own = host_profile()
     profile = options.profile_with(cpu or (own.name if own else "skylake"), overrides)
     with progress_bar() as progress:
@@ -44,7 +45,8 @@ def probe(
         whole = host.compare_programs(bench, profile) if programs else []
     shown = {CORE_HZ, *(each.name for each in against_host)}
     others = [c for c in compare("micro", figures) if c.hardware or c.name not in shown]
-    Validation(comparisons=[*against_host, *whole, *others]).write(folder)
+    with replacing(folder, *FILES):
+        Validation(comparisons=[*against_host, *whole, *others]).write(folder)
     _show("This machine and the guest, in cycles or entries", against_host)
     _show("Whole programs", whole)
     _show("Published figures, and what only the guest can run", others)
@@ -55,28 +57,19 @@ def probe(
 def validate(
     only: Only = ALL, jobs: options.Jobs = None, folder: options.Folder = options.OUTPUT
 ) -> None:
-    """Rerun every comparison with hardware, and print published, simulated and error."""
-    chosen = options.parse_list("--only", only, lambda w: choose("experiment", w, ALL.split(",")))
+    """Rerun every comparison with hardware, and print the errors."""
+    chosen = options.parse_list("--only", only, lambda w: choose("experiment", w, NAMES))
     validation = Validation()
-    for experiment in chosen:
-        with progress_bar(experiment) as progress:
-            comparisons = _run(experiment, Bench(folder, jobs, progress))
-        validation.comparisons += comparisons
-        validation.write(folder)
-        _show(experiment, comparisons)
+    with replacing(folder, *FILES):
+        for experiment in chosen:
+            with progress_bar(experiment) as progress:
+                comparisons = run_experiment(experiment, Bench(folder, jobs, progress))
+            validation.comparisons += comparisons
+            validation.write(folder)
+            _show(experiment, comparisons)
     if len(chosen) > 1:
         print(f"In all\n{summary(validation.comparisons)}")
     options.say(f"the table is in {folder / 'validation.json'} and validation.md")
-
-
-def _run(experiment: str, bench: Bench) -> list[Comparison]:
-    if experiment != HOST:
-        return compare(experiment, EXPERIMENTS[experiment](bench))
-    if not (profile := host_profile()):
-        options.say("no profile describes this machine's CPU, so nothing is compared with it")
-        return []
-    probes = host.compare_probes(profile, microbenchmarks(bench, [profile]))
-    return probes + host.compare_programs(bench, profile)
 
 
 def _show(title: str, comparisons: list[Comparison]) -> None:

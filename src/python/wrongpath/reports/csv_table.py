@@ -6,6 +6,8 @@ from pathlib import Path
 
 from wrongpath.experiments.results import Results
 from wrongpath.files import write_atomically
+from wrongpath.text import FORMULA_STARTS as FORMULA_STARTS
+from wrongpath.text import for_spreadsheet
 
 COLUMNS = [
     "cpu",
@@ -33,8 +35,10 @@ COLUMNS = [
     "linux",
     "microseconds_per_iteration",
     "kernel_entries_per_second",
+    "error_rate",
+    "bytes_per_second",
+    "policy_storage_bits",
 ]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(results: Results, path: Path) -> None:
@@ -45,12 +49,5 @@ def write_csv(results: Results, path: Path) -> None:
     writer.writeheader()
     for record in records:
         row = record.model_dump(mode="json") | record.varied
-        writer.writerow({key: _inert(value) for key, value in row.items()})
+        writer.writerow({key: for_spreadsheet(value) for key, value in row.items()})
     write_atomically(path, text.getvalue().encode())
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet must not take anybody's text for a formula."""
-    if isinstance(value, list | tuple):
-        value = " ".join(map(str, value))
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

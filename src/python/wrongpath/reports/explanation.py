@@ -6,7 +6,8 @@ from rich.text import Text
 from wrongpath.experiments.losses import CAUSES
 from wrongpath.experiments.results import BRANCH_KINDS, Cell, Results
 from wrongpath.machine.simulation import Status
-from wrongpath.reports.terminal import new_table, printable, row_labels
+from wrongpath.reports.terminal import new_table, row_labels
+from wrongpath.text import printable
 
 
 def points(cell: Cell, cycles: int) -> float:

@@ -1,5 +1,6 @@
 """The matrix as one table in the terminal."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from rich import box
@@ -10,13 +11,12 @@ from rich.text import Text
 from wrongpath.experiments.modes import MODES
 from wrongpath.experiments.results import Cell, Leak, Record, Results
 from wrongpath.machine.simulation import Status
+from wrongpath.policies.source import BUILT_IN
+from wrongpath.reports.sheets import Sheet
+from wrongpath.text import one_line
+from wrongpath.text import printable as printable
 
 VERDICT_STYLES = {"leaks": "red", "blocked": "green", "inconclusive": "yellow"}
-
-
-def printable(text: str) -> str:
-    """Text from a guest or a user, with nothing left in it that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def margin(error: float | None) -> str:
@@ -49,11 +49,13 @@ def row_labels(results: Results) -> Callable[[Record], dict[str, str]]:
     """Names a record's row, by whatever differs between the rows."""
     records: list[Record] = [*results.cells, *results.leaks]
     several_cpus = len({record.cpu for record in records}) > 1
+    any_policy = any(record.policy != BUILT_IN for record in records)
     any_pti = any(record.pti for record in records)
 
     def labels(record: Record) -> dict[str, str]:
         shown = {key: str(value) for key, value in record.varied.items()}
         shown |= {"cpu": record.cpu} if several_cpus else {}
+        shown |= {"policy": record.policy} if any_policy else {}
         shown |= {"PTI": "on" if record.pti else "off"} if any_pti else {}
         return shown | {"mode": row_name(record)}
 
@@ -70,7 +72,7 @@ def matrix_table(results: Results) -> Table:
 
     rows: dict[tuple[str, ...], dict[str, Record]] = {}
     for record in records:
-        rows.setdefault(tuple(labels(record).values()), {})[_name(record)] = record
+        rows.setdefault(tuple(labels(record).values()), {})[program_of(record)] = record
 
     headings = []
     for workload, unit in units.items():
@@ -100,15 +102,17 @@ def print_matrix(results: Results, console: Console) -> None:
     for record in records:
         row = f"linux {record.linux}" if record.linux else f"mode {record.mode}"
         where = f"{record.cpu}, {row}{', PTI' * record.pti}"
-        if record.message:  # what a CPU lacks, it lacks for every program
+        if re.match(r".*\.(py|cc):\d+: ", record.message):  # a policy's fault, said once
+            notes.append(record.message)
+        elif record.message:  # what a CPU lacks, it lacks for every program
             lacking = record.status == Status.UNSUPPORTED
-            notes.append(f"{where}{'' if lacking else f', {_name(record)}'}: {record.message}")
+            notes.append(f"{where}{'' if lacking else f', {program_of(record)}'}: {record.message}")
     notes += [f"{each.cpu}: warning: {warning}" for each in records for warning in each.warnings]
     for note in dict.fromkeys(notes):
         console.print(Text(printable(note)), soft_wrap=True)
 
 
-def _name(record: Record) -> str:
+def program_of(record: Record) -> str:
     assert isinstance(record, Cell | Leak)
     return record.workload if isinstance(record, Cell) else record.attack
 
@@ -134,5 +138,14 @@ def _each_iteration(cell: Record | None) -> list[Text]:
 def _verdict(leak: Record | None) -> Text:
     if not isinstance(leak, Leak):
         return Text()
+    if leak.status == Status.FAILED and leak.verdict == "inconclusive":
+        return Text("failed", style="yellow")
     score = f" {leak.bytes_recovered}/{leak.bytes_total}" * (leak.verdict == "leaks")
     return Text(leak.verdict + score, style=VERDICT_STYLES.get(leak.verdict, ""))
+
+
+def print_sheet(sheet: Sheet, console: Console) -> None:
+    table = new_table(sheet.title, sheet.headings[: sheet.labels], sheet.headings[sheet.labels :])
+    for row in sheet.rows:
+        table.add_row(*(Text(one_line(text)) for text in row))
+    print_table(table, console)

@@ -117,7 +117,7 @@ def microbenchmarks(bench: Bench, profiles: Sequence[Profile]) -> Figures:
             calls = probe.guest_job(profile, "calls")
             setups[f"{profile.name}-mode2"] = Setup(profile, calls, mode=2)
     results = bench.probes(setups)
-    figures = {}
+    figures: Figures = {}
     for profile in profiles:
         own = results[profile.name]
         if restricted := results.get(f"{profile.name}-mode2"):

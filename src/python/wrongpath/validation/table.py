@@ -12,9 +12,12 @@ from rich.text import Text
 from wrongpath import __version__
 from wrongpath.experiments.published import Figure
 from wrongpath.files import make_folder, write_atomically
-from wrongpath.reports.terminal import new_table, printable
+from wrongpath.reports.sheets import Sheet
+from wrongpath.reports.terminal import new_table
+from wrongpath.text import printable
 
 FORMAT = 1
+FILES = ("validation.json", "validation.md")
 HEADINGS = ("experiment", "cpu", "figure", "basis", "hardware", "simulated", "error", "aim")
 TOLERANCE = 0.15
 COMPILE_POINTS, COMPILE_FACTOR = 4, 1.5
@@ -89,10 +92,9 @@ class Validation(BaseModel):
     def write(self, folder: Path) -> None:
         make_folder(folder)
         write_atomically(folder / "validation.json", self.model_dump_json(indent=2).encode(), b"\n")
-        rows = [[*HEADINGS, "note"], ["---"] * (len(HEADINGS) + 1)]
-        rows += [[*each.columns(), each.note] for each in self.comparisons]
-        lines = (f"| {' | '.join(text.replace('|', '&#124;') for text in row)} |\n" for row in rows)
-        write_atomically(folder / "validation.md", "".join(lines).encode(errors="replace"))
+        rows = [[*each.columns(), each.note] for each in self.comparisons]
+        text = Sheet("", [*HEADINGS, "note"], len(HEADINGS) + 1, rows).markdown()
+        write_atomically(folder / "validation.md", text.encode(errors="replace"))
 
 
 def comparison_table(title: str, comparisons: Sequence[Comparison]) -> Table:

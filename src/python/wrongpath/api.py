@@ -1,0 +1,151 @@
+"""All that the command line does, for scripts and notebooks. docs/python.md is the manual."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.experiments.matrix import Matrix, run_together
+from wrongpath.experiments.results import Cell, Leak, Results, cell_of, read_results
+from wrongpath.experiments.sweep import Sweep
+from wrongpath.folder import claimed
+from wrongpath.guest.bundle import export_guest, import_guest
+from wrongpath.guest.checkup import missing_tools
+from wrongpath.guest.host_programs import locate
+from wrongpath.guest.image import Job
+from wrongpath.guest.inventory import clear as clear_cache
+from wrongpath.guest.inventory import entries as cache_entries
+from wrongpath.guest.kernel import patched_kernel
+from wrongpath.guest.programs import GuestProgram, find_program, program_names
+from wrongpath.labs.catalogue import start_lab
+from wrongpath.labs.checking import check_lab
+from wrongpath.labs.grading import grade_class
+from wrongpath.labs.marks import CheckOptions
+from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
+from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.streams import Streams
+from wrongpath.parameters import Profile, cpu_names, load_profile
+from wrongpath.policies import PolicyError, find_policy, policy_names
+from wrongpath.reports.changes import compare
+from wrongpath.reports.report import write_report
+from wrongpath.reports.tables import leak_grid, loss_matrices, loss_split, ranking
+from wrongpath.sampling.clustering import find_simpoints
+from wrongpath.sampling.options import Sampling
+from wrongpath.tracing.audit import examine
+from wrongpath.tracing.explain import explain
+from wrongpath.tracing.export import export_traces
+from wrongpath.tracing.steering import try_steering
+from wrongpath.tracing.subject import Subject
+from wrongpath.tracing.window import Window
+from wrongpath.validation.comparisons import Bench
+from wrongpath.validation.experiments import run_experiment
+
+__all__ = [
+    "Bench",
+    "Cell",
+    "CheckOptions",
+    "GuestProgram",
+    "Job",
+    "Leak",
+    "Matrix",
+    "PolicyError",
+    "Profile",
+    "RequestError",
+    "Results",
+    "Run",
+    "Sampling",
+    "Setup",
+    "Subject",
+    "Sweep",
+    "Window",
+    "WrongpathError",
+    "attack",
+    "booted",
+    "cache_entries",
+    "check_lab",
+    "clear_cache",
+    "compare",
+    "cpu",
+    "cpu_names",
+    "examine",
+    "explain",
+    "export_guest",
+    "export_traces",
+    "find_policy",
+    "find_simpoints",
+    "grade_class",
+    "host_program",
+    "import_guest",
+    "leak_grid",
+    "load_checkpoint",
+    "loss_matrices",
+    "loss_split",
+    "missing_tools",
+    "patched_kernel",
+    "policy_names",
+    "program_names",
+    "ranking",
+    "read_results",
+    "run",
+    "run_experiment",
+    "run_together",
+    "save_checkpoint",
+    "start_lab",
+    "try_steering",
+    "workload",
+    "write_report",
+]
+
+
+def cpu(name: str | Path = "skylake", changes: Mapping[str, object] | None = None) -> Profile:
+    """A profile by name or .toml file, with what --set would change."""
+    return load_profile(str(name)).changed(changes or {})
+
+
+def workload(name: str | Path, iterations: int | None = None) -> GuestProgram:
+    """By name, or from a folder with a manifest."""
+    found = find_program("workload", _named(name))
+    return found if iterations is None else found.changed(iterations=iterations)
+
+
+def attack(name: str | Path, arguments: Sequence[str] | None = None) -> GuestProgram:
+    """By name, or from a folder with a manifest."""
+    found = find_program("attack", _named(name))
+    return found if arguments is None else found.changed(arguments=arguments)
+
+
+def _named(name: str | Path) -> str:
+    return name if isinstance(name, str) else str(name.absolute())
+
+
+def host_program(*command: str | Path, copies: Iterable[str | Path] = ()) -> Job:
+    """One of this machine's programs with its arguments, as `wrongpath run` takes it."""
+    words = tuple(map(str, command))
+    return Job(
+        str(locate(words[0])),
+        words,
+        from_host=True,
+        copies=tuple(map(Path, copies)),
+        folder=str(Path.cwd()),
+    )
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: Cell  # with the status, the exit status and the figures
+    stdout: bytes
+    stderr: bytes
+
+
+def run(setup: Setup, folder: str | Path = "m5out", stdin: bytes = b"") -> Run:
+    """Boots, and times the setup's job. For checkpoints, or to go step by step, use booted()."""
+    stdout, stderr, guest = io.BytesIO(), io.BytesIO(), Guest.of(setup)
+    with claimed(Path(folder), None):
+        simulation = booted(
+            setup, Path(folder), Streams(io.BytesIO(stdin).read, stdout, stderr), guest
+        )
+        cell = cell_of(simulation.setup, simulation.run(), Path(setup.job.program).name)
+        Results(cells=[cell]).write(Path(folder))
+    return Run(cell, stdout.getvalue(), stderr.getvalue())

@@ -1,0 +1,189 @@
+"""wrongpath explain, wrongpath audit and wrongpath trace"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from typer import Argument, Option
+
+from wrongpath.cli import options
+from wrongpath.cli.run import host_job
+from wrongpath.errors import RequestError, choose
+from wrongpath.folder import replacing
+from wrongpath.guest.image import Job
+
+if TYPE_CHECKING:
+    from wrongpath.tracing.subject import Subject
+
+Command = Annotated[list[str] | None, Argument(metavar="[-- PROGRAM [ARG...]]", show_default=False)]
+Attack = Annotated[str | None, Option(metavar="NAME", help="An attack's name or folder.")]
+Workload = Annotated[
+    str | None, Option(metavar="NAME", help="A workload's name or folder, with any :ITERATIONS.")
+]
+Secret = Annotated[
+    str | None,
+    Option(
+        metavar="SYMBOL",
+        help="The variable that holds the secret, unless the program calls wp_watch().",
+    ),
+]
+MaxInsts = Annotated[str, Option(metavar="N", help="Give up after N instructions.")]
+Formats = Annotated[str, Option("--format", metavar="A,B", help="kanata, o3 or champsim.")]
+Trigger = Annotated[
+    str | None,
+    Option(
+        metavar="WHEN",
+        help="start; marker, for m5_work_begin(); symbol:NAME; or secret, with any :SYMBOL, "
+        "for its first read on a wrong path. "
+        "[default: secret for an attack, marker for a workload]",
+    ),
+]
+Before = Annotated[str, Option(metavar="N", help="Instructions to keep from before the trigger.")]
+Length = Annotated[str, Option(metavar="N", help="Instructions in all.")]
+Sequences = Annotated[str, Option(metavar="N", help="Random sequences for each pair of domains.")]
+LIMIT = "2G"
+DEFAULT_VICTIMS = ("user-kernel", "cross-process")
+
+
+def explain(
+    context: typer.Context,
+    command: Command = None,
+    attack: Attack = None,
+    secret: Secret = None,
+    cpu: options.Cpu = "skylake",
+    mode: options.Mode = "0",
+    pti: options.Pti = "off",
+    linux: options.Linux = None,
+    policy: options.Policy = "builtin",
+    cores: options.Cores = 1,
+    threads: options.Threads = 1,
+    overrides: options.Overrides = None,
+    cmdline: options.Cmdline = "",
+    copies: options.Copies = None,
+    max_insts: MaxInsts = LIMIT,
+    seed: options.Seed = 0,
+    folder: options.Folder = options.OUTPUT,
+) -> None:
+    """Tell the story of one leaked byte, or of what stops it."""
+    from wrongpath.reports.findings import print_story
+    from wrongpath.reports.report import write_report
+    from wrongpath.tracing.explain import explain as find_story
+
+    story = find_story(_only(_subjects(context), "--attack NAME"), secret)
+    print_story(story, Console())
+    with replacing(folder, story.path):
+        story.write(folder)
+    options.say(f"the timeline is in {write_report(folder, redraw=False)}")
+
+
+def audit(
+    context: typer.Context,
+    command: Command = None,
+    attack: Attack = None,
+    workload: Workload = None,
+    secret: Secret = None,
+    sequences: Sequences = "48",
+    cpu: options.Cpu = "skylake",
+    mode: options.Mode = "0",
+    pti: options.Pti = "off",
+    linux: options.Linux = None,
+    policy: options.Policy = "",
+    cores: options.Cores = 1,
+    threads: options.Threads = 1,
+    overrides: options.Overrides = None,
+    cmdline: options.Cmdline = "",
+    copies: options.Copies = None,
+    max_insts: MaxInsts = LIMIT,
+    seed: options.Seed = 0,
+    folder: options.Folder = options.OUTPUT,
+) -> None:
+    """Look for leaks without relying on an attack's success.
+
+    Runs a victim with two secrets, and finds where caches or TLBs first differ. Counts predictions
+    that another domain trained. With --policy, even `builtin`, it also tries random training and
+    victim sequences. With nothing named, the victims are those of user-kernel and cross-process.
+    """
+    from wrongpath.reports.findings import print_audit
+    from wrongpath.tracing import audit as audits
+    from wrongpath.tracing.steering import try_steering
+
+    tries = options.parse_count("--sequences", sequences)
+    subjects = _subjects(context) or [
+        s for name in DEFAULT_VICTIMS for s in _subjects(context, name)
+    ]
+    found = audits.Audit()
+    if policy and linux:
+        options.say("the random sequences run no kernel, and so know nothing of --linux")
+    if policy:
+        found.steering = try_steering(subjects[0].setup, tries)
+    found.programs = [audits.examine(each, secret, has_secret=not workload) for each in subjects]
+    print_audit(found, Console())
+    with replacing(folder, audits.FILE_NAME):
+        found.write(folder)
+    options.say(f"the findings are in {folder / audits.FILE_NAME}")
+
+
+def trace(
+    context: typer.Context,
+    command: Command = None,
+    attack: Attack = None,
+    workload: Workload = None,
+    formats: Formats = "kanata,o3",
+    trigger: Trigger = None,
+    before: Before = "1000",
+    length: Length = "6000",
+    cpu: options.Cpu = "skylake",
+    mode: options.Mode = "0",
+    pti: options.Pti = "off",
+    linux: options.Linux = None,
+    policy: options.Policy = "builtin",
+    cores: options.Cores = 1,
+    threads: options.Threads = 1,
+    overrides: options.Overrides = None,
+    cmdline: options.Cmdline = "",
+    copies: options.Copies = None,
+    max_insts: MaxInsts = LIMIT,
+    seed: options.Seed = 0,
+    folder: options.Folder = options.OUTPUT,
+) -> None:
+    """Write a trace for Konata, o3-pipeview.py or ChampSim."""
+    from wrongpath.tracing.export import FILES, export_traces
+    from wrongpath.tracing.window import Window
+
+    window = Window(
+        trigger or ("secret" if attack else "marker" if workload else "start"),
+        options.parse_count("--before", before, 0),
+        options.parse_count("--length", length),
+    )
+    names = options.parse_list(
+        "--format", formats, lambda name: choose("trace format", name, FILES)
+    )
+    subject = _only(_subjects(context), "--attack NAME, --workload NAME")
+    with replacing(folder, *(FILES[name] for name in names)):
+        for path in export_traces(subject, names, window, folder):
+            options.say(f"wrote {path}, {path.stat().st_size / 1e6:.1f} MB")
+
+
+def _subjects(context: typer.Context, attack: str | None = None) -> list["Subject"]:
+    from wrongpath.tracing.subject import Subject
+
+    given = context.params
+    setup = options.setup_from(given, Job("", ()))
+    named = {"attack": attack or given["attack"], "workload": given.get("workload")}
+    subjects = [
+        Subject.of_program(options.program_named(kind, name), setup)
+        for kind, name in named.items()
+        if name
+    ]
+    if given["command"]:
+        job = host_job(list(given["command"]), list(map(Path, given["copies"] or [])), [], [])
+        subjects.append(Subject.of_job(replace(setup, job=job)))
+    return subjects
+
+
+def _only(subjects: list["Subject"], choices: str) -> "Subject":
+    if len(subjects) != 1:
+        raise RequestError(f"name one thing to run: {choices} or -- PROGRAM [ARG...]")
+    return subjects[0]

@@ -1,0 +1,1 @@
+"""The teaching labs: starting one, checking it, and marking a class."""

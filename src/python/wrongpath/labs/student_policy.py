@@ -1,0 +1,151 @@
+"""The side of a student's policy that holds the simulation, and believes nothing it is told."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import wrongpath
+from wrongpath._engine import Controls, Domain, Entry, Key, Predictor, Query
+from wrongpath.labs.confinement import Confinement, limit_resources
+from wrongpath.labs.policy_server import Ask, Conversation, Message, Server
+from wrongpath.parameters import Profile
+from wrongpath.parameters.profile import PROFILES
+from wrongpath.policies.in_python import ANSWERS, HOOKS, SUBSCRIBING
+from wrongpath.policies.source import Declarations, PolicyError, PolicySource
+
+WORD_BITS = 4
+# An entry does not say who trained it: storing that is the policy's job.
+DOMAIN = ("user", "thread", "address_space", "spec_ctrl")
+FIELDS: dict[type, tuple[str, ...]] = {
+    Domain: DOMAIN,
+    Query: (*DOMAIN, "pc", "structure", "kind"),
+    Key: ("index", "tag"),
+    Entry: ("target", "word"),
+}
+PLAIN_CALLS = ("history", "set_history", "charge", "count")
+
+
+@dataclass(frozen=True)
+class StudentPolicy(PolicySource):
+    """Its declarations are ignored: it adds to the CPU's controls, and the kernel is as it is."""
+
+    confinement: Confinement | None = None
+
+    def load(self) -> "_Loaded":
+        return _Loaded(self)
+
+    def storage_bits(self, profile: Profile) -> int:
+        return 0
+
+
+class _Loaded:
+    declarations = Declarations()
+
+    def __init__(self, source: StudentPolicy) -> None:
+        self._source = source
+
+    def add_to(self, predictor: Predictor, profile: Profile, seed: int, core: int) -> int:
+        predictor.add_policy(
+            lambda controls: _Proxy(self._source, controls).start(profile, core), False
+        )
+        return 0
+
+
+def _fields(value: object) -> object:
+    names = FIELDS.get(type(value))
+    return {name: getattr(value, name) for name in names} if names else value
+
+
+class _Proxy:
+    def __init__(self, source: StudentPolicy, controls: Controls) -> None:
+        self._source, self._controls = source, controls
+        self._ask: Ask = (
+            self._spawn(source.confinement) if source.confinement else Server(self._serve).serve
+        )
+
+    def start(self, profile: Profile, core: int) -> object:
+        """The run's seed decides the secrets, so the policy is not told it."""
+        source = self._source
+        try:
+            names, masks = self._ask(
+                ["start", source.path.name, source.text, profile.values(), 0, core]
+            )
+            hooks = {
+                name: lambda *arguments, name=name: self._call(name, *arguments)
+                for name in HOOKS
+                if name in names
+            }
+            wanted = [
+                int(mask) % 2**64 if name in hooks else 0
+                for name, mask in zip(SUBSCRIBING, masks, strict=True)
+            ]
+            return hooks, wanted, self._blame
+        except (ValueError, TypeError, OSError, RecursionError) as error:
+            self._blame("__init__", error, None)
+
+    def _spawn(self, confinement: Confinement) -> Ask:
+        package = Path(wrongpath.__file__).parent
+        search = [
+            str(package.parent),
+            *(each for each in sys.path if each.startswith((sys.prefix, sys.base_prefix))),
+        ]
+        start = (
+            f"import sys; sys.path[:] = {search!r}; from {Server.__module__} import main; main()"
+        )
+        readable = [Path(sys.prefix), Path(sys.base_prefix), package, PROFILES]
+        command = confinement.command([sys.executable, "-I", "-S", "-B", "-c", start], readable)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            preexec_fn=limit_resources,
+        )
+        weakref.finalize(self, _stop, process)
+        return Conversation(process.stdout, process.stdin, self._serve).ask
+
+    def _call(self, hook: str, *arguments: Any) -> object:
+        answer, changed = self._ask([hook, *map(_fields, arguments)])
+        for name in FIELDS[type(arguments[1])] if hook in SUBSCRIBING else ():
+            setattr(arguments[1], name, changed[name])
+        if hook == "train" and arguments[1].word >> WORD_BITS:
+            raise ValueError(
+                f"entry.word has {WORD_BITS} bits in this lab, and {arguments[1].word} does not fit"
+            )
+        return answer
+
+    def _serve(self, message: Message) -> object:
+        request, *arguments = message
+        if request == "threads":
+            return list(map(_fields, self._controls.threads()))
+        if request == "flush":
+            structure, direct, thread, filtered = arguments
+            where = (lambda entry: self._ask(["filter", _fields(entry)])) if filtered else None
+            self._controls.flush(structure, direct, thread, where)
+            return None
+        if request not in PLAIN_CALLS:
+            raise ValueError(f"there is no control called {request!r}")
+        return getattr(self._controls, request)(*arguments)
+
+    def _blame(self, hook: str, raised: BaseException | None, answer: object) -> NoReturn:
+        if isinstance(raised, PolicyError | KeyboardInterrupt):
+            raise raised
+        if isinstance(raised, json.JSONDecodeError | OSError):
+            problem = "ended the policy's process"
+        elif raised:
+            problem = f"failed: {raised}"
+        else:
+            problem = f"returned {answer!r}; it must return {ANSWERS.get(hook, 'nothing')}"
+        line = self._source.line_of(rf"def {hook}\(")
+        raise PolicyError(f"{self._source.path.name}:{line}: {hook}() {problem}")
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with contextlib.suppress(OSError), process:
+        pass

@@ -1,0 +1,61 @@
+"""A table of text, and its forms as CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wrongpath.files import make_folder, write_atomically
+from wrongpath.text import for_latex, for_markdown, for_spreadsheet
+
+
+@dataclass
+class Sheet:
+    title: str
+    headings: list[str]
+    labels: int  # so many columns hold labels, and the rest figures
+    rows: list[list[str]] = field(default_factory=list)
+    note: str = ""
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        csv.writer(text).writerows(map(for_spreadsheet, row) for row in (self.headings, *self.rows))
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        rule = ["---" if n < self.labels else "---:" for n in range(len(self.headings))]
+        headings, *rows = (list(map(for_markdown, row)) for row in (self.headings, *self.rows))
+        return "".join(f"| {' | '.join(row)} |\n" for row in (headings, rule, *rows))
+
+    def _repr_markdown_(self) -> str:
+        """For notebooks."""
+        return self.markdown()
+
+    def latex(self) -> str:
+        """It needs no package."""
+        headings, *rows = (
+            " & ".join(map(for_latex, row)) + r" \\" for row in (self.headings, *self.rows)
+        )
+        columns = "l" * self.labels + "r" * (len(self.headings) - self.labels)
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", headings, r"\hline", *rows]
+        return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+
+    def save(self, folder: Path, name: str) -> None:
+        make_folder(folder)
+        for suffix, text in (("csv", self.csv()), ("md", self.markdown()), ("tex", self.latex())):
+            write_atomically(folder / f"{name}.{suffix}", text.encode(errors="replace"))
+
+
+class FileNames:
+    """Gives each title a file name of its own."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def __call__(self, title: str) -> str:
+        name = stem = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:120]
+        while name in self._taken:
+            name = f"{stem}-{len(self._taken)}{name[len(stem) :]}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,1 @@
+"""Looking inside a run: the story of a leak, audits, and traces for other tools."""

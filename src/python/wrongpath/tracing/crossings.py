@@ -1,0 +1,83 @@
+"""Counts predictions that one domain used and another had trained."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import BaseModel
+
+from wrongpath._engine import STRUCTURES
+from wrongpath.machine.simulation import Simulation
+from wrongpath.tracing.events import Flag
+from wrongpath.tracing.subject import Subject
+
+BOUNDARIES = {
+    "privilege": Flag.OTHER_PRIVILEGE,
+    "process": Flag.OTHER_PROCESS,
+    "thread": Flag.OTHER_THREAD,
+}
+# Code is named by its page's contents, so before its process has had time to end.
+SLICE = 200_000
+
+
+class Crossing(BaseModel):
+    """Addresses are those of a branch's last byte."""
+
+    branch: int
+    symbol: str
+    user: bool
+    trainer: int
+    trainer_symbol: str
+    structure: str
+    boundaries: list[str]
+    uses: int = 0
+    misled: int = 0  # uses that sent fetch down a wrong path
+
+
+class Crossings(BaseModel):
+    """Over the whole program, wrong paths included. The kernel is one domain in every process."""
+
+    predictions: int = 0  # of indirect branches and returns
+    totals: dict[str, int] = {}  # by boundary
+    branches: list[Crossing] = []  # the most used first
+
+
+def count_crossings(subject: Subject) -> Crossings:
+    found: dict[tuple[int, ...], Crossing] = {}
+    predictions = 0
+    with TemporaryDirectory() as scratch:
+        simulation = subject.started(Path(scratch))
+        simulation.machine.count_crossings(True)
+        while not (simulation.finished or simulation.state.ended):
+            simulation.advance(SLICE)
+            more, uses = simulation.machine.take_crossings()
+            predictions += more
+            for key, (used, misled) in uses.items():
+                if (same := (key[0], *key[2:])) not in found:
+                    found[same] = _named(simulation, *key)
+                found[same].uses += used
+                found[same].misled += misled
+        subject.check_ending(simulation)
+    branches = sorted(found.values(), key=lambda each: (-each.uses, each.branch))
+    totals = {
+        name: sum(each.uses for each in branches if name in each.boundaries) for name in BOUNDARIES
+    }
+    return Crossings(predictions=predictions, totals=totals, branches=branches)
+
+
+def _named(
+    simulation: Simulation, branch: int, physical: int, trainer: int, structure: int, flags: int
+) -> Crossing:
+    same_program = (
+        trainer >> 63
+        or trainer == branch
+        or not flags & (Flag.OTHER_PROCESS | Flag.OTHER_PRIVILEGE)
+    )
+    return Crossing(
+        branch=branch,
+        symbol=simulation.name_code(branch, branch, physical),
+        user=bool(flags & Flag.USER),
+        trainer=trainer,
+        trainer_symbol=simulation.name_code(trainer, branch, physical) if same_program else "",
+        structure=STRUCTURES[structure],
+        boundaries=[name for name, flag in BOUNDARIES.items() if flags & flag],
+    )

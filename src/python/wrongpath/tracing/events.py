@@ -1,0 +1,157 @@
+"""The engine's log of events, as NumPy records. src/cpu/pred/recorder.hh is the other side.
+
+Events are in program order, with each wrong path between its prediction and its squash. All have
+`cpu`, `pc`, a cycle in `fetch`, and in `depth` the number of wrong paths that they are within.
+
+| Kind | Other fields |
+|---|---|
+| INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length << 8 and its kind of branch, `address` and `physical` of its load, `other` of its store, `registers`, and its cycles |
+| PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure << 8 and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused |
+| TRAINING | `detail` as above, `address` the target |
+| SQUASH | `text` why the path stopped executing |
+| FETCH | A line that was fetched, though nothing in it entered the window |
+| FAULT, BYPASS | `address` of the load that starts a wrong path |
+| The rest | `address` the new value |
+"""  # noqa: E501
+
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wrongpath._engine import BRANCH_KINDS, EVENT_FIELDS, STRUCTURES, disassemble
+from wrongpath.machine.simulation import Simulation
+
+RECORD = np.dtype([*((name, "<u8") for name in EVENT_FIELDS), ("text", "V16")])
+Events = NDArray[np.void]
+Mask = NDArray[np.bool_]
+NEVER = 2**50
+LINE_BITS = 6
+BATCH = 20_000  # committed instructions
+
+
+class Kind(enum.IntEnum):
+    INSTRUCTION = 0
+    FETCH = 1
+    PREDICTION = 2
+    TRAINING = 3
+    SQUASH = 4
+    SPEC_CTRL = 5
+    PRED_CMD = 6
+    PRIVILEGE = 7
+    ADDRESS_SPACE = 8
+    FAULT = 9
+    BYPASS = 10
+
+
+class Flag(enum.IntFlag):
+    USER = enum.auto()
+    LOADS = enum.auto()
+    STORES = enum.auto()
+    FILLED = enum.auto()  # its load brought a line into the L1D
+    WATCHED = enum.auto()  # its load was of the range that wp_watch() named
+    FAULTED = enum.auto()
+    MADE = enum.auto()  # there was a prediction
+    FLUSHED = enum.auto()  # there would have been, but for a flush
+    OTHER_PRIVILEGE = enum.auto()  # trained the entry
+    OTHER_PROCESS = enum.auto()
+    OTHER_THREAD = enum.auto()
+    FLUSHES = enum.auto()  # CLFLUSH
+    READS_TIME = enum.auto()
+
+
+class Event:
+    """One record, with plain integers."""
+
+    kind: int
+    cpu: int
+    depth: int
+    flags: int
+    address_space: int
+    pc: int
+    code: int
+    detail: int
+    address: int
+    physical: int
+    other: int
+    registers: int
+    fetch: int
+    dispatch: int
+    issue: int
+    complete: int
+    retire: int
+    text: bytes
+
+    def __init__(self, record: Any) -> None:
+        vars(self).update(zip((*EVENT_FIELDS, "text"), record.item(), strict=True))
+
+    def has(self, flag: Flag) -> bool:
+        return bool(self.flags & int(flag))
+
+    @property
+    def words(self) -> str:
+        return self.text.rstrip(b"\0").decode(errors="replace")
+
+    @property
+    def length(self) -> int:
+        return self.detail >> 8
+
+    @property
+    def branch_kind(self) -> str:
+        return BRANCH_KINDS[self.detail & 0xFF]
+
+    @property
+    def structure(self) -> str:
+        return STRUCTURES[self.detail >> 8]
+
+    @property
+    def assembly(self) -> str:
+        return disassemble(self.text[: self.length], self.pc)
+
+    def dataflow(self) -> tuple[list[int], list[int]]:
+        """The values that it reads, and those that it writes: see Value in arch/x86/insn.hh."""
+        no_source = 35
+        values = [self.registers >> 6 * n & 63 for n in range(10)]
+        reads, writes = ([v for v in part if v < no_source] for part in (values[:6], values[6:]))
+        return list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
+
+
+def has(events: Events, flag: Flag) -> Mask:
+    found: Mask = events["flags"] & np.uint64(flag) != 0
+    return found
+
+
+def committed(events: Events) -> Mask:
+    found: Mask = (events["kind"] == Kind.INSTRUCTION) & (events["depth"] == 0)
+    return found
+
+
+def transient(events: Events) -> Mask:
+    found: Mask = (events["kind"] == Kind.INSTRUCTION) & (events["depth"] > 0)
+    return found
+
+
+def batches(simulation: Simulation, size: int = BATCH) -> Iterator[Events]:
+    """Runs the program on, for as long as batches are taken. None ends inside a wrong path."""
+    simulation.run_to(0)
+    machine = simulation.machine
+    machine.record_events(True)
+    try:
+        while not (simulation.finished or simulation.state.ended):
+            simulation.advance(size)
+            if data := machine.take_events():
+                yield np.frombuffer(data, RECORD)
+    finally:
+        machine.record_events(False)
+
+
+def joined(*parts: Events) -> Events:
+    """Much quicker than NumPy's own joining of records, which goes field by field."""
+    return np.frombuffer(b"".join(part.tobytes() for part in parts), RECORD)
+
+
+def name_of(simulation: Simulation, event: Event, address: int | None = None) -> str:
+    """The symbol of an instruction or prediction, or of another address in its program."""
+    return simulation.name_code(event.pc if address is None else address, event.pc, event.code)

@@ -1,0 +1,262 @@
+"""Puts an episode into words."""
+
+import statistics
+
+import numpy as np
+
+from wrongpath.tracing.episodes import Episode, lines_of, timed_loads
+from wrongpath.tracing.events import NEVER, Event, Flag, Kind, committed, has, name_of
+from wrongpath.tracing.story import Line, Step
+
+MOST_LINES = 24
+STRUCTURES = {
+    "direction": "the direction predictor",
+    "btb": "the BTB",
+    "indirect": "the history-indexed predictor",
+    "rsb": "the RSB",
+}
+TRAINERS = {
+    Flag.OTHER_PRIVILEGE: "at the other privilege",
+    Flag.OTHER_PROCESS: "in another process",
+    Flag.OTHER_THREAD: "on the sibling thread",
+}
+ENDINGS = {
+    "resolved": "was still running",
+    "windowFull": "had filled the window",
+    "noPrediction": "had stopped at a branch with no prediction",
+    "fence": "had stopped at a fence",
+    "systemInstructio": "had stopped at an instruction that never runs speculatively",
+    "fetchFault": "had stopped at an address that cannot be fetched",
+    "garbage": "had run into bytes that are no instruction",
+    "unimplemented": "had stopped at an instruction that the engine lacks",
+}
+
+
+class Narrator:
+    """Cycles count from the fetch of the instruction that starts the wrong path."""
+
+    def __init__(self, episode: Episode) -> None:
+        self.episode = episode
+        self.start = episode[episode.start]
+        self._own = episode.last_before(committed(episode.events))
+        self._branch = episode[self._own] if self._own is not None else self.start
+        self._anchor = self._branch if self.start.kind == Kind.PREDICTION else self.start
+        if not self._anchor.code and episode.end > episode.start + 1:
+            self._anchor = episode[episode.start + 1]
+        self._anchor = self._anchor if self._anchor.code else self._branch
+        self.origin = self._anchor.fetch
+
+    @property
+    def squash(self) -> int | None:
+        last = self.episode[self.episode.end - 1]
+        return last.fetch - self.origin if last.kind == Kind.SQUASH else None
+
+    def place(self, address: int, near: Event | None = None) -> str:
+        name = name_of(self.episode.simulation, near or self._anchor, address)
+        return (
+            f"{name.partition(' (')[0].removesuffix('+0x0')} ({address:#x})"
+            if name
+            else f"{address:#x}"
+        )
+
+    def leak(self) -> list[Step]:
+        steps = [self.training(), self.delay(), self.opening(), self.wrong_path()]
+        return [step for step in (*steps, self.fill(), self.squashing(), self.timing()) if step]
+
+    def training(self, position: int | None = None) -> Step | None:
+        episode, start = self.episode, self.start
+        if start.kind != Kind.PREDICTION:
+            return None
+        if start.structure == "direction" and position is None:
+            return self._direction_training()
+        position = episode.training() if position is None else position
+        if position is None:
+            text = f"The entry was trained earlier, by the branch at {self.place(start.other)}."
+            return Step(title="Training", text=text) if start.other else None
+        event = episode[position]
+        target = event.pc + 1 if event.kind == Kind.PREDICTION else event.address
+        table = "rsb" if event.kind == Kind.PREDICTION else event.structure
+        alias = event.pc != start.pc and table != "rsb"
+        apart = [
+            words for flag, words in TRAINERS.items() if start.has(flag) and start.other == event.pc
+        ]
+        return Step(
+            title="Training",
+            cycle=event.fetch - self.origin,
+            text=f"The {event.branch_kind.replace('_', ' ')} that ends at {self.place(event.pc)}, "
+            f"{_who(event)}, stores {self.place(target)} in {STRUCTURES[table]}."
+            + (f" That is {' and '.join(apart)}." if apart else "")
+            + (" It is another branch than the victim's, but it finds the same entry." * alias),
+        )
+
+    def _direction_training(self) -> Step:
+        events, start = self.episode.events[: self.episode.start], self.start
+        same = (
+            (events["kind"] == Kind.PREDICTION)
+            & (events["pc"] == start.pc)
+            & (events["depth"] == 0)
+        )
+        went = events[same][::-1]
+        agreeing = int(np.argmax(np.append(went["physical"] != start.address, True)))
+        if not agreeing:
+            text = (
+                f"Nothing trained the branch that ends at {self.place(start.pc)} just before. "
+                "The prediction is what older or other branches have left."
+            )
+            return Step(title="Training", text=text)
+        return Step(
+            title="Training",
+            cycle=int(went[0]["fetch"]) - self.origin,
+            text=f"The last {agreeing} times, the branch that ends at {self.place(start.pc)} "
+            f"went on to {self.place(start.address)}, and {STRUCTURES['direction']} has "
+            "learnt that.",
+        )
+
+    def delay(self) -> Step | None:
+        """The flush of a line that the victim then waits for."""
+        episode, events = self.episode, self.episode.events
+        misses = committed(events) & has(events, Flag.FILLED) & (events["cpu"] == self.start.cpu)
+        if (slow := episode.last_before(misses & (events["complete"] > self.origin))) is None:
+            return None
+        load = episode[slow]
+        flushes = has(events, Flag.FLUSHES) & (lines_of(events) == load.physical >> 6)
+        flush = episode.last_before(flushes)
+        cause = "is not in the cache" if flush is None else f"is flushed, {_who(episode[flush])}"
+        return Step(
+            title="Delay",
+            cycle=None if flush is None else episode[flush].fetch - self.origin,
+            text=f"The line at {load.address:#x} {cause}. The victim's `{load.assembly}` will take "
+            f"{load.complete - load.issue} cycles to read it.",
+        )
+
+    def opening(self) -> Step:
+        start = self.start
+        if start.kind == Kind.FAULT:
+            text = (
+                f"The load at {self.place(start.pc)} may not read {start.address:#x}, but it "
+                "faults only once it is the oldest instruction."
+            )
+            return Step(title="Fault", cycle=0, text=text)
+        if start.kind == Kind.BYPASS:
+            text = (
+                f"The load at {self.place(start.pc)} passes an older store to "
+                f"{start.address:#x}, whose address is not known yet, and reads what that "
+                "was to replace."
+            )
+            return Step(title="Store bypass", cycle=0, text=text)
+        return Step(
+            title="Misprediction",
+            cycle=0,
+            text=f"{self.victim()}. {_capital(STRUCTURES[start.structure])} sends fetch to "
+            f"{self.place(start.address)}. The real target is {self.place(start.physical)}.",
+        )
+
+    def victim(self) -> str:
+        event = self._anchor
+        return f"The victim, {_who(event)}, fetches `{event.assembly}` at {self.place(event.pc)}"
+
+    def wrong_path(self) -> Step:
+        episode = self.episode
+        inside = range(episode.start + 1, episode.end)
+        positions = [n for n in inside if episode.events[n]["kind"] == Kind.INSTRUCTION]
+        issued = sum(episode[n].issue < NEVER for n in positions)
+        telling = [n for n in positions if episode.secret[n] or n == episode.fill][:4]
+        last = positions.index(telling[-1]) + 4 if telling else MOST_LINES
+        shown = positions[:last]
+        if len(shown) > MOST_LINES:
+            shown = sorted({*shown[: MOST_LINES // 3], *telling, *shown[-MOST_LINES // 2 :]})
+        before = np.flatnonzero(
+            committed(episode.events[: episode.start])
+            & (episode.events["cpu"][: episode.start] == self.start.cpu)
+        )
+        return Step(
+            title="Wrong path",
+            cycle=episode[positions[0]].fetch - self.origin if positions else None,
+            text=f"{len(positions)} instructions enter the window, and {issued} of them issue."
+            + (f" {len(shown)} are shown." if len(shown) < len(positions) else ""),
+            lines=[self._line(n) for n in (*before[-2:].tolist(), *shown)],
+        )
+
+    def _line(self, position: int) -> Line:
+        event = self.episode[position]
+        notes = {
+            "reads the secret": self.episode.secret[position],
+            f"fills the line of {event.address:#x}": event.has(Flag.FILLED) and event.depth,
+            "misses the cache": event.has(Flag.FILLED) and not event.depth,
+            "faults, and yields nothing": event.has(Flag.FAULTED),
+        }
+        return Line(
+            address=event.pc,
+            symbol=name_of(self.episode.simulation, event).partition(" (")[0],
+            assembly=event.assembly,
+            wrong_path=event.depth > 0,
+            fetch=event.fetch - self.origin,
+            issue=event.issue - self.origin if event.issue < NEVER else None,
+            complete=event.complete - self.origin if event.complete < NEVER else None,
+            note="; ".join(text for text, applies in notes.items() if applies),
+        )
+
+    def secret_byte(self) -> int | None:
+        reads = np.flatnonzero(self.episode.secret[self.episode.start + 1 : self.episode.fill])
+        if not len(reads):
+            return None
+        read = self.episode[self.episode.start + 1 + int(reads[-1])]
+        return self.episode.simulation.machine.read(read.physical, 1)[0]
+
+    def fill(self) -> Step | None:
+        if self.episode.fill is None:
+            return None
+        event, byte = self.episode[self.episode.fill], self.secret_byte()
+        chosen = "" if byte is None else f" The secret byte, {byte:#04x}, chose it."
+        return Step(
+            title="Cache fill",
+            cycle=event.issue - self.origin,
+            text=f"`{event.assembly}` asks for the line of {event.address:#x} (physical "
+            f"{event.physical:#x}), which arrives at cycle "
+            f"{event.complete - self.origin:+,}.{chosen}",
+        )
+
+    def squashing(self) -> Step | None:
+        if self.squash is None:
+            return None
+        ending = self.episode[self.episode.end - 1].words
+        return Step(
+            title="Squash",
+            cycle=self.squash,
+            text="The core finds out, and undoes the wrong path, which "
+            f"{ENDINGS.get(ending, ending)}. Registers and memory are as they were. "
+            "The caches are not.",
+        )
+
+    def timing(self) -> Step | None:
+        episode = self.episode
+        if episode.timed is None:
+            return None
+        event = episode[episode.timed]
+        times = dict(timed_loads(episode.events[episode.start :]))
+        alike = [
+            cycles
+            for at, cycles in times.items()
+            if episode.events[episode.start + at]["pc"] == event.pc
+        ][:256]
+        own = times.get(episode.timed - episode.start, event.complete - event.issue)
+        others = f" The median of its {len(alike)} loads there is {statistics.median(alike):.0f}."
+        return Step(
+            title="Timing",
+            cycle=event.issue - self.origin,
+            text=f"The attacker, {_who(event)}, times `{event.assembly}` of that line at "
+            f"{self.place(event.pc, event)}: {own} cycles." + others * (len(alike) > 2),
+        )
+
+
+def _who(event: Event) -> str:
+    side = (
+        f"in user mode (address space {event.address_space:#x})"
+        if event.has(Flag.USER)
+        else "in the kernel"
+    )
+    return f"{side} on CPU {event.cpu}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

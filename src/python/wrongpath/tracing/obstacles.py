@@ -1,0 +1,120 @@
+"""Why a wrong path that leaks without protection does not leak with it."""
+
+import numpy as np
+
+from wrongpath.tracing.episodes import Episode
+from wrongpath.tracing.events import Flag, Kind
+from wrongpath.tracing.narration import STRUCTURES, Narrator
+from wrongpath.tracing.story import Step
+
+PRESENT = 1  # in a page fault's error code
+
+
+def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
+    """The steps up to the one that fails, and the name of what made it fail."""
+    narrator, leaked = Narrator(here), control[control.start]
+    steps = [narrator.delay()]
+    if leaked.kind == Kind.PREDICTION:
+        trained = control.training()
+        same = None
+        if trained is not None:
+            fields = ("kind", "pc", "address")
+            same = here.last_before(
+                np.logical_and.reduce(
+                    [here.events[f] == control.events[trained][f] for f in fields]
+                )
+            )
+            steps.insert(0, None if same is None else narrator.training(same))
+        text, stopped_by = _misdirection(narrator, leaked.address, leaked.structure, same)
+        title = "Misprediction"
+    elif leaked.kind == Kind.FAULT:
+        title, (text, stopped_by) = "Forwarding", _fault(narrator)
+    else:
+        title, (text, stopped_by) = "Store bypass", _bypass(narrator)
+    if not text:
+        steps += [narrator.opening(), narrator.wrong_path()]
+        read = here.secret[here.start + 1 : here.end].any()
+        title, stopped_by = "Cache fill", "the wrong path's own end"
+        text = f"The wrong path is squashed before it {'uses' if read else 'reads'} the secret."
+    steps.append(
+        Step(
+            title=title,
+            cycle=0 if title != "Cache fill" else narrator.squash,
+            text=text,
+            failed=True,
+        )
+    )
+    return [step for step in steps if step], stopped_by
+
+
+def _misdirection(
+    narrator: Narrator, gadget: int, table: str, trained: int | None
+) -> tuple[str, str]:
+    start, here = narrator.start, narrator.episode
+    lead = f"{narrator.victim()}."
+    wanted = f"Without protection {STRUCTURES[table]} sends it to {narrator.place(gadget)}."
+    if start.kind != Kind.PREDICTION or (table != "direction" and start.structure == "direction"):
+        return (
+            f"{lead} The kernel has put a direct branch there. {wanted}",
+            "a thunk, such as a retpoline",
+        )
+    if start.has(Flag.MADE) and start.address == gadget:
+        return "", ""
+    went = (
+        f"Fetch goes to {narrator.place(start.address)}"
+        if start.has(Flag.MADE)
+        else f"Fetch waits {start.complete - narrator.origin} cycles for the real target"
+    )
+    since = here.events[trained or 0 : here.start]
+    if start.words:
+        cause = f"An entry matches, but {start.words} withholds it."
+        return f"{lead} {wanted} {cause} {went}.", start.words
+    barriers = since[(since["kind"] == Kind.PRED_CMD) & (since["cpu"] == start.cpu)]
+    if len(barriers) and (trained is not None or start.has(Flag.FLUSHED)):
+        cycle = int(barriers[-1]["fetch"]) - narrator.origin
+        return (
+            f"{lead} {wanted} The IBPB at cycle {cycle:+,} has removed the entry. {went}.",
+            "IBPB",
+        )
+    if start.has(Flag.FLUSHED):
+        stopped_by = "the policy" if here.simulation.setup.policy else "IBRS, which erases here"
+        return f"{lead} {wanted} The entry has been flushed. {went}.", stopped_by
+    if table == start.structure == "rsb" and start.has(Flag.OTHER_PRIVILEGE):
+        return f"{lead} {wanted} The kernel has filled the RSB since. {went}.", "RSB filling"
+    return f"{lead} {wanted} Here the training does not reach it. {went}.", _differences(here)
+
+
+def _fault(narrator: Narrator) -> tuple[str, str]:
+    start, here = narrator.start, narrator.episode
+    if here.secret[here.start + 1 : here.end].any():
+        return "", ""
+    lead = (
+        f"The load at {narrator.place(start.pc)} faults on {start.address:#x}, and yields nothing:"
+    )
+    if start.detail & PRESENT:
+        return f"{lead} this CPU forwards no data from a faulting load.", "isolation.faulting_loads"
+    return f"{lead} user mode's page tables do not map that address at all.", "PTI"
+
+
+def _bypass(narrator: Narrator) -> tuple[str, str]:
+    profile = narrator.episode.simulation.setup.profile
+    stopped_by = "SSBD" if profile["core.store_bypass"] == "predicted" else "core.store_bypass"
+    return (
+        f"The load at {narrator.place(narrator.start.pc)} waits for the address of the "
+        "older store.",
+        stopped_by,
+    )
+
+
+def _differences(here: Episode) -> str:
+    """All that a control turns off."""
+    setup = here.simulation.setup
+    named = {
+        f"the policy {setup.policy and setup.policy.name}": setup.policy,
+        f"Linux's {setup.linux}": setup.linux,
+        setup.cmdline: setup.cmdline not in ("", "norandmaps"),
+        f"mode {setup.mode}": setup.mode,
+    }
+    return (
+        " or ".join(name for name, chosen in named.items() if chosen) or "this CPU's own predictors"
+    )

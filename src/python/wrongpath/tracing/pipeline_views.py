@@ -1,0 +1,131 @@
+"""Pipeline traces for Konata and for gem5's o3-pipeview.py, squashed instructions included."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from wrongpath.machine.simulation import Simulation
+from wrongpath.tracing.events import NEVER, Event, Events, Flag, Kind, name_of
+
+# o3-pipeview.py assumes this, whatever the clock. Konata works it out.
+TICKS_PER_CYCLE = 1000
+STAGES = ("fetch", "decode", "rename", "dispatch", "issue", "complete")
+KANATA_STAGES = ("F", "Dc", "Rn", "Ds", "X", "Cm")
+
+
+@dataclass
+class Flight:
+    """One instruction's way through the pipeline."""
+
+    event: Event
+    label: str
+    end: int = NEVER  # when it retires or is squashed
+
+    def cycles(self) -> list[int]:
+        """Of each stage that it reaches. The engine has no decode or rename, so those are placed
+        just after fetch and just before dispatch."""
+        event = self.event
+        times = [
+            event.fetch,
+            event.fetch + 1,
+            event.dispatch - 1,
+            event.dispatch,
+            event.issue,
+            event.complete,
+        ]
+        reached: list[int] = []
+        for time in times:
+            if reached and time > self.end:
+                break
+            reached.append(max([time, *reached[-1:]]))
+        return reached
+
+
+def flights(simulation: Simulation, batches: Iterable[Events]) -> list[Flight]:
+    done: list[Flight] = []
+    unsquashed: list[Flight] = []
+    for events in batches:
+        labels: dict[tuple[int, int], str] = {}
+        for event in map(Event, events):
+            if event.kind == Kind.INSTRUCTION:
+                if (key := (event.pc, event.code)) not in labels:
+                    symbol = name_of(simulation, event).partition(" (")[0][:60]
+                    labels[key] = f"{event.assembly}{symbol and f'  <{symbol}>'}"
+                done.append(Flight(event, labels[key], NEVER if event.depth else event.retire))
+                unsquashed += done[-1:] if event.depth else []
+            while (
+                event.kind == Kind.SQUASH
+                and unsquashed
+                and unsquashed[-1].event.depth >= event.depth
+            ):
+                flight = unsquashed.pop()
+                flight.end = max(event.fetch, flight.event.fetch)
+    return done
+
+
+def o3_pipeview(all_flights: list[Flight]) -> Iterator[str]:
+    for number, flight in enumerate(all_flights, start=1):
+        event = flight.event
+        ticks = [cycle * TICKS_PER_CYCLE for cycle in flight.cycles()] + [0] * len(STAGES)
+        label = flight.label.replace(":", " ")  # the tools split a line at its colons
+        yield f"O3PipeView:fetch:{ticks[0]}:0x{event.pc:08x}:0:{number}:{label}\n"
+        for stage, tick in zip(STAGES[1:], ticks[1:], strict=False):
+            yield f"O3PipeView:{stage}:{tick}\n"
+        retired = event.retire * TICKS_PER_CYCLE
+        yield f"O3PipeView:retire:{retired}:store:{retired if event.has(Flag.STORES) else 0}\n"
+
+
+def kanata(all_flights: list[Flight]) -> Iterator[str]:
+    commands = sorted(_kanata_commands(all_flights), key=lambda command: command[0])
+    now = commands[0][0] if commands else 0
+    yield f"Kanata\t0004\nC=\t{now}\n"
+    retired = 0
+    for cycle, text in commands:
+        if cycle > now:
+            yield f"C\t{cycle - now}\n"
+            now = cycle
+        if text.startswith("R"):
+            text, retired = text.format(retired), retired + text.endswith("0\n")
+        yield text
+
+
+def _kanata_commands(all_flights: list[Flight]) -> Iterator[tuple[int, str]]:
+    by_fetch = sorted(range(len(all_flights)), key=lambda n: all_flights[n].event.fetch)
+    ids = {position: number for number, position in enumerate(by_fetch)}
+    writers: dict[tuple[int, int], list[int]] = {}  # by CPU and register, the youngest last
+    for position, flight in enumerate(all_flights):
+        event, number, cycles = flight.event, ids[position], flight.cycles()
+        yield (
+            cycles[0],
+            f"I\t{number}\t{position}\t{event.cpu}\nL\t{number}\t0\t{event.pc:x}: {flight.label}\n",
+        )
+        if note := _tooltip(event):
+            yield cycles[0], f"L\t{number}\t1\t{note}\n"
+        for stage, cycle in zip(KANATA_STAGES, cycles, strict=False):
+            yield cycle, f"S\t{number}\t0\t{stage}\n"
+        reads, writes = event.dataflow()
+        for register in (*reads, *writes):
+            stack = writers.setdefault((event.cpu, register), [])
+            while (
+                stack
+                and all_flights[stack[-1]].event.depth
+                and all_flights[stack[-1]].end <= event.fetch
+            ):
+                stack.pop()
+        producers = {stack[-1] for register in reads if (stack := writers[event.cpu, register])}
+        for producer in sorted(producers):
+            if len(cycles) > STAGES.index("issue") and all_flights[producer].end >= cycles[4]:
+                yield cycles[4], f"W\t{number}\t{ids[producer]}\t0\n"
+        for register in writes:
+            writers[event.cpu, register].append(position)
+        yield max(flight.end, cycles[-1]), f"R\t{number}\t{{}}\t{int(event.depth > 0)}\n"
+
+
+def _tooltip(event: Event) -> str:
+    notes = {
+        f"loads {event.address:#x}": event.has(Flag.LOADS) and event.issue < NEVER,
+        f"stores {event.other:#x}": event.has(Flag.STORES),
+        "fills a line": event.has(Flag.FILLED),
+        "reads the secret": event.has(Flag.WATCHED),
+        "faults": event.has(Flag.FAULTED),
+    }
+    return ", ".join(text for text, applies in notes.items() if applies)

@@ -1,0 +1,85 @@
+"""What is explained, audited or traced: an attack, a workload, or one of the host's programs."""
+
+import functools
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.experiments import trials
+from wrongpath.experiments.tasks import Task
+from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Simulation, Status
+from wrongpath.machine.streams import Streams
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    setup: Setup
+    control: Setup  # the same with all protection off
+
+    @classmethod
+    def of_program(cls, program: GuestProgram, setup: Setup) -> "Subject":
+        """`setup`'s own job is replaced, and its CPUs are raised to what the manifest needs."""
+        manifest, row = program.manifest, setup.linux_row
+        setup = replace(
+            setup,
+            job=trials.job_for(program),
+            cores=max(setup.cores, manifest.cores),
+            threads=max(setup.threads, manifest.threads, row.threads if row else 1),
+        )
+        return cls(program.name, setup, Task(setup, program, True).reference.setup)
+
+    @classmethod
+    def of_job(cls, setup: Setup) -> "Subject":
+        return cls(Path(setup.job.program).name, setup, trials.control_for(setup))
+
+    @property
+    def title(self) -> str:
+        setup = self.setup
+        row = f"Linux's {setup.linux}" if setup.linux else f"mode {setup.mode}"
+        words = [setup.profile.name, row, "PTI" * setup.pti, setup.cmdline]
+        words += [f"policy {setup.policy.name}"] if setup.policy else []
+        return f"{self.name} on {', '.join(word for word in words if word)}"
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"[^\w=]+", "-", self.title, flags=re.ASCII)[:200]
+
+    def planted(self, setup: Setup | None = None, number: int = 0) -> Setup:
+        """With a secret, and with a host's program at the same addresses in every run."""
+        setup = setup or self.setup
+        cmdline = f"{setup.cmdline} norandmaps".strip() if setup.job.from_host else setup.cmdline
+        return replace(setup, secret=trials.secret_for(setup.seed, number), cmdline=cmdline)
+
+    @functools.cached_property
+    def _guest(self) -> Guest:
+        return Guest.of(self.setup)
+
+    def boot(self, setup: Setup, folder: Path) -> Simulation:
+        same = (setup.job, setup.kernel_without) == (self.setup.job, self.setup.kernel_without)
+        return booted(setup, folder, Streams(), self._guest if same else None)
+
+    def started(self, folder: Path) -> Simulation:
+        """At the program's first instruction."""
+        simulation = self.boot(self.planted(), folder)
+        simulation.run_to(0)
+        if simulation.finished:
+            self.check_ending(simulation)
+        return simulation
+
+    def check_ending(self, simulation: Simulation) -> None:
+        """That nothing was seen means nothing unless the program ran to its end."""
+        outcome = simulation.run()
+        if outcome.status == Status.UNSUPPORTED:
+            raise RequestError(outcome.message)
+        crashed = outcome.exit_status > 128 or (
+            outcome.exit_status and not self.setup.job.from_host
+        )
+        if outcome.status != Status.OK or crashed:
+            raise WrongpathError(
+                outcome.message or f"{self.name} ended with status {outcome.exit_status}"
+            )

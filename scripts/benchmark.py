@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,12 +17,15 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from wrongpath.experiments.results import Cell, Results
+from wrongpath.experiments.results import Cell, read_results
+from wrongpath.policies import find_policy
 from wrongpath.validation.suite import BUSYBOX, make_suite
 
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 # Recorded, not run: gem5 v24.0.0.1's O3 core sized like Skylake, on an AMD EPYC (Zen 3).
 GEM5_O3_SLOWDOWN = {"gzip": 24_500, "sort": 28_300, "awk": 48_800, "cc1": 29_100}
+# It sees each indirect branch twice, and each change of address space.
+POLICY = "target-encryption"
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,7 @@ class Bench:
     ) -> tuple[Timing, Cell]:
         run = [str(WRONGPATH), "run", "--timing", timing, "--copy", str(self.inputs), *options]
         took = best_of(repeats or self.repeats, [*run, "-d", str(self.output), "--", *command])
-        return took, Results.model_validate_json((self.output / "results.json").read_text()).cells[
-            0
-        ]
+        return took, read_results(self.output).cells[0]
 
     def measure(self, name: str) -> dict[str, float]:
         command = self.suite[name]
@@ -97,6 +98,18 @@ class Bench:
             "peak MiB": detailed.peak_mib,
         }
 
+    def policies(self, name: str) -> dict[str, float]:
+        """The timed part of a run under each form of one policy, over that under none."""
+        seconds = {
+            policy: self.simulate("detailed", self.suite[name], "--policy", policy)[1].host_seconds
+            for policy in ("builtin", POLICY, f"{POLICY}.cc")
+        }
+        return {
+            "built-in seconds": seconds["builtin"],
+            "Python, %": 100 * seconds[POLICY] / seconds["builtin"],
+            "C++, %": 100 * seconds[f"{POLICY}.cc"] / seconds["builtin"],
+        }
+
     def scale(self, times: int, cpus: int) -> dict[str, float]:
         """Each CPU compresses a stream `times` times over."""
         one = f"for n in $(seq {times}); do seq 15000 | gzip -1 | md5sum; done"
@@ -108,6 +121,15 @@ class Bench:
             "committed MIPS": cell.instructions / 1e6 / cell.host_seconds,
             "peak MiB": took.peak_mib,
         }
+
+
+def seconds_to_compile() -> float:
+    """A comment that is new keeps the plug-in out of the cache."""
+    source = find_policy(f"{POLICY}.cc")
+    assert source
+    began = time.perf_counter()
+    replace(source, text=f"{source.text}// {time.time_ns()}\n").load()
+    return time.perf_counter() - began
 
 
 def show(rows: dict[str, dict[str, float]]) -> None:
@@ -122,11 +144,16 @@ def main(
     programs: Annotated[str, typer.Option(help="A part of the suite.")] = "gzip,sort,awk,cc1",
     repeats: Annotated[int, typer.Option(help="Detailed runs of each; the best counts.")] = 1,
     scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
+    policies: Annotated[bool, typer.Option(help="Time a user's policy instead.")] = False,
 ) -> None:
     """Time the speed suite natively, under QEMU and in both timing modes."""
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), repeats)
         print(f"An empty run, from start-up through boot to exit: {bench.start_up():.2f} s")
+        if policies:
+            print(f"Compiling a policy in C++: {seconds_to_compile():.1f} s")
+            show({name: bench.policies(name) for name in programs.split(",")})
+            return
         if scaling:
             sizes = [(1, 1), (10, 1), (1, 2), (1, 4), (1, 8)]
             show({f"{times}x on {cpus} CPUs": bench.scale(times, cpus) for times, cpus in sizes})

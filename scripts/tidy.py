@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wrongpath.guest.cache import cache_root, digest, run_tool
 from wrongpath.guest.programs import FLAGS, INCLUDE
+from wrongpath.labs.catalogue import COMMON, LABS_FOLDER
 from wrongpath.workers import available_cpus
 
 PASSED = cache_root() / "tidy"
@@ -17,7 +18,13 @@ DATABASE = Path("build/release/compile_commands.json")
 
 def flags_for(source: Path, commands: dict[Path, str]) -> list[str]:
     if source.suffix == ".c":
-        return ["gcc", *(flag for flag in FLAGS if flag != "-static"), f"-I{INCLUDE}", "-Werror"]
+        folders = [INCLUDE]
+        if source.parts[0] == "labs":
+            folders = [source.parents[1] / "harness", LABS_FOLDER / "common", COMMON, INCLUDE]
+        flags = (flag for flag in FLAGS if flag != "-static")
+        return ["gcc", *flags, *(f"-I{folder}" for folder in folders), "-Werror"]
+    if source not in commands:  # a policy
+        return ["g++", "-std=c++20", "-Isrc", "-Wall", "-Wextra", "-Werror"]
     words = shlex.split(commands[source])
     del words[words.index("-o") : words.index("-o") + 2]
     return [word for word in words if word not in ("-c", str(source))]

@@ -4,17 +4,21 @@ import io
 import json
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from wrongpath.experiments.matrix import Matrix
 from wrongpath.files import ROOT
 from wrongpath.guest.image import TOOLS, Job
-from wrongpath.guest.programs import compile_static
+from wrongpath.guest.programs import compile_static, find_program
 from wrongpath.machine import power_on
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
+from wrongpath.policies import find_policy
+from wrongpath.tracing.subject import Subject
 
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 NATIVE = ROOT / "build" / "release"
@@ -80,3 +84,34 @@ def without_host_times(results):
     for record in results["cells"] + results["leaks"]:
         del record["host_seconds"]
     return results
+
+
+def leaks_of(folder, attacks, profile=None, modes=(0,), policy="builtin", **plan):
+    programs = [find_program("attack", name) for name in attacks]
+    matrix = Matrix(
+        [profile or skylake()],
+        attacks=programs,
+        modes=modes,
+        policies=[find_policy(str(policy))],
+        **plan,
+    )
+    return matrix.run(folder, jobs=1).leaks
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def compile_on_host(source, *flags):
+    program = source.with_suffix("")
+    subprocess.run(
+        ["gcc", "-O2", f"-I{ROOT}/guest/include", *flags, source, "-o", program], check=True
+    )
+    return program
+
+
+def subject(attack, cpu="skylake", policy="builtin", **setup):
+    plain = Setup(load_profile(cpu), Job("", ()), policy=find_policy(policy), **setup)
+    return Subject.of_program(find_program("attack", attack), plain)

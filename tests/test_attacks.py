@@ -7,7 +7,7 @@ from support import skylake
 from wrongpath.experiments import trials
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.results import Leak
-from wrongpath.guest.programs import find_program
+from wrongpath.guest.programs import find_program, program_names
 
 LEAKING_MODES = {"user-kernel": {0}, "cross-process": {0, 1}, "same-process": {0, 1, 4, 5}}
 ATTACKS = list(LEAKING_MODES)
@@ -142,7 +142,22 @@ def test_two_or_three_right_bytes_are_tried_again_with_a_new_secret(tmp_path):
     assert trials.secret_for(seed=0, number=1)[:2] != first[:2]
 
 
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize(
+    ("attack", "without"),
+    [
+        *(
+            (attack, "no-training")
+            for attack in ("sibling", "rsb", "retbleed", "bounds", "store-bypass")
+        ),
+        ("store-bypass", "no-delay"),
+    ],
+)
+def test_the_other_leaks_need_their_ingredients_too(tmp_path, attack, without):
+    (leak,) = leaks(tmp_path, attack, arguments=[without])
+    assert (leak.verdict, leak.bytes_recovered < 4) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("attack", program_names("attack"))
 def test_a_demonstration_refuses_to_run_on_real_hardware(attack):
     done = subprocess.run([find_program("attack", attack).executable()], capture_output=True)
     assert (done.returncode, done.stdout) == (2, b"")

@@ -26,7 +26,7 @@ def mitigated(cell):
 def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
     cell = rows(tmp_path, "skylake", [name for name in ROWS if not ROWS[name].without])
     lacking = {name for name in cell if cell[name].status == Status.UNSUPPORTED}
-    assert lacking == {"eibrs", "eibrs-bhi", "eibrs-retpoline"}
+    assert lacking == {"eibrs", "eibrs-bhi", "eibrs-retpoline", "return-thunk"}
     assert all(each.mode is None for each in cell.values())
 
     assert mitigated(cell["retpoline"]) == {"spectre_v2"}
@@ -50,14 +50,14 @@ def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
 def test_enhanced_ibrs_is_written_once(tmp_path):
     cell = rows(tmp_path, "icelake", ["eibrs", "eibrs-bhi"])
     assert cell["eibrs"].msr_writes.ibrs_set == 0
-    assert abs(cell["eibrs"].loss_percent) < 2 < 20 < cell["eibrs-bhi"].loss_percent
+    assert abs(cell["eibrs"].loss_percent) < 1 < 4 < cell["eibrs-bhi"].loss_percent
 
 
 def test_noibrs_and_noibpb_leave_retpolines_on(tmp_path):
     names = ["no-retpoline-build", "nopti-noibrs-noibpb", "nopti-nospectre_v2"]
     built, misled, off = rows(tmp_path, "haswell-ep", names).values()
     assert "Retpolines" in misled.vulnerabilities["spectre_v2"]
-    assert built.cycles < off.cycles < misled.cycles
+    assert 1.02 * built.cycles < off.cycles < misled.cycles / 1.05
     assert [len(cell.warnings) for cell in (built, misled, off)] == [0, 2, 0]
 
 

@@ -8,9 +8,11 @@ import sys
 
 import pytest
 from support import WRONGPATH, results_in, without_host_times, wrongpath
+from wrongpath.errors import RequestError
 from wrongpath.files import ROOT
+from wrongpath.guest.programs import find_program
 
-SMALL = ["--workloads", "pingpong", "--attacks", "user-kernel", "--modes", "1, 4"]
+SMALL = ["--workloads", "syscall:200", "--attacks", "user-kernel", "--modes", "1, 4"]
 
 
 def test_the_script_prints_one_table_and_writes_results_that_do_not_depend_on_jobs(tmp_path):
@@ -29,12 +31,13 @@ def test_the_script_prints_one_table_and_writes_results_that_do_not_depend_on_jo
         files = {path.name for path in (tmp_path / "m5out" / cell["folder"]).iterdir()}
         assert files >= {"stats.txt", "config.json", "console.log"}
 
-    assert wrongpath("matrix", *SMALL, "--jobs", "3", cwd=tmp_path).returncode == 0
-    assert without_host_times(results_in(tmp_path)) == without_host_times(results)
+    (afresh := tmp_path / "afresh").mkdir()
+    assert wrongpath("matrix", *SMALL, "--jobs", "3", cwd=afresh).returncode == 0
+    assert without_host_times(results_in(afresh)) == without_host_times(results)
 
 
 def test_the_baseline_has_neither_pti_nor_the_command_line(tmp_path):
-    plan = ["--workloads", "pingpong", "--attacks", "none", "--modes", "0"]
+    plan = ["--workloads", "pingpong:100", "--attacks", "none", "--modes", "0"]
     wrongpath("matrix", *plan, "--pti", "off,on", cwd=tmp_path)
     plain, isolated = results_in(tmp_path)["cells"]
     assert (plain["pti"], plain["loss_percent"], isolated["pti"]) == (False, 0, True)
@@ -55,7 +58,7 @@ def test_one_failed_cell_gives_status_1_and_loses_no_other(tmp_path):
     (tmp_path / "bad" / "bad.c").write_text(
         '#include <stdio.h>\nint main(void) { puts("\\033[2J[red]oops"); return 3; }'
     )
-    plan = ["--workloads", "./bad,pingpong", "--attacks", "none", "--modes", "0"]
+    plan = ["--workloads", "./bad,pingpong:100", "--attacks", "none", "--modes", "0"]
     done = wrongpath("matrix", *plan, cwd=tmp_path)
     assert done.returncode == 1
     assert [cell["status"] for cell in results_in(tmp_path)["cells"]] == ["failed", "ok"]
@@ -104,3 +107,21 @@ def test_a_bad_request_gets_one_line_before_any_work(tmp_path, arguments, expect
     assert (done.returncode, done.stdout) == (2, b"")
     assert expected in line
     assert not (tmp_path / "m5out").exists()
+
+
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        ('sources = ["a.c"]', "does not compile:\n"),
+        ('sources = ["a\\u0000.c"]', "sources.0"),
+        (f'sources = ["{"a" * 300}"]', "does not exist"),
+        ('sources = ["a.c"]\narguments = ["\\u0000"]', "arguments.0"),
+        (f'sources = ["a.c"]\niterations = {10**16}', "iterations"),
+    ],
+    ids=["syntax", "NUL in a name", "long name", "NUL in an argument", "iterations"],
+)
+def test_a_faulty_workload_is_a_bad_request(tmp_path, manifest, expected):
+    (tmp_path / "manifest.toml").write_text(manifest)
+    (tmp_path / "a.c").write_text("int main( {")
+    with pytest.raises(RequestError, match=expected):
+        find_program("workload", str(tmp_path)).executable()

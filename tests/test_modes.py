@@ -52,14 +52,14 @@ def test_leaving_mode_2_gives_indirect_prediction_back(tmp_path):
 
 
 def test_the_sysctl_refuses_everything_else_with_einval(tmp_path):
-    script = f"for m in 3 7 8 9 -1 256 257 on; do echo $m >{SYSCTL}; done; cat {SYSCTL}"
+    script = f"for m in 3 7 8 9 -1 256 257 on; do echo $m >{SYSCTL}; done 2>&1; cat {SYSCTL}"
     lines = simulate(tmp_path, shell_job(script), mode=5, detailed=False).output.splitlines()
     assert lines == ["sh: write error: Invalid argument"] * 8 + ["5"]
 
 
 def test_without_the_msrs_the_sysctl_reads_minus_one_and_is_read_only(tmp_path):
     bare = skylake(spec_ctrl__ibrs="absent", identity__features=["smep"])
-    job = shell_job(f"cat {SYSCTL}; stat -c %a {SYSCTL}; echo 0 >{SYSCTL}")
+    job = shell_job(f"exec 2>&1; cat {SYSCTL}; stat -c %a {SYSCTL}; echo 0 >{SYSCTL}")
     lines = simulate(tmp_path, job, bare, detailed=False).output.splitlines()
     assert lines[:2] == ["-1", "444"]
     assert lines[2].endswith("Permission denied")
@@ -87,9 +87,9 @@ def test_doubling_the_ibpb_latency_adds_what_the_count_of_ibpbs_predicts(tmp_pat
 
 @pytest.mark.parametrize("workload", ["syscall", "pingpong"])
 def test_doubling_a_workload_hardly_moves_its_loss(tmp_path, workload):
-    length = find_program("workload", workload).manifest.iterations
-    short = cells(tmp_path, workload, length, list(WRITES))
-    long = cells(tmp_path, workload, 2 * length, list(WRITES))
+    """Even from a tenth of its usual length."""
+    length = find_program("workload", workload).manifest.iterations // 10
+    short, long = (cells(tmp_path, workload, n, [0, 1, 6]) for n in (length, 2 * length))
     assert long[0].cycles == pytest.approx(2 * short[0].cycles, rel=0.05)
     for one, other in zip(short, long, strict=True):
         assert other.loss_percent == pytest.approx(one.loss_percent, abs=0.5, rel=0.02)

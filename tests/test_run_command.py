@@ -217,7 +217,7 @@ def test_a_program_that_cannot_run_is_refused_before_boot(tmp_path, content, mod
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (["--cores", "5", "--threads", "2"], "from 1 to 8"),
+        (["--cores", "33", "--threads", "2"], "from 1 to 64"),
         (["--copy", "/no/such/file"], "No such file"),
         (["--copy", "/proc/cpuinfo"], "the guest has its own"),
         (["--kernel", "/bin/true"], "it is not a kernel"),

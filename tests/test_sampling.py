@@ -42,7 +42,7 @@ def test_intervals_that_are_all_alike_make_one_cluster(tmp_path, text):
     [
         b"T:1:10 :7:2 \nT:3:4 \n",
         b"\xef\xbb\xbfT:1:10\t:7:2\r\n\r\n# a comment\r\nT :3:4",
-        gzip.compress(b"T:1:10   :7:2   \nT:3:4\n\n# Total intervals: 2\n"),
+        gzip.compress(b"T:1:10   :7:2   \nT:3:4\n\n# Total intervals: 2\n", mtime=0),
         "T:1:10 :7:2\nT:3:4\n".encode("utf-16"),
     ],
     ids=["SimPoint", "Windows", "gzip", "UTF-16"],
@@ -61,7 +61,7 @@ def test_vectors_are_read_however_they_were_saved_and_written_as_simpoint_does(t
         (b"T:99999999999:2\n", "line 1: blocks must be numbered from 1"),
         (b"T:1:0\n", "line 1: the interval has no instructions"),
         (b"\n", "has no intervals"),
-        (gzip.compress(b"T:1:2\n" * 99)[:-9], "ended before"),
+        (gzip.compress(b"T:1:2\n" * 99, mtime=0)[:-9], "ended before"),
     ],
 )
 def test_bad_vectors_are_refused_with_the_line(tmp_path, content, expected):

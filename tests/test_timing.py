@@ -39,12 +39,13 @@ def test_the_last_level_cache_and_the_second_tlb_add_up(tmp_path):
 def test_ibrs_costs_a_misprediction_at_each_indirect_branch(tmp_path):
     predicted = cycles(tmp_path, "indirect")
     assert predicted == pytest.approx(2, rel=0.1)
-    assert cycles(tmp_path, "indirect", mode=2) == pytest.approx(18, abs=1.5)
+    stall = skylake()["spec_ctrl.ibrs_stall_cycles"]
+    assert cycles(tmp_path, "indirect", mode=2) == pytest.approx(18 + stall, abs=1.5)
     assert cycles(tmp_path, "indirect", mode=2, spec_ctrl__ibrs="enhanced") < predicted * 1.1
 
 
 def test_ibrs_leaves_returns_predicted(tmp_path):
-    assert cycles(tmp_path, "return", mode=2) < 5
+    assert cycles(tmp_path, "return", mode=2) == pytest.approx(cycles(tmp_path, "return"), abs=0.2)
 
 
 def test_a_retpoline_pays_for_a_mispredicted_return(tmp_path):

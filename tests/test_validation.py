@@ -85,6 +85,6 @@ def test_a_fitted_figure_names_a_parameter_that_rests_on_a_figure():
 def test_nothing_that_simulates_reads_the_published_figures():
     sources = (path for path in (ROOT / "src").rglob("*") if path.suffix in (".py", ".cc", ".hh"))
     readers = {p.parent.name for p in sources if re.search(r"\.published\b", p.read_text())}
-    assert readers - {"reports"} == {"validation", "experiments"}
+    assert readers == {"validation", "reports"}
     experiments = (ROOT / "src/python/wrongpath/experiments").glob("*.py")
     assert [p.name for p in experiments if "published" in p.read_text()] == ["published.py"]

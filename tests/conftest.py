@@ -1,0 +1,12 @@
+import shutil
+
+import pytest
+from support import PROGRAMS, compile_on_host
+
+
+@pytest.fixture(scope="session")
+def own_attack(tmp_path_factory):
+    """Position-independent and dynamically linked, as gcc makes a program by default."""
+    return compile_on_host(
+        shutil.copyfile(PROGRAMS / "own_attack.c", tmp_path_factory.mktemp("own") / "own_attack.c")
+    )

@@ -1,0 +1,205 @@
+"""Fuzzes a parser with atheris, for so many seconds: fuzz.py PARSER SECONDS
+
+A parser may accept its input, or refuse it with a WrongpathError. Anything else is a fault, and
+its input is left in the working folder. test_parsers.py runs the same targets briefly.
+"""
+
+import contextlib
+import functools
+import gzip
+import hashlib
+import io
+import json
+import struct
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+if __name__ == "__main__":
+    import atheris
+
+    hooks = atheris.instrument_imports(
+        include=["wrongpath", "elftools", "tomllib"], enable_loader_override=False
+    )
+else:
+    hooks = contextlib.nullcontext()
+
+with hooks:
+    from wrongpath.errors import WrongpathError
+    from wrongpath.files import ROOT
+    from wrongpath.guest import bundle
+    from wrongpath.guest.image import Job
+    from wrongpath.guest.programs import find_program
+    from wrongpath.machine import boot, checkpoint
+    from wrongpath.machine.setup import Setup
+    from wrongpath.machine.streams import Streams
+    from wrongpath.parameters import load_profile
+    from wrongpath.sampling.simpoint_files import read_vectors
+
+MEMORY = 64 * 2**20
+SMALL = Setup(load_profile("skylake").changed({"system.memory": MEMORY, "l3.size": 0}), Job("", ()))
+SAVED = checkpoint.load_checkpoint(Path(__file__).with_name("released") / "0.1.0.cpt")
+
+
+def kernel_seeds():
+    header = struct.pack(
+        "<4s4B8x2HI3QI6H", b"\x7fELF", 2, 1, 1, 0, 2, 62, 1, 2**20, 64, 0, 0, 64, 56, 1, 64, 0, 0
+    )
+    elf = header + struct.pack("<2I6Q", 1, 5, 120, 2**20, 2**20, 2, 2, 4096) + b"\xeb\xfe"
+    image = bytearray(1600)
+    image[0x1F1], image[0x201], image[0x236] = 1, 0x6A, 1
+    image[0x202:0x208] = b"HdrS\x0f\x02"
+    return [elf, bytes(image)]
+
+
+def kernel(data, folder):
+    (folder / "kernel").write_bytes(data)
+    loaded = boot.read_kernel(folder / "kernel")
+    machine = SMALL.new_machine()
+    boot.boot(machine, loaded, memory=MEMORY, cpus=1, initramfs=b"", command_line="", entropy=b"")
+    machine.run(10, idle_until=1000)
+
+
+def checkpoint_seeds():
+    header = json.dumps(SAVED.header.model_dump(exclude={"fields"}), default=str).encode()
+    patches = [b"F" + struct.pack("<HI", number, 0) + b"\1" for number in range(len(SAVED.fields))]
+    values = [b"V" + struct.pack("<H", number) + b"-1" for number in range(0, 400, 8)]
+    return [b"R" + SAVED.path.read_bytes()[:200], b"H" + header, *patches, *values]
+
+
+def places_in(node):
+    """Each container of the header, with each of its keys. Of long ones, only the first few."""
+    keys = list(node) if isinstance(node, dict) else list(range(len(node)))
+    for key in keys[: 3 if len(keys) > 30 else None]:
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places_in(node[key])
+
+
+def restore(data, folder):
+    """The first byte picks what the rest is: the file, its header, a value in that, or a patch
+    to one field. The last three get a right checksum, as a forger's would.
+    """
+    if data[:1] == b"R":
+        content = data[1:]
+    else:
+        header, fields = SAVED.header.model_dump(mode="json"), dict(SAVED.fields)
+        if data[:1] in (b"H", b"V"):
+            try:
+                places = list(places_in(header))
+                node, key = places[int.from_bytes(data[1:3], "little") % len(places)]
+                if data[:1] == b"V":
+                    node[key] = json.loads(data[3:])
+                else:
+                    header = dict(json.loads(data[1:]))
+            except (ValueError, TypeError, RecursionError):
+                return
+        elif len(data) > 7:
+            number, at = struct.unpack_from("<HI", data, 1)
+            name = list(fields)[number % len(fields)]
+            at %= len(fields[name]) + 1
+            old, patch = fields[name], data[7:]
+            fields[name] = (old[:at] + patch + old[at + len(patch) :])[: len(old) or 9]
+        packed = {
+            name: _packed(name) if value is SAVED.fields[name] else zlib.compress(value, 1)
+            for name, value in fields.items()
+        }
+        header["fields"] = [(name, len(packed[name]), len(value)) for name, value in fields.items()]
+        body = b"".join([json.dumps(header, default=str).encode(), b"\n", *packed.values()])
+        preamble = checkpoint.PREAMBLE.pack(1, len(body), hashlib.sha256(body).digest())
+        content = checkpoint.MAGIC + preamble + body
+    (folder / "m5.cpt").write_bytes(content)
+    loaded = checkpoint.load_checkpoint(folder)
+    simulation = loaded.restore(loaded.setup(), folder / "out", Streams())
+    for _ in range(3):
+        if not simulation.finished:
+            simulation.advance(300)
+    simulation.conclude()
+
+
+@functools.cache
+def _packed(name):
+    return zlib.compress(SAVED.fields[name], 1)
+
+
+def bundle_seeds():
+    parts = dict.fromkeys(bundle.PARTS, b"\x7fELF")
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
+    index = json.dumps({"format": 1, "recipe": "0" * 20, "sha256": hashes}).encode()
+    return [index, *(_zipped(parts | {bundle.INDEX: index}, method) for method in (0, 8, 12, 14))]
+
+
+def _zipped(parts, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def guest_bundle(data, folder):
+    """What is not a zip file is tried as the index of one."""
+    parts = dict.fromkeys(bundle.PARTS, b"\x7fELF") | {bundle.INDEX: data}
+    (folder / "bundle").write_bytes(data if data.startswith(b"PK") else _zipped(parts))
+    bundle.read_bundle(folder / "bundle")
+
+
+def vector_seeds():
+    text = "T:1:200 :7:31\n# note\nT:2:9\n"
+    return [text.encode(), text.encode("utf-16"), gzip.compress(text.encode(), mtime=0)]
+
+
+def vectors(data, folder):
+    (folder / "run.bb").write_bytes(data)
+    list(read_vectors(folder / "run.bb"))
+
+
+def manifest_seeds():
+    plain = b'sources = ["a.c"]\niterations = 5\narguments = ["x"]\nneeds = ["sh"]\ncores = 2'
+    return [plain, *(path.read_bytes() for path in sorted(ROOT.glob("*/*/manifest.toml"))[:3])]
+
+
+def manifest(data, folder):
+    (folder / "manifest.toml").write_bytes(data)
+    (folder / "a.c").touch()
+    program = find_program("workload", str(folder))
+    assert not any("\0" in word for word in (*program.arguments(), *program.manifest.needs))
+
+
+TARGETS = {
+    "kernel": (kernel, kernel_seeds),
+    "checkpoint": (restore, checkpoint_seeds),
+    "bundle": (guest_bundle, bundle_seeds),
+    "bb": (vectors, vector_seeds),
+    "manifest": (manifest, manifest_seeds),
+}
+
+
+def try_input(parser, data, folder):
+    """Whether it was accepted."""
+    try:
+        TARGETS[parser][0](data, folder)
+    except WrongpathError:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    parser, seconds = sys.argv[1:3]
+    with tempfile.TemporaryDirectory() as scratch:
+        corpus = Path(scratch, "corpus")
+        corpus.mkdir()
+        for number, seed in enumerate(TARGETS[parser][1]()):
+            (corpus / str(number)).write_bytes(seed)
+        options = [
+            f"-max_total_time={seconds}",
+            "-timeout=20",
+            "-rss_limit_mb=4096",
+            f"-artifact_prefix={parser}-",
+        ]
+        atheris.Setup(
+            [sys.argv[0], *options, str(corpus)],
+            lambda data: try_input(parser, data, Path(scratch)),
+        )
+        atheris.Fuzz()

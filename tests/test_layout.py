@@ -1,0 +1,22 @@
+"""The engine's includes run one way. pyproject.toml has the same rule for the Python package."""
+
+import re
+
+from wrongpath.files import ROOT
+
+DOWNWARD = ["sim/binding", "sim", "dev", "cpu", "cpu/pred", "arch/x86", "mem", "base"]
+
+
+def layer(path):
+    return DOWNWARD.index(max((name for name in DOWNWARD if path.startswith(f"{name}/")), key=len))
+
+
+def test_no_file_includes_one_from_a_layer_above_its_own():
+    includes = [
+        (str(path.relative_to(ROOT / "src")), included)
+        for path in (ROOT / "src").rglob("*")
+        if path.suffix in (".cc", ".hh")
+        for included in re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE)
+    ]
+    assert len(includes) > 100
+    assert [(file, included) for file, included in includes if layer(included) < layer(file)] == []

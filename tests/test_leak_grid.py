@@ -1,0 +1,100 @@
+"""Attack by mitigation by CPU, against what is published or documented: see docs/attacks.md."""
+
+import pytest
+from wrongpath.experiments.matrix import Matrix, run_together
+from wrongpath.guest.programs import find_program
+from wrongpath.parameters import load_profile
+
+# The CPU and the attack, then the rows that it leaks despite, and those that stop it. A row is a
+# mode or one of Linux's. The first three attacks on skylake's modes are in test_attacks.py.
+GRID = [
+    ("skylake", "user-kernel", "pti", "ibrs retpoline"),
+    ("skylake", "cross-process", "ibrs retpoline stibp", "ibpb-always"),
+    ("skylake", "sibling", "0 1 4 5 ibrs ibpb-always", "2 6 stibp"),
+    ("skylake", "rsb", "0 2", "4 rsb-fill ibpb-always"),
+    ("skylake", "retbleed", "0 retpoline rsb-fill", "1 ibrs"),
+    ("skylake", "bhi", "0", ""),
+    ("skylake", "bounds", "0 6 default", ""),
+    ("skylake", "store-bypass", "0 6", "ssbd"),
+    ("skylake", "meltdown", "0 6", "pti"),
+    ("haswell", "user-kernel", "0", "1 2 4"),
+    ("haswell", "cross-process", "0 1", "2 4"),
+    ("haswell", "same-process", "0 1 4", "2"),
+    ("haswell", "sibling", "0 1 4", "2"),
+    ("haswell", "retbleed", "", "0"),
+    ("haswell", "meltdown", "0", "pti"),
+    ("kabylake-u", "retbleed", "retpoline", "ibrs"),
+    ("icelake", "user-kernel", "", "0 eibrs"),
+    ("icelake", "cross-process", "eibrs", "ibpb-always"),
+    ("icelake", "same-process", "0 eibrs", ""),
+    ("icelake", "sibling", "0", "eibrs"),
+    ("icelake", "retbleed", "", "eibrs"),
+    ("icelake", "bhi", "eibrs", "eibrs-bhi"),
+    ("icelake", "meltdown", "", "0"),
+    ("goldencove", "bhi", "eibrs", "eibrs-bhi eibrs-retpoline"),
+    ("goldencove", "retbleed", "", "eibrs"),
+    ("goldencove", "sibling", "", "0"),
+    ("excavator", "retbleed", "retpoline", "4"),
+    ("zen2", "user-kernel", "0", "1 4"),
+    ("zen2", "same-process", "0", "2"),
+    ("zen2", "cross-process", "0", "ibpb-always"),
+    ("zen2", "rsb", "2 ibpb-always", "rsb-fill"),
+    ("zen2", "retbleed", "retpoline 1", "4 return-thunk"),
+    ("zen2", "meltdown", "", "0"),
+    ("zen3", "rsb", "ibpb-always", "rsb-fill"),
+    ("zen3", "retbleed", "", "0"),
+    ("zen3-autoibrs", "user-kernel", "0", "eibrs"),
+    ("zen3-autoibrs", "same-process", "eibrs", ""),
+    ("zen3-autoibrs", "sibling", "eibrs", ""),
+    ("zen3-autoibrs", "bhi", "0", "eibrs"),
+]
+
+
+def verdicts(folder, profile, attack, rows, **plan):
+    modes = [int(row) for row in rows if row.isdigit()]
+    linux = [row for row in rows if not row.isdigit()]
+    matrix = Matrix(
+        [profile], attacks=[find_program("attack", attack)], modes=modes, linux=linux, **plan
+    )
+    return {leak.linux or str(leak.mode): leak for leak in run_together([matrix], folder, 1).leaks}
+
+
+@pytest.mark.parametrize(
+    ("cpu", "attack", "despite", "stopped_by"), GRID, ids=[f"{c} {a}" for c, a, *_ in GRID]
+)
+def test_the_grid(tmp_path, cpu, attack, despite, stopped_by):
+    expected = dict.fromkeys(despite.split(), "leaks") | dict.fromkeys(
+        stopped_by.split(), "blocked"
+    )
+    leaks = verdicts(tmp_path, load_profile(cpu), attack, expected)
+    assert {row: leak.verdict for row, leak in leaks.items()} == expected
+    for leak in leaks.values():
+        assert leak.error_rate == 1 - leak.bytes_recovered / 16
+        rate = leak.bytes_recovered / leak.seconds if leak.verdict == "leaks" else 0
+        assert leak.bytes_per_second == pytest.approx(rate, abs=0.1)
+
+
+def test_rrsba_leaks_until_it_is_disabled(tmp_path):
+    """Without its privilege tags, Golden Cove's empty RSB takes a user's training."""
+    profile = load_profile("goldencove").changed({"isolation.privilege_tags": False})
+    assert verdicts(tmp_path, profile, "retbleed", "0")["0"].verdict == "leaks"
+    assert (
+        verdicts(tmp_path, profile, "retbleed", "0", cmdline="spec_ctrl_set=0x40")["0"].verdict
+        == "blocked"
+    )
+
+
+def test_haswells_fitted_ibrs_stops_the_rsb_too_and_that_is_a_parameter(tmp_path):
+    fitted = load_profile("haswell")
+    assert verdicts(tmp_path, fitted, "rsb", "2")["2"].verdict == "blocked"
+    documented = fitted.changed({"spec_ctrl.ibrs_stops_returns": False})
+    assert verdicts(tmp_path, documented, "rsb", "2")["2"].verdict == "leaks"
+
+
+def test_voting_carries_an_attack_through_noise(tmp_path):
+    noisy = load_profile("skylake").changed(
+        {"noise.refetch_per_mille": 10, "noise.timer_per_mille": 50}
+    )
+    leak = verdicts(tmp_path, noisy, "same-process", "0")["0"]
+    assert leak.bytes_recovered >= 15
+    assert sum(ticks < leak.probe.threshold for ticks in leak.probe.latencies) > 1

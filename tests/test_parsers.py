@@ -1,0 +1,51 @@
+"""The fuzzer's targets, on their seeds and on seeded mutations of them."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+from fuzz import SAVED, TARGETS, restore, try_input
+from wrongpath.errors import RequestError
+from wrongpath.machine.streams import Streams
+
+
+def mutated(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 8])):
+        at = rng.randrange(len(data))
+        new = rng.choice(
+            [b"\0", b"\xff" * 8, b"-1", b"9" * 20, b"\x80", rng.randbytes(1), rng.randbytes(4)]
+        )
+        data[at : at + rng.choice([len(new), len(new), 0])] = new
+    return bytes(data)
+
+
+@pytest.mark.parametrize("parser", TARGETS)
+def test_a_parser_accepts_or_refuses_and_does_nothing_else(tmp_path, parser):
+    rng, seeds = random.Random(parser), TARGETS[parser][1]()
+    assert any(try_input(parser, seed, tmp_path) for seed in seeds)
+    accepted = [try_input(parser, mutated(rng, rng.choice(seeds)), tmp_path) for _ in range(80)]
+    assert not all(accepted)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"cpuid": [[[0, 0], [-1, 0, 0, 0]]]}, "cpuid.0.1.0"),
+        ({"state": {"events": [{"cycle": -5, "action": "dump", "period": 0}]}}, "state.events.0"),
+        ({"reading": {"cycles": 10**400}}, "exceeds 64 bits"),
+    ],
+    ids=["CPUID", "an event", "a counter"],
+)
+def test_a_checkpoint_with_a_right_checksum_and_an_impossible_number_is_refused(
+    tmp_path, change, message
+):
+    header = SAVED.header.model_dump(mode="json") | change
+    with pytest.raises(RequestError, match=message):
+        restore(b"H" + json.dumps(header).encode(), tmp_path)
+
+
+def test_a_checkpoint_from_beyond_the_limit_of_instructions_stops_at_once(tmp_path):
+    setup = replace(SAVED.setup(), max_instructions=1)
+    assert SAVED.restore(setup, tmp_path, Streams()).run().status == "limit"

@@ -1,0 +1,58 @@
+"""The wheel works away from the checkout."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+from support import results_in, wrongpath
+from wrongpath.files import ROOT
+
+
+def test_the_wheel_holds_all_that_the_main_job_a_cpp_policy_and_a_lab_need(tmp_path):
+    """Its dependencies are borrowed from this environment, and the guest comes in a bundle."""
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True
+    )
+    (wheel,) = tmp_path.glob("wrongpath-*-linux_x86_64.whl")
+    names = set(zipfile.ZipFile(wheel).namelist())
+    tracked = [
+        path
+        for folder in ("configs", "guest", "workloads", "attack-poc", "labs")
+        for path in (ROOT / folder).rglob("*")
+    ]
+    assert {
+        f"wrongpath/data/{path.relative_to(ROOT)}"
+        for path in tracked
+        if path.is_file() and path.suffix != ".pyc"
+    } <= names
+
+    home = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
+    subprocess.run(
+        [*pip, "--python", home / "bin/python", "install", "--no-deps", wheel], check=True
+    )
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert wrongpath("guest", "export", "guest.zip", cwd=tmp_path).returncode == 0
+
+    def installed(*command):
+        environment = os.environ | {"WRONGPATH_CACHE": str(tmp_path / "cache")}
+        return subprocess.check_output(
+            [home / "bin" / command[0], *command[1:]], cwd=tmp_path, env=environment, text=True
+        )
+
+    assert installed("python", "-c", "from wrongpath.files import ROOT; print(ROOT)").startswith(
+        str(packages)
+    )
+    installed("wrongpath", "guest", "import", "guest.zip")
+    plan = ["--workloads", "pingpong:50", "--attacks", "user-kernel", "--modes", "0"]
+    installed(
+        "wrongpath", "matrix", *plan, "--policy", "builtin", "--policy", "target-encryption.cc"
+    )
+    assert [leak["verdict"] for leak in results_in(tmp_path)["leaks"]] == ["leaks", "blocked"]
+    assert (tmp_path / "m5out" / "report.html").exists()
+    installed("wrongpath", "lab", "start", "3", "lab3")
+    assert (tmp_path / "lab3" / "given" / "channel.c").exists()

@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 from dataclasses import replace
 
 import pytest
@@ -49,3 +50,14 @@ def test_a_checkpoint_with_a_right_checksum_and_an_impossible_number_is_refused(
 def test_a_checkpoint_from_beyond_the_limit_of_instructions_stops_at_once(tmp_path):
     setup = replace(SAVED.setup(), max_instructions=1)
     assert SAVED.restore(setup, tmp_path, Streams()).run().status == "limit"
+
+
+def test_a_checkpoint_with_an_impossible_clock_is_refused(tmp_path):
+    (number,) = (n for n, name in enumerate(SAVED.fields) if "idle" in name)
+    with pytest.raises(RequestError, match="its clock is impossible"):
+        restore(b"F" + struct.pack("<HI", number, 0) + b"\xff" * 8, tmp_path)
+
+
+def test_a_wrong_path_ends_even_if_a_checkpoint_has_its_branch_resolve_in_the_far_future(tmp_path):
+    place = struct.pack("<HI", list(SAVED.fields).index("cpu0.timing.timeline"), 44)
+    assert try_input("checkpoint", b"F" + place + bytes.fromhex("c86ca946ca9b6748") * 4, tmp_path)

@@ -236,7 +236,9 @@ Speculator::End Speculator::run_until(Cycle squash) {
     // Once nothing more can enter the window, fetch goes on alone until its queue is full.
     std::optional<End> stalled;
     unsigned queued = 0;
-    while (pipeline_.fetch_cycle() < squash && queued < queue_entries_) {
+    // No window holds this many blocks, but a damaged checkpoint's times may never fill it.
+    unsigned blocks_left = 1 << 16;
+    while (pipeline_.fetch_cycle() < squash && queued < queue_entries_ && --blocks_left) {
         const VirtAddr page = cpu_.regs.rip & ~page_mask;
         const Block* block = cpu_.fetch();
         if (!block) return stalled.value_or(End::FetchFault);

@@ -32,6 +32,7 @@ TIMING_MODEL = 1
 FILE_NAME = "m5.cpt"
 PREAMBLE = struct.Struct("<IQ32s")  # format, then the length and SHA-256 of the rest
 LARGEST_FIELD = 3 * 2**30
+LAST_CYCLE = 2**50  # the engine's "never"
 
 # The guest has seen these, so they cannot change under it.
 FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
@@ -110,6 +111,8 @@ class Checkpoint:
             machine.restore(self.fields, warm)
         except ValueError as error:
             raise RequestError(f"{self.path} is damaged: {error}") from None
+        if machine.cycle >= LAST_CYCLE:
+            raise RequestError(f"{self.path} is damaged: its clock is impossible")
         if setup.detailed and not warm:
             streams.warn(
                 f"{'there is a policy' if setup.policy else 'the timing differs'}, so the "

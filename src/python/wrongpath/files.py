@@ -107,6 +107,10 @@ def write_atomically(path: Path, *pieces: bytes) -> None:
         file.writelines(pieces)
 
 
+def write_json(path: Path, model: BaseModel) -> None:
+    write_atomically(path, model.model_dump_json(indent=2).encode(), b"\n")
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -39,7 +39,6 @@ void bind_bench(nb::module_& module) {
         .def_prop_ro("predictor", [](Bench& self) -> CorePredictor& { return self.core; })
         .def("set_privilege", on_thread(&ThreadPredictor::set_privilege))
         .def("set_address_space", on_thread(&ThreadPredictor::set_address_space))
-        .def("set_automatic_ibrs", on_thread(&ThreadPredictor::set_automatic_ibrs))
         .def("write_spec_ctrl", on_thread(&ThreadPredictor::write_spec_ctrl))
         .def("write_pred_cmd", on_thread(&ThreadPredictor::write_pred_cmd))
         .def("execute", [](Bench& self, unsigned thread, u8 kind, VirtAddr pc, VirtAddr target,

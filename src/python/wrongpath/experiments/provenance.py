@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from wrongpath import __version__
 from wrongpath.experiments.results import as_text
 from wrongpath.experiments.tasks import source_digest
-from wrongpath.files import read_json, write_atomically
+from wrongpath.files import read_json, write_json
 from wrongpath.guest.cache import compiler_version
 
 FORMAT = 1
@@ -31,7 +31,7 @@ def write_provenance(folder: Path, command: Sequence[str]) -> None:
         "Capstone": metadata.version("capstone"),
     }
     record = Provenance(command=list(map(as_text, command)), versions=versions)
-    write_atomically(folder / FILE_NAME, record.model_dump_json(indent=2).encode(), b"\n")
+    write_json(folder / FILE_NAME, record)
 
 
 def read_provenance(folder: Path) -> Provenance:

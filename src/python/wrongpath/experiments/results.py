@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from wrongpath import __version__
-from wrongpath.files import read_json, write_atomically
+from wrongpath.files import read_json, write_json
 from wrongpath.guest.programs import Manifest
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
@@ -140,7 +140,7 @@ class Results(BaseModel):
         return [record for record in (*self.cells, *self.leaks) if record.status in failed]
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / "results.json", self.model_dump_json(indent=2).encode(), b"\n")
+        write_json(folder / "results.json", self)
 
 
 def read_results(path: Path) -> Results:

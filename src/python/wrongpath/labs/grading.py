@@ -16,7 +16,7 @@ from wrongpath import __version__
 from wrongpath.errors import RequestError
 from wrongpath.experiments.results import as_text
 from wrongpath.experiments.runner import Progress
-from wrongpath.files import write_atomically
+from wrongpath.files import write_atomically, write_json
 from wrongpath.folder import replacing
 from wrongpath.guest.image import own_tools
 from wrongpath.guest.kernel import patched_kernel
@@ -98,7 +98,7 @@ def grade_class(
     marked.grades = list(grades.values())
     _note_copies(marked.grades)
     with replacing(output, *FILES):
-        write_atomically(output / FILES[0], marked.model_dump_json(indent=2).encode(), b"\n")
+        write_json(output / FILES[0], marked)
         write_atomically(output / FILES[1], marked.sheet().csv().encode())
     return marked
 

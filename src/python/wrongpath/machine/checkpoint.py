@@ -19,6 +19,7 @@ from wrongpath.machine.gem5_files import ticks
 from wrongpath.machine.meter import Marks, Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation, State
+from wrongpath.machine.state import NEVER
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import Profile
 from wrongpath.parameters.kinds import Value
@@ -32,7 +33,6 @@ TIMING_MODEL = 1
 FILE_NAME = "m5.cpt"
 PREAMBLE = struct.Struct("<IQ32s")  # format, then the length and SHA-256 of the rest
 LARGEST_FIELD = 3 * 2**30
-LAST_CYCLE = 2**50  # the engine's "never"
 
 # The guest has seen these, so they cannot change under it.
 FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
@@ -111,7 +111,7 @@ class Checkpoint:
             machine.restore(self.fields, warm)
         except ValueError as error:
             raise RequestError(f"{self.path} is damaged: {error}") from None
-        if machine.cycle >= LAST_CYCLE:
+        if machine.cycle >= NEVER:
             raise RequestError(f"{self.path} is damaged: its clock is impossible")
         if setup.detailed and not warm:
             streams.warn(

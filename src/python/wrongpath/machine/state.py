@@ -9,6 +9,8 @@ from pydantic import Field
 
 from wrongpath.machine.meter import Reading
 
+NEVER = 2**50  # the engine's cycle for what does not happen
+
 # Checked when a checkpoint is read.
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 

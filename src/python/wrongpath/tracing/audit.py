@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from wrongpath import __version__
-from wrongpath.files import write_atomically
+from wrongpath.files import write_json
 from wrongpath.tracing.crossings import Crossings, count_crossings
 from wrongpath.tracing.steering import Steering
 from wrongpath.tracing.subject import Subject
@@ -28,7 +28,7 @@ class Audit(BaseModel):
     steering: list[Steering] = []
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / FILE_NAME, self.model_dump_json(indent=2).encode(), b"\n")
+        write_json(folder / FILE_NAME, self)
 
 
 def examine(subject: Subject, secret_symbol: str | None = None, has_secret: bool = True) -> Finding:

@@ -23,11 +23,11 @@ from numpy.typing import NDArray
 
 from wrongpath._engine import BRANCH_KINDS, EVENT_FIELDS, STRUCTURES, disassemble
 from wrongpath.machine.simulation import Simulation
+from wrongpath.machine.state import NEVER as NEVER
 
 RECORD = np.dtype([*((name, "<u8") for name in EVENT_FIELDS), ("text", "V16")])
 Events = NDArray[np.void]
 Mask = NDArray[np.bool_]
-NEVER = 2**50
 LINE_BITS = 6
 BATCH = 20_000  # committed instructions
 

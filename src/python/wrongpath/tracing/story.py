@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from wrongpath.files import make_folder, read_json, write_atomically
+from wrongpath.files import make_folder, read_json, write_json
 
 FORMAT = 1
 FOLDER = "stories"
@@ -48,7 +48,7 @@ class Story(BaseModel):
 
     def write(self, folder: Path) -> None:
         make_folder(folder / FOLDER)
-        write_atomically(folder / self.path, self.model_dump_json(indent=2).encode())
+        write_json(folder / self.path, self)
 
 
 def stories_in(folder: Path) -> list[Story]:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from wrongpath import __version__
 from wrongpath.experiments.published import Figure
-from wrongpath.files import make_folder, write_atomically
+from wrongpath.files import make_folder, write_atomically, write_json
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.terminal import new_table
 from wrongpath.text import printable
@@ -91,7 +91,7 @@ class Validation(BaseModel):
 
     def write(self, folder: Path) -> None:
         make_folder(folder)
-        write_atomically(folder / "validation.json", self.model_dump_json(indent=2).encode(), b"\n")
+        write_json(folder / "validation.json", self)
         rows = [[*each.columns(), each.note] for each in self.comparisons]
         text = Sheet("", [*HEADINGS, "note"], len(HEADINGS) + 1, rows).markdown()
         write_atomically(folder / "validation.md", text.encode(errors="replace"))

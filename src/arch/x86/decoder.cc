@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "arch/x86/cpu.hh"
+#include "arch/x86/form.hh"
 #include "arch/x86/prefixes.hh"
 
 namespace wp::x86 {
@@ -186,6 +187,7 @@ Decoded finish(const Mnemonic* mnemonic, Shape& shape, bool locked) {
     insn.variant = mnemonic->variant;
 
     Decoded decoded{.insn = {}, .flow = dataflow_of(row, shape, locked), .mnemonic = mnemonic};
+    decoded.form = form_name(*mnemonic, shape, locked);
     insn.writes_memory = (decoded.flow.memory & Dataflow::Stores) != 0;
     if (locked && !(row.traits & trait::Lockable && insn.writes_memory))
         return refusal(insn.offset, insn.length, false);

@@ -13,6 +13,7 @@ struct Decoded {
     Insn insn;
     Dataflow flow;
     const Mnemonic* mnemonic = nullptr;
+    std::string form = {};
     BranchKind branch = BranchKind::None;
     bool alone = false;
     bool invalid = false;   // the bytes are no instruction, or too few

@@ -43,6 +43,7 @@ enum : u16 {
     Unaligned = 128,  // takes a 16-byte operand at any address
     Copies = 256,     // with memory, is nothing but the load or the store
     Lockable = 512,   // takes LOCK when its destination is memory
+    Counted = 1024,   // its last operand is a count: CL or an immediate
 };
 }
 

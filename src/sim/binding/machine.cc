@@ -36,6 +36,11 @@ std::optional<std::string> table_name(const nb::bytes& code, unsigned bits) {
     return mnemonic ? std::optional{std::string{mnemonic->name}} : std::nullopt;
 }
 
+// Its name in the tables of micro-ops, which is empty if the engine does not implement it.
+std::string form_name(const nb::bytes& code) {
+    return decoder().decode(code_of(code), 0, x86::CodeSize::Bits64).form;
+}
+
 unsigned checked_register(unsigned number) {
     if (number >= 16) throw std::out_of_range("no such register");
     return number;
@@ -221,6 +226,7 @@ NB_MODULE(_engine, module) {
 
     module.def("disassemble", disassemble, "code"_a, "address"_a, "bits"_a = 64);
     module.def("table_name", table_name, "code"_a, "bits"_a = 64);
+    module.def("form_name", form_name, "code"_a);
 
 #define WP_EVENT_NAME(name) #name,
     module.attr("EVENT_FIELDS") =

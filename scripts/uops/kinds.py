@@ -3,15 +3,18 @@
 import re
 
 BRANCH = r"(j|call|ret\b)"
+PRIVILEGED = (
+    r"(rdmsr|wrmsr|rdpmc|mov\.\w+_[cd]r|clts|wbinvd|invlpg|l[gil]dt|ltr|in |out |cli$|sti$)"
+)
 # The engine does their waiting, and the profile gives their latencies.
 WAITS = (
     r"(lock |rep |xchg .*m\d|[lms]fence|rdtsc|cpuid|clflush|prefetch|(movs|stos|lods|cmps|scas) "
-    r"|rdmsr|wrmsr|rdpmc|mov\.\w+_[cd]r|clts|wbinvd|invlpg|l[gil]dt|ltr|ver[rw]|in |out )"
+    rf"|ver[rw]|(?!cli$|sti$){PRIVILEGED})"
 )
 DIVIDE = r"i?div "
 FLOAT_DIVIDE = r"v?(div|sqrt)[ps][sd] "
 SHIFT_BY_CL = r"(sh[lr]|sa[lr]|ro[lr]) .*,cl"
-VECTOR = r".*[ ,](x|y|mm)\b"
+VECTOR = r"(v?cvt|.*[ ,](x|y|mm)\b)"
 MEMORY = r"(?!lea|nop).*[ ,]m\d"
 TO_MEMORY = r"(?!cmp |test |bt |nop|i?mul|i?div|push|call|jmp|ld)\S+ m\d"
 
@@ -26,7 +29,7 @@ def register_forms(form: str) -> list[str]:
     if not memory:
         return []
     integers = [f"r{memory[1]}", "r32"]
-    from_integer = is_a(r"v?cvtsi", form) or not is_a(VECTOR + "|v?cvt", form)
+    from_integer = is_a(r"v?cvtsi", form) or not is_a(VECTOR, form)
     choices = integers if from_integer else ["mm", "x", "y", *integers]
     if is_a(r".*\bx\b", form) and not from_integer:
         choices = ["x", *choices]

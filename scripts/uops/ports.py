@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kinds import BRANCH, MEMORY, TO_MEMORY, VECTOR, is_a, register_forms
+from kinds import BRANCH, MEMORY, VECTOR, is_a, register_forms
 from published import Row
 from timing import Core
 
@@ -20,7 +20,7 @@ AMD_INTEGER = {
         r"i?div": "0",
         r"j|loop": "04",
         r"sh[lr]|sa[lr]x? |ro[lr]|rc[lr] \w+,1|bt|bextr|bzhi|cdq$|cqo|cwd$": "12",
-        r"cmov|set|adc|sbb|cmc|lahf": "03",
+        r"cmov|set|lahf": "03",
     },
 }
 # Vector forms whose measurements have no ports, or only some of them.
@@ -77,10 +77,9 @@ def _amd_vector(row: Row, core: Core) -> list[str]:
     form = row.form
     if is_a(r"v?div[ps]", form) and core.name == "zen3":
         return ["d"]
-    # FP4 and FP5 share the work, but do one store and one move to an integer register a cycle.
-    leaving = "9" if is_a(TO_MEMORY, form) else "5"
+    # Stores and moves to integer registers name both FP4 and FP5, but together go at one a cycle.
     renumber = str.maketrans("012345", "cdef59")
-    ports = [leaving if name == "45" else name.translate(renumber) for name in row.ports]
+    ports = ["5" if name == "45" else name.translate(renumber) for name in row.ports]
     if not ports or is_a(r"v?pinsr. \w+,r", form):
         assumed = (names for kind, names in AMD_VECTOR.items() if is_a(kind, form))
         ports = next(assumed, "" if is_a("v?(mov|lddqu)", form) else "cdef").split()

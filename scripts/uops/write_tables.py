@@ -14,6 +14,7 @@ from pathlib import Path
 
 import derive
 import published
+import zen3
 from timing import CORES, Core, Timing
 
 TABLES = Path(__file__).resolve().parents[2] / "configs" / "uops"
@@ -30,7 +31,9 @@ AMD_NOTES = (
 CORE_NOTES = {
     "goldencove": "Port a is the ALU that uops.info calls B. Additions of an immediate to a 64-bit "
     "register are folded at rename, which hardware does only for small ones.",
-    "zen3": "Port 4 takes only branches, and FP4 and FP5 are 5 and 9.",
+    "zen3": "Port 4 takes only branches, and port 5 stands for FP4 and FP5, which "
+    "together take one operation a cycle. The x87 forms and the slowest divisions are our "
+    "own measurements.",
 }
 
 
@@ -52,6 +55,8 @@ def main() -> None:
     for core in CORES:
         rows = published.read(folder, core.name)
         timings = {form: derive.timing(row, rows, core) for form, row in rows.items()}
+        if core.name == "zen3":
+            zen3.amend(timings)
         (TABLES / f"{core.name}.toml").write_text(table(core, timings))
         print(f"{core.name}: {len(timings)} forms")
 

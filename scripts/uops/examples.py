@@ -3,7 +3,7 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ REGISTERS = {
 }
 SIZES = {"m8": "byte", "m16": "word", "m32": "dword", "m64": "qword"}
 SIZES |= {"m128": "xmmword", "m256": "ymmword"}
+ADDRESS_PARTS = {"b": "{b}", "i": "{i}*1", "s": "{i}*4", "d": "8", "rip": "rip"}
 SLOT = 32
 
 
@@ -46,6 +47,22 @@ class Example:
                 name = REGISTERS["r64"][number]
                 written.append(operand.replace("{b}", name).replace("{i}", name))
         return f"{self.mnemonic} {', '.join(written)}".strip()
+
+
+def parse(forms: Iterable[str]) -> dict[str, Example]:
+    """An example for each name in a table of micro-ops, such as "add r64,m64"."""
+    examples = {}
+    for form in forms:
+        prefix, mnemonic, listed = re.findall(r"^(lock |rep )?(\S+) ?(.*)$", form)[0]
+        mnemonic = mnemonic.replace("cmp.", "cmp").partition(".")[0]
+        operands = ["2" if name == "i" else name for name in listed.split(",") if name]
+        if mnemonic == "lea":
+            parts = listed.partition(",")[2].split("+")
+            operands[1] = f"[{'+'.join(ADDRESS_PARTS[part] for part in parts)}]"
+        elif form.startswith("cmp."):
+            operands.append("2")
+        examples[form] = Example(prefix + mnemonic, tuple(operands))
+    return examples
 
 
 def is_memory(operand: str) -> bool:

@@ -87,8 +87,13 @@ int main(int argc, char** argv) {
 
     report("core_hz", core_hz());
     if (strstr(argv[2], "instructions")) probe_instructions();
+    if (strstr(argv[2], "stores")) probe_stores();
+    if (strstr(argv[2], "window")) probe_window();
     if (strstr(argv[2], "memory")) probe_memory(&cpu);
+    if (strstr(argv[2], "memory")) probe_bandwidth(&cpu);
+    if (strstr(argv[2], "speculation")) probe_speculation();
     if (strstr(argv[2], "calls")) probe_calls();
     if (strstr(argv[2], "branches")) probe_branches(&cpu);
+    if (strstr(argv[2], "predictors")) probe_predictors(&cpu);
     return 0;
 }

@@ -1,31 +1,59 @@
-"""The simulator against the machine that it runs on."""
+"""The simulator against a real part: the machine that it runs on, or a record of another."""
 
-import functools
-import subprocess
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Mapping
 
-from wrongpath.errors import WrongpathError
-from wrongpath.guest.image import Job
-from wrongpath.machine.power_on import booted
-from wrongpath.machine.setup import Setup
-from wrongpath.machine.simulation import Status
+from wrongpath.folder import log
+from wrongpath.guest.cache import digest_of_large_file
 from wrongpath.parameters import Profile
-from wrongpath.validation import probe
+from wrongpath.validation import libraries, probe, programs
 from wrongpath.validation.comparisons import Bench, Figures
-from wrongpath.validation.suite import make_suite
+from wrongpath.validation.record import Probes, Programs
 from wrongpath.validation.table import Comparison
 
-NATIVE_RUNS = 15
 # What these measure is not only the CPU.
 NOTES = {"system_call": "the host's own kernel", "page_walk": "nested, on a virtual machine"}
+MOST_SPREAD_PERCENT = 3
 
 
-def compare_probes(profile: Profile, simulated: Figures) -> list[Comparison]:
-    """A profile that names the probe in any of its `fitted` marks counts as fitted throughout."""
+def measure_probes(profile: Profile) -> Probes:
+    """`profile` only sets the sizes of the experiments."""
+    timed = [group for group in probe.ALL_GROUPS.split(",") if group != probe.SPECULATION]
+    speculation = probe.on_host(profile, probe.SPECULATION)
+    del speculation[probe.CORE_HZ]
+    return Probes(
+        binary=digest_of_large_file(probe.executable()),
+        microbenchmarks=probe.on_host(profile, ",".join(timed)),
+        speculation=speculation,
+    )
+
+
+def measure_programs(bench: Bench) -> Programs:
+    run = programs.on_host(progress=bench.progress)
+    if noisy := [n for n, t in run.timings.items() if t.spread_percent > MOST_SPREAD_PERCENT]:
+        log.warning(
+            f"this machine is too busy for {', '.join(noisy)} to repeat within "
+            f"{MOST_SPREAD_PERCENT}%"
+        )
+    return Programs(
+        binary=digest_of_large_file(libraries.executable()),
+        routines=run.routines,
+        versions=libraries.versions(),
+        timings=run.timings,
+    )
+
+
+def compare_probes(
+    profile: Profile, simulated: Figures, hardware: Probes | None = None
+) -> list[Comparison]:
+    """Without `hardware`, this machine is measured.
+
+    A profile that names the probe in any of its `fitted` marks counts as fitted throughout.
+    """
+    hardware = hardware or measure_probes(profile)
+    if hardware.binary != digest_of_large_file(probe.executable()):
+        log.warning("the record was measured with another build of the probe")
     fitted = any(s.mark == "fitted" and "wrongpath probe" in s.note for s in profile.settings)
-    return [
+    timed = [
         Comparison(
             experiment="host probe",
             cpu=profile.name,
@@ -35,47 +63,68 @@ def compare_probes(profile: Profile, simulated: Figures) -> list[Comparison]:
             basis="fitted" if fitted and name not in NOTES else "predicted",
             note=NOTES.get(name, ""),
         )
-        for name, value in probe.on_host(profile).items()
-        if name != probe.CORE_HZ
+        for name, value in hardware.microbenchmarks.items()
+        if name != probe.CORE_HZ and (profile.name, name) in simulated
+    ]
+    return timed + [
+        Comparison(
+            experiment="host speculation",
+            cpu=profile.name,
+            name=name,
+            hardware=value,
+            simulated=simulated[profile.name, name],
+            kind="window" if name.endswith("_window") else "share",
+        )
+        for name, value in hardware.speculation.items()
+        if (profile.name, name) in simulated
     ]
 
 
-def compare_programs(bench: Bench, profile: Profile) -> list[Comparison]:
-    """In millions of cycles. The host's are its best time at the clock that the probe finds."""
-    with tempfile.TemporaryDirectory() as scratch:
-        suite = make_suite(Path(scratch))
-        core_hz = probe.on_host(profile, "none")[probe.CORE_HZ]
-        native = {name: _best_seconds(command) * core_hz for name, command in suite.items()}
-        simulated = bench.each(
-            {
-                name: functools.partial(_cycles, profile, command, scratch, bench.folder / name)
-                for name, command in suite.items()
-            }
+def compare_programs(
+    bench: Bench, profile: Profile, hardware: Programs | None = None
+) -> list[Comparison]:
+    """Without `hardware`, this machine is measured."""
+    hardware = hardware or measure_programs(bench)
+    bench.progress(0, 1)
+    simulated = programs.in_guest(profile, bench.folder / "programs")
+    if hardware.binary != digest_of_large_file(libraries.executable()):
+        log.warning(
+            "the record was measured with another build of the programs"
+            + _differences(hardware.versions, libraries.versions())
         )
-    return [
-        Comparison(
+    elif hardware.routines != simulated.routines:
+        log.warning("the C library chose other routines in the guest than on hardware")
+    return compare_timings(profile, hardware.timings, simulated.timings)
+
+
+def compare_timings(
+    profile: Profile,
+    hardware: Mapping[str, programs.Timing],
+    simulated: Mapping[str, programs.Timing],
+) -> list[Comparison]:
+    """In thousands of cycles. A program that did other work on hardware is not compared."""
+    comparisons = []
+    for name, timing in simulated.items():
+        row = Comparison(
             experiment="host programs",
             cpu=profile.name,
-            name=f"{name}_megacycles",
-            hardware=native[name] / 1e6,
-            simulated=simulated[name] / 1e6,
+            name=f"{name}_kilocycles",
+            simulated=timing.cycles / 1000,
         )
-        for name in suite
-    ]
+        if not (real := hardware.get(name)):
+            row.note = "not in the record"
+        elif (real.checksum, real.slices) != (timing.checksum, timing.slices):
+            row.note = "it computed something else on hardware"
+        else:
+            row.hardware, row.spread_percent = real.cycles / 1000, real.spread_percent
+            row.note = f"spread {real.spread_percent:.1f}%"
+        comparisons.append(row)
+    return comparisons
 
 
-def _best_seconds(command: list[str]) -> float:
-    times = []
-    for _ in range(NATIVE_RUNS):
-        began = time.perf_counter()
-        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
-        times.append(time.perf_counter() - began)
-    return min(times)
-
-
-def _cycles(profile: Profile, command: list[str], inputs: str, folder: Path) -> int:
-    job = Job(command[0], tuple(command), from_host=True, copies=(Path(inputs),))
-    outcome = booted(Setup(profile, job), folder).run()
-    if outcome.status != Status.OK or outcome.exit_status:
-        raise WrongpathError(f"{command[0]} failed in the guest: {outcome.message}")
-    return outcome.region.cycles
+def _differences(recorded: Mapping[str, str], here: Mapping[str, str]) -> str:
+    return "".join(
+        f"; {name} was {version} and is {here[name]}"
+        for name, version in recorded.items()
+        if here.get(name, version) != version
+    )

@@ -1,6 +1,6 @@
 """Runs the microbenchmarks of guest/probe on the host, in the guest and on a bare machine."""
 
-import re
+import statistics
 from pathlib import Path
 
 from wrongpath._engine import Stop
@@ -15,9 +15,11 @@ from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile, cpu_names, load_profile
+from wrongpath.validation.record import Part
 
 SOURCES = ROOT / "guest" / "probe"
-ALL_GROUPS = "instructions,memory,calls,branches"
+ALL_GROUPS = "instructions,stores,window,memory,speculation,calls,branches,predictors"
+SPECULATION = "speculation"
 SIZES = ("l1i.size", "l1d.size", "l2.size", "l3.size", "itlb.entries", "dtlb.entries")
 # The guest has no noise but its timer. The host has neighbours, and a sibling that comes and goes.
 GUEST_TRIES, HOST_TRIES, HOST_RUNS = 4, 40, 11
@@ -30,26 +32,22 @@ def executable() -> Path:
 
 def host_profile() -> Profile | None:
     """The shipped profile with this machine's vendor, family and model."""
-    fields = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    host = [fields.get(name) for name in ("vendor_id", "cpu family", "model")]
-    for profile in map(load_profile, cpu_names()):
-        if host == [str(profile[f"identity.{key}"]) for key in ("vendor", "family", "model")]:
-            return profile
-    return None
+    return next(filter(Part.of_host().is_described_by, map(load_profile, cpu_names())), None)
 
 
 def on_host(profile: Profile, groups: str = ALL_GROUPS) -> dict[str, float]:
     """`profile` only sets the sizes of the experiments.
 
     Noise slows a probe or halves a capacity far more often than it flatters one, so each figure is
-    the second best of several runs.
+    the second best of several runs. What a wrong path reaches has no best, so that is the median.
     """
-    command = [str(executable()), *_arguments(profile, HOST_TRIES, groups)]
-    runs = [_parse(run_tool(command)) for _ in range(HOST_RUNS)]
-    return {
-        name: sorted((run[name] for run in runs), reverse=name.endswith(("_entries", "_hz")))[1]
-        for name in runs[0]
-    }
+    others = ",".join(group for group in groups.split(",") if group != SPECULATION)
+    figures = {}
+    if SPECULATION in groups.split(","):
+        figures = {n: statistics.median(v) for n, v in _host_runs(profile, SPECULATION).items()}
+    for name, values in _host_runs(profile, others or "none").items():
+        figures[name] = sorted(values, reverse=name.endswith(("_entries", "_hz")))[:2][-1]
+    return figures
 
 
 def guest_job(profile: Profile, groups: str = ALL_GROUPS) -> Job:
@@ -87,6 +85,15 @@ def privileged(profile: Profile) -> dict[str, float]:
         results[name] = (machine.cycle - began) / machine.register(rounds_register)
     del results[""]
     return results
+
+
+def _host_runs(profile: Profile, groups: str) -> dict[str, list[float]]:
+    command = [str(executable()), *_arguments(profile, HOST_TRIES, groups)]
+    values: dict[str, list[float]] = {}
+    for _ in range(HOST_RUNS):
+        for name, value in _parse(run_tool(command)).items():
+            values.setdefault(name, []).append(value)
+    return values
 
 
 def _arguments(profile: Profile, tries: int, groups: str) -> list[str]:

@@ -21,6 +21,8 @@ FILES = ("validation.json", "validation.md")
 HEADINGS = ("experiment", "cpu", "figure", "basis", "hardware", "simulated", "error", "aim")
 TOLERANCE = 0.15
 COMPILE_POINTS, COMPILE_FACTOR = 4, 1.5
+# A line that is touched in this share of the rounds counts as reached by the wrong path.
+REACHED_PERCENT, WINDOW_TOLERANCE = 10, 2
 
 
 class Comparison(BaseModel):
@@ -33,6 +35,9 @@ class Comparison(BaseModel):
     basis: Literal["fitted", "predicted"] = "predicted"
     source: str = ""
     note: str = ""
+    # A share of rounds and the length of a window agree or disagree, and have no error in percent.
+    kind: Literal["amount", "share", "window"] = "amount"
+    spread_percent: float | None = None  # between repeats on hardware
 
     @classmethod
     def of(cls, figure: Figure, simulated: float) -> "Comparison":
@@ -58,11 +63,17 @@ class Comparison(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def error_percent(self) -> float | None:
-        return 100 * (self.simulated / self.nearest - 1) if self.nearest else None
+        if self.kind != "amount" or not self.nearest:
+            return None
+        return 100 * (self.simulated / self.nearest - 1)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def meets_aim(self) -> bool | None:
+        if self.hardware is not None and self.kind == "share":
+            return (self.hardware >= REACHED_PERCENT) == (self.simulated >= REACHED_PERCENT)
+        if self.hardware is not None and self.kind == "window":
+            return abs(self.simulated - self.hardware) <= WINDOW_TOLERANCE
         if not (self.hardware and self.nearest):
             return None
         ratio = self.simulated / self.nearest
@@ -73,7 +84,9 @@ class Comparison(BaseModel):
 
     def columns(self) -> list[str]:
         hardware = " to ".join(_number(x) for x in (self.hardware, self.also) if x is not None)
-        if self.hardware is None or self.error_percent is None:
+        if self.hardware is not None and self.kind != "amount":
+            error = "agrees" if self.meets_aim else "disagrees"
+        elif self.hardware is None or self.error_percent is None:
             error = ""
         elif self.experiment == "compile":
             error = f"{self.simulated - self.hardware:+.1f} points"
@@ -116,6 +129,15 @@ def summary(comparisons: Sequence[Comparison]) -> str:
                 f"their aim; mean error {statistics.mean(errors):.1f}%, "
                 f"median {statistics.median(errors):.1f}%"
             )
+    if agreed := [
+        c.meets_aim for c in comparisons if c.kind != "amount" and c.hardware is not None
+    ]:
+        parts.append(f"speculation: {agreed.count(True)} of {len(agreed)} agree")
+    if spreads := [c.spread_percent for c in comparisons if c.spread_percent is not None]:
+        parts.append(
+            f"spread between repeats on hardware: mean {statistics.mean(spreads):.1f}%, "
+            f"worst {max(spreads):.1f}%"
+        )
     return "\n".join(parts)
 
 

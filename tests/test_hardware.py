@@ -6,7 +6,7 @@ import pytest
 from support import wrongpath
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.parameters import load_profile
-from wrongpath.validation import host, libraries, programs
+from wrongpath.validation import host, libraries, probe, programs
 from wrongpath.validation.programs import Timing
 from wrongpath.validation.record import Part, Probes, Programs, Record, record_of, shipped_records
 from wrongpath.validation.table import Comparison, summary
@@ -83,6 +83,13 @@ def test_a_program_is_compared_only_if_hardware_did_the_same_work():
     simulated = dict.fromkeys(["same", "changed", "new"], timing(500))
     rows = host.compare_timings(EPYC, hardware, simulated)
     assert [row.error_percent for row in rows] == [-50, None, None]
+
+
+def test_the_hosts_microbenchmarks_come_from_its_quietest_runs():
+    quiet = [{"load": 4 + n, "rob_entries": 250 + n, "line": 10 * n} for n in range(11)]
+    busy = [{"load": 20, "rob_entries": 128, "line": 0}] * 30
+    figures = probe.typical([*busy, *quiet], {"line"})
+    assert figures == {"load": 5, "rob_entries": 259, "line": 50}
 
 
 def test_missing_libraries_are_named_by_their_packages(monkeypatch):

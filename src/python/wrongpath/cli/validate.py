@@ -15,7 +15,7 @@ from wrongpath.reports.terminal import print_table
 from wrongpath.validation import host, libraries
 from wrongpath.validation.comparisons import Bench, compare, microbenchmarks
 from wrongpath.validation.experiments import NAMES, run_experiment
-from wrongpath.validation.probe import CORE_HZ, host_profile
+from wrongpath.validation.probe import CORE_HZ, HOST_RUNS, RECORD_RUNS, host_profile
 from wrongpath.validation.record import Part, Record, record_of, shipped_records
 from wrongpath.validation.table import FILES, Comparison, Validation, comparison_table, summary
 
@@ -69,7 +69,7 @@ def probe(
         bench = Bench(folder, jobs, progress)
         hardware = stored or Record(
             part=Part.of_host(),
-            probes=host.measure_probes(profile),
+            probes=host.measure_probes(profile, RECORD_RUNS if record else HOST_RUNS),
             programs=host.measure_programs(bench) if programs else None,
         )
         if record:

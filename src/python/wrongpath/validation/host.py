@@ -15,15 +15,15 @@ NOTES = {"system_call": "the host's own kernel", "page_walk": "nested, on a virt
 MOST_SPREAD_PERCENT = 3
 
 
-def measure_probes(profile: Profile) -> Probes:
+def measure_probes(profile: Profile, runs: int = probe.HOST_RUNS) -> Probes:
     """`profile` only sets the sizes of the experiments."""
-    timed = [group for group in probe.ALL_GROUPS.split(",") if group != probe.SPECULATION]
-    speculation = probe.on_host(profile, probe.SPECULATION)
-    del speculation[probe.CORE_HZ]
+    binary = digest_of_large_file(probe.executable())
+    figures = probe.on_host(profile, runs=runs)
+    reached = probe.speculation_names(profile)
     return Probes(
-        binary=digest_of_large_file(probe.executable()),
-        microbenchmarks=probe.on_host(profile, ",".join(timed)),
-        speculation=speculation,
+        binary=binary,
+        microbenchmarks={name: value for name, value in figures.items() if name not in reached},
+        speculation={name: value for name, value in figures.items() if name in reached},
     )
 
 

@@ -1,6 +1,7 @@
 """Runs the microbenchmarks of guest/probe on the host, in the guest and on a bare machine."""
 
 import statistics
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 from wrongpath._engine import Stop
@@ -23,6 +24,8 @@ SPECULATION = "speculation"
 SIZES = ("l1i.size", "l1d.size", "l2.size", "l3.size", "itlb.entries", "dtlb.entries")
 # The guest has no noise but its timer. The host has neighbours, and a sibling that comes and goes.
 GUEST_TRIES, HOST_TRIES, HOST_RUNS = 4, 40, 11
+RECORD_RUNS = 150  # enough to outlast a neighbour's busy spell
+LARGER_IS_BETTER = ("_entries", "_hz")
 CORE_HZ = "core_hz"
 
 
@@ -35,18 +38,31 @@ def host_profile() -> Profile | None:
     return next(filter(Part.of_host().is_described_by, map(load_profile, cpu_names())), None)
 
 
-def on_host(profile: Profile, groups: str = ALL_GROUPS) -> dict[str, float]:
-    """`profile` only sets the sizes of the experiments.
+def on_host(profile: Profile, groups: str = ALL_GROUPS, runs: int = HOST_RUNS) -> dict[str, float]:
+    """`profile` only sets the sizes of the experiments. Only the quietest runs count."""
+    reached = speculation_names(profile) if SPECULATION in groups else set()
+    return typical([_host_run(profile, groups) for _ in range(runs)], reached)
 
-    Noise slows a probe or halves a capacity far more often than it flatters one, so each figure is
-    the second best of several runs. What a wrong path reaches has no best, so that is the median.
+
+def speculation_names(profile: Profile) -> set[str]:
+    return _host_run(profile, SPECULATION).keys() - {CORE_HZ}
+
+
+def typical(runs: Sequence[Mapping[str, float]], reached: Set[str]) -> dict[str, float]:
+    """Noise slows a probe or halves a capacity far more often than it flatters one, so each figure
+    is the second best of the quietest runs. Those in `reached` have no best, and are medians.
     """
-    others = ",".join(group for group in groups.split(",") if group != SPECULATION)
+    names = [name for name in runs[0] if all(name in run for run in runs)]
+    times = [name for name in names if name not in reached and not name.endswith(LARGER_IS_BETTER)]
+
+    def times_beaten(run: Mapping[str, float]) -> int:
+        return sum(other[name] < run[name] for name in times for other in runs)
+
+    quiet = sorted(runs, key=times_beaten)[:HOST_RUNS]
     figures = {}
-    if SPECULATION in groups.split(","):
-        figures = {n: statistics.median(v) for n, v in _host_runs(profile, SPECULATION).items()}
-    for name, values in _host_runs(profile, others or "none").items():
-        figures[name] = sorted(values, reverse=name.endswith(("_entries", "_hz")))[:2][-1]
+    for name in names:
+        values = sorted((run[name] for run in quiet), reverse=name.endswith(LARGER_IS_BETTER))
+        figures[name] = statistics.median(values) if name in reached else values[:2][-1]
     return figures
 
 
@@ -87,13 +103,8 @@ def privileged(profile: Profile) -> dict[str, float]:
     return results
 
 
-def _host_runs(profile: Profile, groups: str) -> dict[str, list[float]]:
-    command = [str(executable()), *_arguments(profile, HOST_TRIES, groups)]
-    values: dict[str, list[float]] = {}
-    for _ in range(HOST_RUNS):
-        for name, value in _parse(run_tool(command)).items():
-            values.setdefault(name, []).append(value)
-    return values
+def _host_run(profile: Profile, groups: str) -> dict[str, float]:
+    return _parse(run_tool([str(executable()), *_arguments(profile, HOST_TRIES, groups)]))
 
 
 def _arguments(profile: Profile, tries: int, groups: str) -> list[str]:

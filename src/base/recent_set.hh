@@ -24,9 +24,7 @@ public:
         return equal != 0;
     }
 
-    void serialize(const Archive& archive, const std::string& name) {
-        archive.newer_field(name, sets_);
-    }
+    void serialize(const Archive& archive, const std::string& name) { archive.field(name, sets_); }
 
 private:
     std::vector<u64> sets_;

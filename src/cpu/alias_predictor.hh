@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
+// Guesses about how a load relates to older stores, made by the load's address in the code.
 
-#include "base/archive.hh"
+#include "base/lru_sets.hh"
 #include "base/params.hh"
 
 namespace wp {
@@ -14,25 +14,75 @@ public:
     enum class Kind : u8 { Perfect, Predicted, Never };
 
     explicit AliasPredictor(const Params& params)
-        : kind(params.choice<Kind>("core.store_bypass")) {}
+        : kind(params.choice<Kind>("core.store_bypass")),
+          strikes_(params.count("core.alias_strikes")),
+          loads_(params["core.alias_entries"], std::min(params.count("core.alias_entries"), 32U)) {}
 
-    bool holds_back(VirtAddr pc) const { return kind == Kind::Never || doubt_[slot(pc)] != 0; }
-
-    // A load that has met a store once has to miss them this often before it is trusted again.
-    void train(VirtAddr pc, bool aliased) {
-        constexpr u8 probation = 16;
-        u8& doubt = doubt_[slot(pc)];
-        doubt = aliased ? probation : static_cast<u8>(doubt - (doubt != 0));
+    // Also learns from a committed load whether waiting was of any use.
+    [[gnu::always_inline]] bool holds_back(VirtAddr pc, bool aliased, bool learns) {
+        Load* load = loads_.recall(pc);
+        if (!load || load->doubt == 0) return false;
+        if (learns) load->doubt = aliased ? 2 * probation : load->doubt - 1;
+        return true;
     }
 
-    void serialize(const Archive& archive) { archive.newer_field("alias_predictor", doubt_); }
+    // The load has passed a store to its own bytes.
+    void distrust(VirtAddr pc) {
+        if (!loads_.touch(pc, pc)) loads_.insert(pc, pc, {});
+        Load& load = *loads_.touch(pc, pc);
+        load.strikes = std::min(load.strikes + 1, strikes_);
+        if (load.strikes == strikes_) load.doubt = probation;
+    }
+
+    void serialize(const Archive& archive) { loads_.serialize(archive); }
 
     const Kind kind;
 
 private:
-    static u8 slot(VirtAddr pc) { return static_cast<u8>(pc ^ pc >> 8); }
+    // It has to miss the stores this often before it is trusted again.
+    static constexpr u32 probation = 15;
 
-    std::array<u8, 256> doubt_{};
+    struct Load {
+        u32 strikes = 0;
+        u32 doubt = 0;
+    };
+
+    const u32 strikes_;
+    LruSets<Load> loads_;
+};
+
+// Remembers loads that keep getting their data from the same store, so that rename can hand it
+// over. Here a wrong guess is never acted on, which makes irregular pairs a little too quick.
+class PairPredictor {
+public:
+    explicit PairPredictor(unsigned entries)
+        : present_(entries > 0), pairs_(entries, std::max(entries, 1U)) {}
+
+    // Whether the pair had been learnt by now.
+    bool expects(VirtAddr load, u32 store, bool learns) {
+        constexpr u32 rounds_to_learn = 8;
+        if (!present_) return false;
+        Pair* pair = pairs_.recall(load);
+        const bool learnt = pair && pair->store == store && pair->rounds == rounds_to_learn;
+        if (!learns || learnt) return learnt;
+        if (!pair) pair = pairs_.touch(0, load);
+        if (pair)
+            *pair = {store, pair->store == store ? std::min(pair->rounds + 1, rounds_to_learn) : 0};
+        else
+            pairs_.insert(0, load, {store, 1});
+        return false;
+    }
+
+    void serialize(const Archive& archive) { pairs_.serialize(archive); }
+
+private:
+    struct Pair {
+        u32 store = 0;
+        u32 rounds = 0;
+    };
+
+    const bool present_;
+    LruSets<Pair> pairs_;
 };
 
 } // namespace wp

@@ -1,21 +1,23 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "base/archive.hh"
+#include "cpu/fine.hh"
 
 namespace wp {
 
-// Which of up to 16 ports are taken in each cycle near the present. Entries carry their cycle, so
-// nothing is ever cleared; a reservation a whole ring away is forgotten, which flatters throughput
-// only behind very long stalls.
+// Which of up to 16 ports are taken in each cycle near the present. Older instructions book first,
+// as the oldest wins in hardware. Entries carry their cycle, so nothing is ever cleared; a booking
+// a whole ring away is forgotten, which flatters throughput only behind very long stalls.
 class PortCalendar {
 public:
-    // Reserves one of `ports`, which is not empty, at the first free cycle from `earliest`.
+    // Books one of `ports`, which is not empty, at the first free cycle from `earliest`.
     [[gnu::always_inline]] Cycle take(Cycle earliest, u32 ports) {
         for (Cycle cycle = earliest;; ++cycle) {
             u64& entry = entries_[cycle % entries_.size()];
-            const u64 current = entry >> 16 == cycle ? entry : cycle << 16;
+            const u64 current = as_of(entry, cycle);
             const u64 free = ports & ~current;
             if (free == 0) continue;
             entry = current | (free & -free);
@@ -23,12 +25,82 @@ public:
         }
     }
 
-    void serialize(const Archive& archive, const std::string& name) {
-        archive.field(name, entries_);
+    // The same for one of two siblings. They are simulated in turns, so one books long before the
+    // other. To be fair to the second, each has the first claim on every other cycle: it may take
+    // a port that its sibling has booked, and the sibling then owes the port another booking.
+    Cycle take_fairly(Cycle earliest, u32 ports, unsigned thread) {
+        for (Cycle cycle = earliest;; ++cycle) {
+            u64& entry = entries_[cycle % entries_.size()];
+            entry = as_of(entry, cycle);
+            const u64 free = ports & ~entry;
+            const u64 claimable = cycle % 2 == thread ? ports & ~(entry >> claims_shift) : 0;
+            const u64 choice = free ? free : claimable;
+            if (choice == 0) continue;
+            const u64 port = choice & -choice;
+            entry |= port | (cycle % 2 == thread ? port << claims_shift : 0);
+            owed_[1 - thread][std::countr_zero(port)] += free == 0;
+            repay(cycle, static_cast<u32>(port), thread);
+            return cycle;
+        }
+    }
+
+    void serialize(const Archive& archive) {
+        archive.field("entries", entries_);
+        archive.field("owed", owed_);
     }
 
 private:
-    std::array<u64, 1024> entries_{};
+    // An entry has the taken ports, those taken by the thread with the first claim, and its lap.
+    static constexpr unsigned claims_shift = 16, lap_shift = 32, ring_bits = 10;
+
+    [[gnu::always_inline]] static u64 as_of(u64 entry, Cycle cycle) {
+        const u64 empty = cycle >> ring_bits << lap_shift;
+        return (entry ^ empty) >> lap_shift ? empty : entry;
+    }
+
+    void repay(Cycle cycle, u32 port, unsigned thread) {
+        u8& owed = owed_[thread][std::countr_zero(port)];
+        if (owed == 0) return;
+        --owed;
+        const Cycle booked = take(cycle, port);
+        if (booked % 2 == thread) entries_[booked % entries_.size()] |= u64{port} << claims_shift;
+    }
+
+    std::array<u64, bit(ring_bits)> entries_{};
+    std::array<std::array<u8, 16>, 2> owed_{};
+};
+
+// One thread's way of booking.
+template <bool Shared>
+[[gnu::always_inline]] inline Cycle book(PortCalendar& calendar, Cycle earliest, u32 ports,
+                                         unsigned thread) {
+    return Shared ? calendar.take_fairly(earliest, ports, thread) : calendar.take(earliest, ports);
+}
+
+// A unit that is not pipelined. It remembers its last few uses, so that a division which is ready
+// early can go before an older one that is still waiting.
+class Divider {
+public:
+    // Returns when a use of so long can begin. It is given up at `squash`.
+    Cycle take(Cycle ready, Fine busy, Cycle squash) {
+        Fine start = std::max(fine(ready), uses_[0].end);
+        for (const Use& use : uses_)
+            if (start < use.end && use.start < start + busy) start = use.end;
+        if (whole(start) >= squash) return never;
+        uses_[0] = {start, std::min(start + busy, fine(squash))};
+        std::ranges::sort(uses_, {}, &Use::end);
+        return whole(start);
+    }
+
+    void serialize(const Archive& archive, const std::string& name) { archive.field(name, uses_); }
+
+private:
+    struct Use {
+        Fine start = 0;
+        Fine end = 0;
+    };
+
+    std::array<Use, 8> uses_{}; // in the order of time
 };
 
 } // namespace wp

@@ -5,7 +5,7 @@
 namespace wp {
 
 using x86::Block;
-using x86::Unit;
+using x86::Role;
 using Outcome = x86::Cpu::Outcome;
 
 namespace {
@@ -27,10 +27,11 @@ u64 instruction_breakpoints(const x86::Cpu& cpu) {
 } // namespace
 
 Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core,
-               const Ram& ram, Instruments& instruments, const StatGroup& stats)
+               Lowering& lowering, const Ram& ram, Instruments& instruments, const StatGroup& stats)
     : cpu_(cpu), code_(code), core_(core), recorder_(instruments.log, cpu.apic_id),
       predictor_(params, core.predictor, recorder_, stats.child("branchPred")),
-      pipeline_(params, core, ram, cpu, predictor_.domain(), instruments.witness, recorder_, stats),
+      pipeline_(params, core, lowering, ram, cpu, predictor_.domain(), instruments.witness,
+                recorder_, stats),
       speculator_(params, cpu, core, pipeline_, predictor_, instruments, recorder_, stats),
       instruction_clock_(params.flag("sim.instruction_clock")),
       shortcuts_(params.flag("sim.shortcuts")), interrupt_cycles_(params["core.interrupt_cycles"]),
@@ -79,7 +80,8 @@ Thread::Status Thread::run(const Bounds& bounds) {
 // others, so they happen in the order of time.
 bool Thread::must_wait_for_turn(const Block& block, Cycle turn) {
     const x86::Dataflow& flow = block.flows()[0];
-    if (flow.unit != Unit::ReadTsc && flow.unit != Unit::ReadTscOrdered && flow.unit != Unit::Msr)
+    if (flow.role != Role::ReadsTime && flow.role != Role::ReadsTimeInOrder &&
+        flow.role != Role::UsesMsr)
         return false;
     if (paced_by_pipeline()) {
         pipeline_.prepare(flow);
@@ -98,10 +100,7 @@ Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructio
     const bool user = cpu_.system.user();
     const u64 last = this->instructions() + instructions;
     do {
-        const VirtAddr page = cpu_.regs.rip & ~page_mask;
-        if (detailed()) speculator_.stale.prepare(*block, page, block->count, pipeline_.now());
-        const Outcome outcome = cpu_.execute(*block);
-        time_block(*block, page, outcome);
+        const Outcome outcome = run_and_time(*block, block->count);
         account(outcome.completed, outcome.stalled(), user);
         if (outcome.faulted) return take_fault(cpu_.gate.fault);
         if (clock_ >= until || attention_ || this->instructions() >= last) break;
@@ -138,10 +137,8 @@ Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
     if (outcome.faulted) return take_fault(cpu_.gate.fault);
 
     // Entering a handler, or a SYSCALL that masks TF, takes the single-step trap away.
-    const Unit unit = block.flows()[0].unit;
     const bool entered =
-        (unit == Unit::Syscall || (unit == Unit::Iret && !block.flows()[0].memory)) &&
-        !(cpu_.regs.control_flags & x86::rflags::tf);
+        block.flows()[0].role == Role::Enters && !(cpu_.regs.control_flags & x86::rflags::tf);
     constexpr u64 single_step = bit(14);
     const u64 causes = cpu_.mmu.breakpoints_hit | (traps && !entered ? single_step : 0);
     return causes && !system.interrupt_shadow ? debug_exception(causes) : Status::Ran;
@@ -150,15 +147,10 @@ Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
 Outcome Thread::step(const Block& block, unsigned count) {
     const VirtAddr rip = cpu_.regs.rip;
     const bool user = cpu_.system.user();
-    if (detailed()) speculator_.stale.prepare(block, rip & ~page_mask, count, pipeline_.now());
-    const Outcome outcome = cpu_.execute_part(block, count);
+    const Outcome outcome =
+        timing_ == Timing::Fast ? cpu_.execute_part(block, count) : run_and_time(block, count);
     if (listener)
         listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
-    if (timing_ != Timing::Fast) {
-        const bool string_piece = block.flows()[0].unit == Unit::String && !block.dead;
-        time_block(block, rip & ~page_mask,
-                   string_piece && !outcome.faulted ? Outcome{1, false} : outcome);
-    }
     if (charged_ && detailed()) {
         pipeline_.drain(charged_);
         policy_cycles_ += charged_;
@@ -169,22 +161,28 @@ Outcome Thread::step(const Block& block, unsigned count) {
     return outcome;
 }
 
-inline void Thread::time_block(const Block& block, VirtAddr page, Outcome outcome) {
-    const auto count = static_cast<unsigned>(outcome.completed);
+[[gnu::always_inline]] inline Outcome Thread::run_and_time(const Block& block, unsigned wanted) {
+    const FrontEnd::Code code{block, cpu_.regs.rip & ~page_mask};
+    Snapshot before{cpu_};
+    if (!block.alone) before.cover(cpu_, block);
+    cpu_.mmu.effects.clear();
+    const Outcome outcome =
+        wanted == block.count ? cpu_.execute(block) : cpu_.execute_part(block, wanted);
+
+    const bool string_piece =
+        block.alone && block.flows()[0].role == Role::Streams && !block.dead && !outcome.faulted;
+    const unsigned count = string_piece ? 1 : static_cast<unsigned>(outcome.completed);
     const bool branched = count == block.count && block.branch != x86::BranchKind::None;
     if (detailed()) [[likely]] {
-        Pipeline::Progress progress = pipeline_.commit(block, page, 0, count);
-        for (unsigned done = progress.count; done < count; done += progress.count) {
-            speculator_.replay_load(block, page, done);
-            progress = pipeline_.commit(block, page, done, count);
-        }
-        if (branched) speculator_.commit_branch(block, page, progress.completed);
+        const Cycle completed = speculator_.commit(code, count, before);
+        if (branched) speculator_.commit_branch(block, code.page, completed);
         if (outcome.faulted && !block.alone) [[unlikely]]
             speculator_.run_past_fault();
     } else {
-        pipeline_.warm(block, page, count, clock_);
-        if (branched) speculator_.warm_branch(block, page);
+        pipeline_.warm({code, 0, count, cpu_.mmu.effects.begin()}, clock_);
+        if (branched) speculator_.warm_branch(block, code.page);
     }
+    return outcome;
 }
 
 // Fast timing is one cycle for each instruction, and one for each fault or unfinished string.
@@ -203,7 +201,8 @@ inline void Thread::account(u64 completed, bool stalled, bool user) {
 
 void Thread::enter_handler() {
     if (detailed()) {
-        pipeline_.drain(interrupt_cycles_ + charged_);
+        pipeline_.deliver(interrupt_cycles_ + charged_,
+                          {cpu_.mmu.effects.begin(), cpu_.mmu.effects.end()});
         policy_cycles_ += charged_;
         pipeline_.charge(Stall::Msr, charged_);
         pipeline_.charge(Stall::Serialising, interrupt_cycles_);
@@ -215,6 +214,7 @@ void Thread::enter_handler() {
 
 Thread::Status Thread::take_fault(const x86::Fault& fault) {
     ++exceptions_;
+    cpu_.mmu.effects.clear();
     const bool delivered = x86::deliver_fault(cpu_, fault);
     enter_handler();
     return delivered ? Status::Ran : Status::TripleFault;
@@ -222,6 +222,7 @@ Thread::Status Thread::take_fault(const x86::Fault& fault) {
 
 bool Thread::take_interrupt(u8 vector) {
     ++interrupts_;
+    cpu_.mmu.effects.clear();
     const bool delivered = x86::deliver_interrupt(cpu_, vector);
     enter_handler();
     return delivered;
@@ -241,6 +242,7 @@ void Thread::wait_until(Cycle cycle) {
 
 void Thread::set_timing(Timing timing) {
     timing_ = timing;
+    cpu_.mmu.effects.on = timing != Timing::Fast;
     if (paced_by_pipeline()) pipeline_.wait_until(clock_);
 }
 

@@ -30,8 +30,8 @@ public:
     };
     enum class Status : u8 { Ran, Yielded, TripleFault };
 
-    Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core, const Ram& ram,
-           Instruments& instruments, const StatGroup& stats);
+    Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core,
+           Lowering& lowering, const Ram& ram, Instruments& instruments, const StatGroup& stats);
 
     // Runs at least one block. Returns early whenever an interrupt may have become deliverable.
     Status run(const Bounds& bounds);
@@ -42,7 +42,10 @@ public:
     // An instruction limit fell inside a block, and run() must finish it before anything else.
     bool inside_block() const { return unfinished_ != 0; }
 
-    Cycle now() const { return clock_ + (paced_by_pipeline() ? 0 : cpu_.in_progress()); }
+    Cycle now() const {
+        return paced_by_pipeline() ? std::max(clock_, speculator_.wrong_path_time())
+                                   : clock_ + cpu_.in_progress();
+    }
     void wait_until(Cycle cycle);
     void set_timing(Timing timing);
     void set_running(bool running);
@@ -75,7 +78,7 @@ private:
     Status run_timed(const x86::Block* block, Cycle until, u64 instructions);
     Status run_carefully(const x86::Block& block, u64 instructions);
     x86::Cpu::Outcome step(const x86::Block& block, unsigned count);
-    void time_block(const x86::Block& block, VirtAddr page, x86::Cpu::Outcome outcome);
+    x86::Cpu::Outcome run_and_time(const x86::Block& block, unsigned count);
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);
     void enter_handler();

@@ -5,8 +5,8 @@ namespace wp {
 Translator::Translator(const Params& params, Core& core, const Ram& ram,
                        const x86::SystemState& system, StallLedger& stalls, const StatGroup& stats)
     : core_(core), ram_(ram), system_(system), stalls_(stalls),
-      second_level_latency_(params["stlb.latency"]), contexts_(page_size),
-      walks_(stats, "mmu.walks", "page walks, wrong paths included") {
+      second_level_latency_(params["stlb.latency"]), walk_cycles_(params["stlb.walk_cycles"]),
+      contexts_(page_size), walks_(stats, "mmu.walks", "page walks, wrong paths included") {
     invalidate_all(true);
 }
 
@@ -15,17 +15,20 @@ u32 Translator::context_of(u16 pcid) {
     return contexts_[pcid];
 }
 
-// Any number of walks may overlap here, so code that misses the TLBs everywhere runs too fast.
-Translator::Result Translator::refill(Tlb& first_level, VirtAddr address, Cycle issued,
-                                      Cycle squash) {
+Cycle Translator::refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash) {
     Cycle time = issued + second_level_latency_;
-    if (const Tlb::Entry* found = core_.stlb.access(address, context_)) {
-        Tlb::Entry entry = *found;
-        entry.arrives = std::max(entry.arrives, time);
-        first_level.fill(entry);
-        return {entry.translate(address), entry.arrives};
+    const auto arriving = [&](bool large, bool global) {
+        return Tlb::Entry{time, static_cast<u32>(time - issued), large, global};
+    };
+    if (Tlb::Entry* found = second.access(address, context_)) {
+        time = std::max(time, found->ready(issued));
+        first.fill(address, context_, arriving(found->large, found->global));
+        return time;
     }
 
+    Cycle& walker = core_.walkers.best_for(time);
+    time = std::max(time, walker);
+    if (time >= squash) return never;
     ++walks_;
     const x86::PageWalk walk = x86::walk_page_tables(ram_, system_, address);
     const u64 number = address >> Tlb::large_page_bits;
@@ -33,28 +36,33 @@ Translator::Result Translator::refill(Tlb& first_level, VirtAddr address, Cycle 
     const bool upper_levels_cached = region.number == number && region.context == context_.local;
     for (unsigned level = upper_levels_cached && walk.levels > 0 ? walk.levels - 1 : 0;
          level < walk.levels; ++level) {
-        if (time >= squash) return {PhysAddr{}, never};
-        time = core_.caches.load(walk.entries[level], time, squash);
+        time = time < squash ? core_.caches.load(walk.entries[level], time, squash).ready : never;
+        if (time >= never) return never;
     }
-    if (!walk.mapped() || time >= never) return {PhysAddr{}, never};
-
+    walker = time += walk_cycles_;
     if (squash >= never && time > walking_until_) {
         stalls_.charge(Stall::Tlb, system_.user(), time - std::max(issued, walking_until_));
         walking_until_ = time;
     }
+    if (!walk.mapped()) return time;
     region = {number, context_.local};
-    const u64 frame = walk.address.frame() & ~low_bits(walk.large() ? 9 : 0);
-    const Tlb::Entry entry{Tlb::key(address, walk.large()),
-                           walk.global ? context_.global : context_.local, static_cast<u32>(frame),
-                           time};
-    core_.stlb.fill(entry);
-    first_level.fill(entry);
-    return {walk.address, time};
+    for (Tlb* tlb : {&second, &first})
+        tlb->fill(address, context_, arriving(walk.large(), walk.global));
+    return time;
+}
+
+std::optional<PhysAddr> Translator::readable(VirtAddr address) const {
+    const x86::PageWalk walk = x86::walk_page_tables(ram_, system_, address);
+    const auto rights = system_.user() ? x86::Rights::User : x86::Rights::Kernel;
+    const bool allowed = x86::canonical(address) && ram_.holds(walk.address) &&
+                         x86::permits(walk, system_, x86::Access::Read, rights);
+    return allowed ? std::optional{walk.address} : std::nullopt;
 }
 
 void Translator::invalidate_page(VirtAddr address, u16 pcid) {
-    for (Tlb* tlb : {&core_.itlb, &core_.dtlb, &core_.stlb})
-        tlb->invalidate(address, {context_of(pcid), context_.global});
+    const TlbContext context{context_of(pcid), context_.global};
+    for (Tlb* tlb : {&core_.itlb, &core_.dtlb, &core_.stlb}) tlb->invalidate(address, context);
+    if (core_.second_itlb) core_.second_itlb->invalidate(address, context);
     regions_.fill({});
 }
 
@@ -73,7 +81,7 @@ void Translator::serialize(const Archive& archive) {
     archive.field("context", context_);
     archive.field("contexts", contexts_);
     archive.field("regions", regions_);
-    archive.newer_field("walking_until", walking_until_);
+    archive.field("walking_until", walking_until_);
 }
 
 } // namespace wp

@@ -7,22 +7,21 @@
 namespace wp {
 
 // How long one thread's address translations take: two TLB levels, then a walk through the caches.
+// Each returns the cycle at which it is done, or `never` if a squash comes first.
 class Translator {
 public:
-    struct Result {
-        PhysAddr address;
-        Cycle ready; // `never` if there is no mapping, or a squash comes first
-    };
-
     Translator(const Params& params, Core& core, const Ram& ram, const x86::SystemState& system,
                StallLedger& stalls, const StatGroup& stats);
 
-    [[gnu::always_inline]] Result translate(Tlb& first_level, VirtAddr address, Cycle issued,
-                                            Cycle squash) {
-        if (const Tlb::Entry* entry = first_level.access(address, context_)) [[likely]]
-            return {entry->translate(address), std::max(issued, entry->arrives)};
-        return refill(first_level, address, issued, squash);
+    [[gnu::always_inline]] Cycle data(VirtAddr address, Cycle issued, Cycle squash) {
+        return translate(core_.dtlb, core_.stlb, address, issued, squash);
     }
+    Cycle code(VirtAddr address, Cycle issued, Cycle squash) {
+        return translate(core_.itlb, core_.second_itlb ? *core_.second_itlb : core_.stlb, address,
+                         issued, squash);
+    }
+    // Where an address lies, if it is RAM that the running code may read.
+    std::optional<PhysAddr> readable(VirtAddr address) const;
 
     void switch_address_space() { context_.local = context_of(system_.pcid()); }
     void invalidate_page(VirtAddr address, u16 pcid);
@@ -37,7 +36,13 @@ private:
         u64 context = 0;
     };
 
-    Result refill(Tlb& first_level, VirtAddr address, Cycle issued, Cycle squash);
+    [[gnu::always_inline]] Cycle translate(Tlb& first, Tlb& second, VirtAddr address, Cycle issued,
+                                           Cycle squash) {
+        if (Tlb::Entry* entry = first.access(address, context_)) [[likely]]
+            return entry->arrives <= issued ? issued : entry->ready(issued);
+        return refill(first, second, address, issued, squash);
+    }
+    Cycle refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash);
     u32 context_of(u16 pcid);
 
     Core& core_;
@@ -45,6 +50,7 @@ private:
     const x86::SystemState& system_;
     StallLedger& stalls_;
     Cycle second_level_latency_;
+    Cycle walk_cycles_;
     Cycle walking_until_ = 0;
     TlbContext context_;
     std::vector<u32> contexts_; // by PCID; 0 until used

@@ -8,11 +8,11 @@ using x86::Block;
 
 namespace {
 
-// Bounds the host's stack. Deeper mispredictions only delay fetch, and their paths do not run.
-constexpr unsigned max_depth = 32;
+// Bounds the host's stack. A deeper path does not run, and is counted as ending at a limit.
+constexpr unsigned max_depth = 256;
 
 Branch branch_of(const Block& block, VirtAddr page) {
-    return {block.branch, page + block.flows()[block.count - 1].end,
+    return {block.branch, page + block.insns()[block.count - 1].last_byte(),
             page + static_cast<u64>(block.insns()[block.count - 1].imm)};
 }
 
@@ -31,10 +31,12 @@ Stall stall_for(const Branch& branch, const Prediction& prediction) {
 Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline& pipeline,
                        pred::ThreadPredictor& predictor, Instruments& instruments,
                        Recorder& recorder, const StatGroup& stats)
-    : stale(cpu), cpu_(cpu), core_(core), pipeline_(pipeline), predictor_(predictor),
-      instruments_(instruments), recorder_(recorder), mode_(params.choice<Mode>("sim.speculation")),
+    : cpu_(cpu), core_(core), pipeline_(pipeline), predictor_(predictor), instruments_(instruments),
+      recorder_(recorder), mode_(params.choice<Mode>("sim.speculation")),
       falls_through_(params.flag("core.unpredicted_falls_through")),
       queue_entries_(params.count("core.fetch_queue_entries")),
+      squash_cycles_(params["core.squash_cycles"]), replay_cycles_(params["core.replay_cycles"]),
+      noise_(params), next_disturbance_(noise_.next_disturbance(cpu.apic_id)),
       random_state_(static_cast<u32>(params["seed"]) + cpu.apic_id),
       mispredicts_(stats, "commit.branchMispredicts", "committed branches that redirected fetch"),
       replays_(stats, "iew.memOrderViolationEvents", "loads that passed a store to their bytes"),
@@ -42,9 +44,10 @@ Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline
       walks_(stats, "wrongPath.walks", "wrong paths taken, nested ones included"),
       faults_(stats, "wrongPath.faults", "wrong-path instructions that faulted"),
       fills_(stats, "wrongPath.fills", "lines that wrong paths brought into the L1D"),
+      disturbances_(stats, "branchPred.disturbances",
+                    "times that noise went through the predictors"),
       ends_(stats, "wrongPath.ended", "why wrong paths stopped executing", end_names) {
-    if (!params.flag("isolation.faulting_loads"))
-        cpu.mmu.forwards_despite_fault = [&core](PhysAddr at) { return core.caches.in_l1d(at); };
+    cpu.mmu.forwards_despite_fault = !params.flag("isolation.faulting_loads");
 }
 
 inline Prediction Speculator::predict(const Branch& branch, bool transient) {
@@ -72,44 +75,45 @@ template <class Body> void Speculator::transiently(const Body& body) {
     fills_ += core_.caches.data_fills() - fills_before;
 }
 
-// Runs a wrong path from wherever `start` leaves the CPU, unless that returns false.
+// Runs a wrong path from wherever `start` leaves the CPU. If that returns false, it cannot.
 // NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
 template <class Start> void Speculator::explore(Cycle squash, const Start& start) {
-    const x86::Registers registers = cpu_.regs;
-    const Pipeline::Timeline timeline = pipeline_.timeline;
+    Snapshot saved{cpu_};
+    const Pipeline::Mark mark = pipeline_.mark();
     const auto speculative_state = predictor_.checkpoint();
-    const std::size_t stores = cpu_.mmu.undo_mark();
+    x86::Effect* const effects = cpu_.mmu.effects.end();
     const Witness::Cause outer_cause = cause_;
 
     ++recorder_.depth;
-    if (start()) {
-        ++walks_;
-        const End end = run_until(squash);
-        ++ends_[end];
-        if (recorder_.on()) [[unlikely]]
-            recorder_.add(Event::Squash, predictor_.domain(), cpu_.regs.rip, squash)
-                .set_text(end_names[static_cast<std::size_t>(end)]);
-    }
+    ++walks_;
+    const bool possible =
+        recorder_.depth <= max_depth && cpu_.mmu.effects.has_room_for_a_block() && start(saved);
+    const End end = possible ? run_until(squash, saved) : End::Limit;
+    ++ends_[end];
+    if (recorder_.on()) [[unlikely]]
+        recorder_.add(Event::Squash, predictor_.domain(), cpu_.regs.rip, squash)
+            .set_text(end_names[static_cast<std::size_t>(end)]);
     --recorder_.depth;
 
     cause_ = outer_cause;
-    cpu_.mmu.rewind(stores);
+    cpu_.mmu.rewind(effects);
     predictor_.squash(speculative_state);
-    pipeline_.squash(timeline);
-    cpu_.regs = registers;
+    pipeline_.rollback(mark);
+    saved.restore(cpu_);
 }
 
 // Fetch goes where the prediction says.
 inline void Speculator::steer(const Branch& branch, const Prediction& prediction) {
-    predictor_.follow(branch, prediction.target);
-    if (prediction.target != branch.next()) pipeline_.take_branch(branch, prediction.from_decode);
-    pipeline_.timeline.fetch += Pipeline::fine(prediction.delay);
+    predictor_.follow(branch, prediction, prediction.target);
+    pipeline_.front_end.follow(branch, prediction);
 }
 
 void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved) {
     const Branch branch = branch_of(block, page);
     const VirtAddr target = cpu_.regs.rip;
-    predictor_.catch_up(pipeline_.fetch_cycle());
+    predictor_.catch_up(pipeline_.front_end.now());
+    if (resolved >= next_disturbance_) [[unlikely]]
+        disturb(resolved);
     const Prediction prediction = predict(branch, false);
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
         observe(block, branch, prediction, resolved);
@@ -123,38 +127,60 @@ void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved
     }
 
     ++mispredicts_;
-    if (prediction.made) transiently([&] { walk(branch, prediction, resolved); });
-    predictor_.follow(branch, target);
-    pipeline_.redirect(resolved + prediction.delay);
+    if (prediction.made) transiently([&] { walk(branch, prediction, squash_after(resolved)); });
+    predictor_.follow(branch, prediction, target);
+    pipeline_.front_end.redirect(resolved + prediction.delay);
     charge_since(unhindered, stall_for(branch, prediction));
 }
 
-void Speculator::replay_load(const Block& block, VirtAddr page, unsigned load) {
-    const Pipeline::Bypass store = pipeline_.bypass();
+void Speculator::disturb(Cycle now) {
+    ++disturbances_;
+    predictor_.disturb(noise_.draw(now), noise_.disturbed_percent());
+    next_disturbance_ = noise_.next_disturbance(now);
+}
+
+void Speculator::replay_committed(const Executed& executed, unsigned load,
+                                  LoadStoreUnit::Store& passed) {
+    const FrontEnd::Code code = executed.stretch.code;
     const Cycle unhindered = pipeline_.next_dispatch();
-    const VirtAddr pc = page + block.insns()[load].offset;
+    const Cycle discovered = passed.address_known + replay_cycles_;
     ++replays_;
-    if (recorder_.on())
-        recorder_.add(Event::Bypass, predictor_.domain(), pc, unhindered).address = store.address;
-
-    // The rest of the block is still to be timed, and may have ended in a fault.
-    const auto addresses = cpu_.addresses;
-    const x86::Fault fault = cpu_.gate.fault;
-    transiently([&] {
-        explore(store.discovered, [&] {
-            cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
-            pipeline_.let_load_pass(true);
-            return stale.rewind_to(block, load, store.block, store.address, store.bytes);
-        });
-    });
-    pipeline_.let_load_pass(false);
-    cpu_.addresses = addresses;
+    const x86::Fault fault = cpu_.gate.fault; // in which the block may have ended
+    transiently([&] { pass_store(executed, load, passed, squash_after(discovered)); });
     cpu_.gate.fault = fault;
-
-    stale.suspect(StaleMemory::name(block, page), unhindered);
-    stale.suspect(store.block, unhindered);
-    pipeline_.redirect(store.discovered);
+    pipeline_.memory.distrust(code.page + code.block.insns()[load].last_byte());
+    pipeline_.front_end.redirect(discovered);
     charge_since(unhindered, Stall::MemoryOrder);
+}
+
+// The whole stretch has executed. This goes back to just before the load, takes the store out of
+// memory again, and runs on from there.
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
+void Speculator::pass_store(const Executed& executed, unsigned load, LoadStoreUnit::Store& passed,
+                            Cycle squash) {
+    const auto& [code, first, end, effects] = executed.stretch;
+    const x86::Block& block = code.block;
+    const VirtAddr pc = code.page + block.insns()[load].offset;
+    x86::Mmu& mmu = cpu_.mmu;
+    if (recorder_.on()) {
+        const x86::Effect* effect = effects;
+        while (effect->insn != block.count - load) ++effect;
+        recorder_.add(Event::Bypass, predictor_.domain(), pc, pipeline_.next_dispatch()).address =
+            effect->address;
+    }
+    explore(squash, [&, first = first, effects = effects](Snapshot& saved) {
+        cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
+        saved.cover(cpu_, block);
+        for (const x86::Effect* effect = mmu.effects.end(); effect-- != effects;)
+            if (effect->changed_memory())
+                mmu.patch(effect->physical, effect->replaced, effect->bytes);
+        executed.before.restore(cpu_);
+        // A block that has overwritten itself cannot run again.
+        if (block.dead || first + cpu_.execute_part(block, load, first).completed < load)
+            return false;
+        pipeline_.memory.pass(passed, [&](PhysAddr at, u8 byte) { mmu.patch(at, &byte, 1); });
+        return true;
+    });
 }
 
 // A fault is taken when its instruction is the oldest. Until then younger ones run.
@@ -168,10 +194,12 @@ void Speculator::run_past_fault() {
         event.address = fault.address;
         event.detail = fault.error_code;
     }
+    // By then it has at least been to the cache.
+    const Cycle noticed = pipeline_.next_dispatch() + 1 + core_.caches.l1d_latency();
     transiently([&] {
-        explore(pipeline_.retired(), [&] {
+        explore(squash_after(std::max(pipeline_.retired(), noticed)), [&](Snapshot&) {
             cause_ = {pc, Witness::Start::Fault, predictor_.domain().user};
-            return pipeline_.next_dispatch() < pipeline_.retired();
+            return true;
         });
     });
     cpu_.gate.fault = fault;
@@ -198,7 +226,7 @@ void Speculator::observe(const Block& block, const Branch& branch, const Predict
         }
     }
     if (!recorder_.on()) return;
-    Event& event = recorder_.add(Event::Prediction, now, branch.pc, pipeline_.fetch_cycle());
+    Event& event = recorder_.add(Event::Prediction, now, branch.pc, pipeline_.front_end.now());
     event.flags |=
         crossed | (prediction.made ? Event::Made : 0) | (prediction.flushed ? Event::Flushed : 0);
     event.code = code;
@@ -216,14 +244,15 @@ void Speculator::charge_since(Cycle unhindered, Stall cause) {
 
 void Speculator::warm_branch(const Block& block, VirtAddr page) {
     const Branch branch = branch_of(block, page);
-    predictor_.resolve(branch, predictor_.predict(branch, false), cpu_.regs.rip, 0);
-    predictor_.follow(branch, cpu_.regs.rip);
+    const Prediction prediction = predictor_.predict(branch, false);
+    predictor_.resolve(branch, prediction, cpu_.regs.rip, 0);
+    predictor_.follow(branch, prediction, cpu_.regs.rip);
     predictor_.catch_up(never);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
 void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle squash) {
-    explore(squash, [&] {
+    explore(squash, [&](Snapshot&) {
         blame(branch, prediction);
         steer(branch, prediction);
         cpu_.regs.rip = prediction.target;
@@ -232,38 +261,43 @@ void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle 
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
-Speculator::End Speculator::run_until(Cycle squash) {
+Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
     // Once nothing more can enter the window, fetch goes on alone until its queue is full.
     std::optional<End> stalled;
     unsigned queued = 0;
     // No window holds this many blocks, but a damaged checkpoint's times may never fill it.
     unsigned blocks_left = 1 << 16;
-    while (pipeline_.fetch_cycle() < squash && queued < queue_entries_ && --blocks_left) {
+    while (pipeline_.front_end.now() < squash && queued < queue_entries_) {
+        if (--blocks_left == 0 || !cpu_.mmu.effects.has_room_for_a_block()) return End::Limit;
         const VirtAddr page = cpu_.regs.rip & ~page_mask;
         const Block* block = cpu_.fetch();
         if (!block) return stalled.value_or(End::FetchFault);
-        if (block->alone) {
-            pipeline_.fetch_only(*block, page, 0, squash);
-            return stalled.value_or(block->undefined ? End::Unimplemented
-                                    : block->invalid ? End::Garbage
-                                                     : End::SystemInstruction);
+        const FrontEnd::Code code{*block, page};
+        if (block->alone && x86::stops_speculation(block->flows()[0].role)) {
+            pipeline_.fetch_only(code, 0, squash);
+            const bool too_late = pipeline_.next_dispatch() + 1 >= squash;
+            return stalled.value_or(too_late           ? End::Resolved
+                                    : block->undefined ? End::Unimplemented
+                                    : block->invalid   ? End::Garbage
+                                                       : End::SystemInstruction);
         }
 
-        const auto [entered, completed] =
-            stalled ? Execution{0, never} : execute(*block, page, squash);
+        saved.cover(cpu_, *block);
+        const auto [entered, completed, full] =
+            stalled ? Entered{0, never, false} : execute(code, squash);
         if (entered < block->count) {
+            // The first of the rest has been fetched, unless the window had stalled before.
+            pipeline_.fetch_only(code, entered + !stalled, squash);
             if (!stalled)
-                stalled = pipeline_.fenced()              ? End::Fence
-                          : pipeline_.window_full(squash) ? End::WindowFull
-                                                          : End::Resolved;
+                stalled = pipeline_.fenced() ? End::Fence : full ? End::WindowFull : End::Resolved;
             queued += block->count - entered;
-            pipeline_.fetch_only(*block, page, entered, squash);
         }
         if (block->branch == x86::BranchKind::None) {
-            cpu_.regs.rip = page + block->address.offset() + block->bytes;
+            if (stalled || completed >= never || !block->alone)
+                cpu_.regs.rip = page + block->address.offset() + block->bytes;
             continue;
         }
-        if (pipeline_.fetch_cycle() >= squash) break;
+        if (pipeline_.front_end.now() >= squash) break;
 
         const Branch branch = branch_of(*block, page);
         const Prediction prediction = predict(branch, true);
@@ -271,9 +305,9 @@ Speculator::End Speculator::run_until(Cycle squash) {
             observe(*block, branch, prediction, stalled ? never : completed);
         const VirtAddr target = cpu_.regs.rip;
         if (!stalled && completed < squash && wrong(prediction, target)) {
-            if (prediction.made && recorder_.depth < max_depth) walk(branch, prediction, completed);
-            predictor_.follow(branch, target);
-            pipeline_.redirect(completed);
+            if (prediction.made) walk(branch, prediction, squash_after(completed, squash));
+            predictor_.follow(branch, prediction, target);
+            pipeline_.front_end.redirect(completed);
             continue;
         }
         if (!prediction.made) return stalled.value_or(End::NoPrediction);
@@ -286,22 +320,38 @@ Speculator::End Speculator::run_until(Cycle squash) {
 }
 
 // The whole block executes, but only what the pipeline then lets issue has any effect.
-Speculator::Execution Speculator::execute(const Block& block, VirtAddr page, Cycle squash) {
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
+Speculator::Entered Speculator::execute(FrontEnd::Code code, Cycle squash) {
+    const Block& block = code.block;
     for (unsigned first = 0;;) {
+        Snapshot before{cpu_};
+        before.cover(cpu_, block);
+        const x86::Effect* const effects = cpu_.mmu.effects.end();
         const x86::Cpu::Outcome outcome = cpu_.execute(block, first);
-        const unsigned end = first + static_cast<unsigned>(outcome.completed);
-        const Pipeline::Progress progress = pipeline_.speculate(block, page, first, end, squash);
-        squashed_ += progress.count;
-        if (progress.watched_read) instruments_.witness.record(progress.watched_read, cause_);
-        if (!outcome.faulted || first + progress.count < end)
-            return {first + progress.count, progress.completed};
+        const bool piece = block.alone && !outcome.faulted;
+        Pipeline::Stretch stretch{
+            code, first, first + (piece ? 1 : static_cast<unsigned>(outcome.completed)), effects};
+        const Executed executed{before, stretch};
+        Pipeline::Progress progress;
+        do {
+            if (progress.passed) {
+                const Cycle discovered = progress.passed->address_known + replay_cycles_;
+                pass_store(executed, stretch.first, *progress.passed,
+                           squash_after(discovered, squash));
+                pipeline_.front_end.redirect(std::min(discovered, never));
+            }
+            progress = pipeline_.speculate(stretch, squash);
+            if (progress.watched_read) instruments_.witness.record(progress.watched_read, cause_);
+        } while (progress.passed);
+        squashed_ += stretch.first - first;
+        if (!outcome.faulted || stretch.first < stretch.end)
+            return {stretch.first, progress.completed, progress.full};
 
-        if (pipeline_.window_full(squash)) return {end, never};
+        if (!pipeline_.poison(code, stretch.end, squash)) return {stretch.end, never, false};
         ++faults_;
-        pipeline_.poison(block, page, end);
-        first = end + 1;
-        if (first == block.count) return {first, never};
-        cpu_.regs.rip = page + block.insns()[first].offset;
+        first = stretch.end + 1;
+        if (first == block.count) return {first, never, false};
+        cpu_.regs.rip = code.page + block.insns()[first].offset;
     }
 }
 

@@ -6,49 +6,55 @@
 
 namespace wp {
 
-// The tags of one cache. Data always lives in Ram.
+// The tags of one cache, by line number. Data always lives in Ram.
 class Cache {
 public:
     struct Line {
-        u32 number = ~u32{0};
-        bool exclusive = false; // no other core holds it
-        // Accesses arrive in program order, not time order, so a hit may have to wait for this.
+        // Accesses come in program order, not time order, so a hit may have to wait for this.
         Cycle arrives = 0;
-
-        bool valid() const { return number != ~u32{0}; }
+        u32 delay = 0;          // from the request to then
+        bool exclusive = false; // no other core holds it
+        bool dirty = false;
+        bool prefetched = false; // and not used yet
     };
+    using Victim = LruSets<Line>::Evicted;
+    static bool valid(const Victim& victim) { return victim.key != LruSets<Line>::no_key; }
 
     Cache(const Params& params, const std::string& key, const StatGroup& stats)
         : latency(params[key + ".latency"]),
           accesses(stats, "overallAccesses::total", "accesses, wrong paths included"),
           misses(stats, "overallMisses::total", "misses, wrong paths included"),
+          writebacks(stats, "writebacks::total", "dirty lines evicted"),
           lines_(params[key + ".size"] / line_size, params.count(key + ".ways")) {}
 
-    [[gnu::always_inline]] Line* access(u32 number) {
+    [[gnu::always_inline]] Line* access(u64 number) {
         ++accesses;
-        Line* line = lines_.touch(number, Is{number});
+        Line* line = lines_.touch(number, number);
         if (!line) ++misses;
         return line;
     }
-    Line* peek(u32 number) { return lines_.peek(number, Is{number}); }
-    // Returns the evicted line.
-    Line fill(const Line& line) { return lines_.insert(line.number, line); }
-    bool evict(u32 number) { return lines_.erase(number, Is{number}); }
-    void serialize(const Archive& archive, const std::string& name) {
-        lines_.serialize(archive, name);
+    // Finds a line without making it the most recent.
+    Line* peek(u64 number) { return lines_.peek(number, number); }
+    Victim fill(u64 number, const Line& line) {
+        const Victim victim = lines_.insert(number, number, line);
+        writebacks += victim.dirty;
+        return victim;
     }
+    void evict(u64 number) { lines_.erase(number, number); }
+    void serialize(const Archive& archive) { lines_.serialize(archive); }
 
     const Cycle latency; // from issue to use, on a hit at this level
     Counter accesses;
     Counter misses;
+    Counter writebacks;
 
 private:
-    struct Is {
-        u32 number;
-        bool operator()(const Line& line) const { return line.number == number; }
-    };
-
     LruSets<Line> lines_;
 };
+
+// A line that is asked for at `issued` and comes at `arrives`.
+inline Cache::Line arriving(Cycle issued, Cycle arrives, bool exclusive) {
+    return {arrives, static_cast<u32>(arrives - issued), exclusive};
+}
 
 } // namespace wp

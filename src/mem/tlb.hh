@@ -1,7 +1,6 @@
 #pragma once
 
 #include "base/lru_sets.hh"
-#include "base/params.hh"
 #include "base/stats.hh"
 
 namespace wp {
@@ -13,65 +12,76 @@ struct TlbContext {
     u32 global = 0; // that thread's global pages
 };
 
-// A modelled TLB: it decides only how long a translation takes.
+// A modelled TLB: it decides only how long a translation takes. Both page sizes share the entries,
+// whereas real first-level TLBs keep large pages apart.
 class Tlb {
 public:
     static constexpr unsigned large_page_bits = 21;
 
     struct Entry {
-        u64 page = ~u64{0}; // from key()
-        u32 context = 0;
-        u32 frame = 0; // the first of the page
         Cycle arrives = 0;
+        u32 delay = 0; // from the request to then
+        bool large = false;
+        bool global = false;
 
-        bool large() const { return page >> 63 != 0; }
-        PhysAddr translate(VirtAddr address) const {
-            return PhysAddr{(u64{frame} << page_bits) +
-                            (address & low_bits(large() ? large_page_bits : page_bits))};
+        // A request that is earlier in time than the one that made the entry is the real first.
+        Cycle ready(Cycle issued) {
+            return std::max(issued, arrives = std::min(arrives, issued + delay));
         }
     };
 
-    static u64 key(VirtAddr address, bool large) {
-        return large ? address >> large_page_bits | bit(63) : address >> page_bits;
-    }
-
-    Tlb(const Params& params, const std::string& name, const StatGroup& stats)
+    Tlb(u64 entries, unsigned ways, const StatGroup& stats)
         : accesses_(stats, "accesses", "lookups, wrong paths included"),
-          misses_(stats, "misses", "misses, wrong paths included"),
-          entries_(params[name + ".entries"], params.count(name + ".ways")) {}
+          misses_(stats, "misses", "misses, wrong paths included"), entries_(entries, ways) {}
 
-    // Both page sizes share the entries. Real first-level TLBs keep large pages apart.
-    [[gnu::always_inline]] const Entry* access(VirtAddr address, TlbContext context) {
+    [[gnu::always_inline]] Entry* access(VirtAddr address, TlbContext context) {
         ++accesses_;
-        const u64 small = key(address, false);
-        if (const Entry* entry = entries_.touch(small, Is{small, context})) [[likely]]
-            return entry;
-        const u64 large = key(address, true);
-        const Entry* entry = entries_.touch(large, Is{large, context});
-        if (!entry) ++misses_;
-        return entry;
+        const u64 own = key(address, false, context.local);
+        Entry* entry = entries_.recall(address >> page_bits, [&](u64 other) {
+            if (other == own) [[likely]]
+                return true;
+            const u64 large = key(address, true, context.local);
+            const u64 to_global = u64{context.local ^ context.global} << context_shift;
+            return bool((other == large) | (other == (large ^ to_global)) |
+                        (other == (own ^ to_global)));
+        });
+        return entry ? entry : search(address, context);
     }
 
-    void fill(const Entry& entry) { entries_.insert(entry.page, entry); }
+    void fill(VirtAddr address, TlbContext context, const Entry& entry) {
+        entries_.insert(index(address, entry.large),
+                        key(address, entry.large, entry.global ? context.global : context.local),
+                        entry);
+    }
 
     void invalidate(VirtAddr address, TlbContext context) {
-        for (const u64 page : {key(address, false), key(address, true)})
-            entries_.erase(page, Is{page, context});
+        for (const bool large : {false, true})
+            for (const u32 owner : {context.local, context.global})
+                entries_.erase(index(address, large), key(address, large, owner));
     }
 
-    void serialize(const Archive& archive, const std::string& name) {
-        entries_.serialize(archive, name);
-    }
+    void serialize(const Archive& archive) { entries_.serialize(archive); }
 
 private:
-    struct Is {
-        u64 page;
-        TlbContext context;
-        bool operator()(const Entry& entry) const {
-            return entry.page == page &&
-                   (entry.context == context.local || entry.context == context.global);
-        }
-    };
+    static constexpr unsigned page_number_bits = 36, context_shift = page_number_bits + 1;
+
+    static u64 index(VirtAddr address, bool large) {
+        return address >> (large ? large_page_bits : page_bits);
+    }
+    static u64 key(VirtAddr address, bool large, u32 context) {
+        return (index(address, large) & low_bits(page_number_bits)) |
+               u64{large} << page_number_bits | u64{context} << context_shift;
+    }
+
+    [[gnu::noinline]] Entry* search(VirtAddr address, TlbContext context) {
+        for (const bool large : {false, true})
+            for (const u32 owner : {context.local, context.global})
+                if (Entry* entry = entries_.search(
+                        index(address, large), key(address, large, owner), address >> page_bits))
+                    return entry;
+        ++misses_;
+        return nullptr;
+    }
 
     Counter accesses_;
     Counter misses_;

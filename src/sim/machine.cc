@@ -18,8 +18,9 @@ std::string numbered(const std::string& name, u64 index, u64 count) {
 
 } // namespace
 
-Machine::Machine(const Params& params, x86::CpuidTable cpuid)
+Machine::Machine(const Params& params, x86::CpuidTable cpuid, UopTable::Source uops)
     : ram(params["system.memory"]), code(ram, params["sim.decode_cache"]),
+      lowering(params, std::move(uops), code),
       identity(std::move(cpuid), params["identity.arch_capabilities"],
                params.count("identity.microcode")),
       io_apic(*this), uart(io_apic), rtc(params), uncore_(params, StatGroup{stats, "system"}),

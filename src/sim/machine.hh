@@ -34,7 +34,7 @@ public:
         Cycle idle_until = never;        // do not skip idle time beyond this
     };
 
-    Machine(const Params& params, x86::CpuidTable cpuid);
+    Machine(const Params& params, x86::CpuidTable cpuid, UopTable::Source uops);
 
     // Copies bytes into RAM from outside the guest.
     void load(PhysAddr address, std::string_view bytes);
@@ -61,6 +61,7 @@ public:
     StatRegistry stats;
     Ram ram;
     x86::CodeCache code;
+    Lowering lowering;
     x86::Identity identity;
     Instruments instruments;
     Tracer tracer;

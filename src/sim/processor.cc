@@ -13,7 +13,8 @@ bool within(PhysAddr address, u64 base) { return address.value() - base < page_s
 Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
                      const StatGroup& stats)
     : cpu(machine.ram, machine.code, machine.identity, *this, id),
-      thread(params, cpu, machine.code, core, machine.ram, machine.instruments, stats),
+      thread(params, cpu, machine.code, core, machine.lowering, machine.ram, machine.instruments,
+             stats),
       apic(params, machine, id), machine_(machine) {}
 
 Cycle Processor::next_time() const {

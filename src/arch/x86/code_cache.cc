@@ -90,9 +90,9 @@ const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {
         block.alone = next.alone;
         block.invalid = next.invalid;
         block.undefined = next.undefined;
+        block.floats |= next.flow.floats;
         if (next.alone || next.branch != BranchKind::None) break;
     }
-    fuse({decoded.data(), block.count});
     return store(block, {decoded.data(), block.count});
 }
 
@@ -100,9 +100,8 @@ Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
     const std::size_t count = decoded.size();
     Block& block =
         *new (blocks_.allocate(sizeof(Block) + (count + 1) * sizeof(Insn))) Block(header);
-    auto* flows = reinterpret_cast<Dataflow*>(flows_.allocate(count * sizeof(Dataflow)));
+    auto* flows = reinterpret_cast<Dataflow*>(allocate(count * sizeof(Dataflow)));
     block.dataflow = flows;
-    untidy_ |= full();
 
     for (std::size_t n = 0; n < decoded.size(); ++n) {
         new (block.insns() + n) Insn(decoded[n].insn);
@@ -117,6 +116,12 @@ Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
     watch(block, block.address, footprint(block));
     if (block.straddles()) watch(block, block.second_page, end - page_size);
     return block;
+}
+
+u8* CodeCache::allocate(std::size_t bytes) {
+    u8* memory = flows_.allocate(bytes);
+    untidy_ |= full();
+    return memory;
 }
 
 void CodeCache::watch(Block& block, PhysAddr start, u64 bytes) {

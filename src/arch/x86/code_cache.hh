@@ -35,6 +35,8 @@ public:
     }
     void clear();
 
+    // Memory that lasts as long as the blocks do. `bytes` is a multiple of 8.
+    u8* allocate(std::size_t bytes);
     Decoder& decoder() { return decoder_; }
 
 private:

@@ -45,6 +45,7 @@ Cpu::Outcome Cpu::run_from(const Insn* insn, u64 quota) {
     if (faulted) stop_before(current);
     const u64 completed = in_progress();
     granted_ = budget_ = 0;
+    mmu.effects.seal();
     return {completed, faulted};
 }
 
@@ -54,13 +55,13 @@ Cpu::Outcome Cpu::execute(const Block& block, unsigned first, u64 quota) {
     return run_from(block.insns() + first, quota);
 }
 
-Cpu::Outcome Cpu::execute_part(const Block& block, unsigned count) {
-    if (count >= block.count) return execute(block);
+Cpu::Outcome Cpu::execute_part(const Block& block, unsigned end, unsigned first) {
+    if (end >= block.count) return execute(block, first);
     std::array<Insn, max_block_insns + 1> part;
-    std::copy_n(block.insns(), count + 1, part.begin());
-    part[count].run = leave_before;
+    std::copy_n(block.insns(), end + 1, part.begin());
+    part[end].run = leave_before;
     regs[CodePage] = regs.rip & ~page_mask;
-    const Outcome outcome = run_from(part.data(), 0);
+    const Outcome outcome = run_from(&part[first], 0);
     current = nullptr;
     return outcome;
 }

@@ -12,13 +12,6 @@ namespace wp::x86 {
 // One logical CPU as the manuals define it, with no notion of time.
 class Cpu {
 public:
-    // Where an instruction went in memory. A string instruction's source is its operand, and its
-    // destination stands in for the stack.
-    struct Addresses {
-        VirtAddr operand = 0;
-        VirtAddr stack = 0;
-    };
-
     struct Outcome {
         u64 completed = 0; // instructions
         bool faulted = false;
@@ -41,8 +34,8 @@ public:
     // Runs a block from instruction `first`, then more blocks while fewer than `quota`
     // instructions have run. After a fault RIP is at the instruction that raised it.
     Outcome execute(const Block& block, unsigned first = 0, u64 quota = 0);
-    // Runs only the first `count` instructions of a block.
-    Outcome execute_part(const Block& block, unsigned count);
+    // Runs only instructions `first` to `end` of a block.
+    Outcome execute_part(const Block& block, unsigned end, unsigned first = 0);
     // Copies the bytes of one instruction of a block, and returns where they begin.
     PhysAddr copy_instruction(const Block& block, unsigned index, std::span<u8> to) const;
     // Instructions of the running execute(), counted to the end of the current block.
@@ -83,6 +76,8 @@ public:
 
     void set_rflags(u64 value);
     void set_privilege(u8 cpl, CodeSize code_size);
+    // Call after putting back RFLAGS or the system state.
+    void refresh_mode();
     bool single_stepping() const { return regs.control_flags & rflags::tf || system.dr[7] & 0xff; }
     // Drops cached translations, after a change to the page tables or to how they are read.
     void forget_translations();
@@ -94,9 +89,8 @@ public:
     Registers regs;
     const Insn* current = nullptr; // set by every handler that can fault
     Mmu mmu;
-    std::array<Addresses, max_block_insns + 1> addresses; // by Insn::remaining
-    u32 string_bytes = 0;                                 // how far the last string instruction got
-    u32 host_mxcsr = 0; // what the host's SSE unit is set to, or 0 if unknown
+    u32 string_bytes = 0; // how far the last string instruction got
+    u32 host_mxcsr = 0;   // what the host's SSE unit is set to, or 0 if unknown
     SystemState system;
     X87State x87;
     FaultGate gate;
@@ -125,7 +119,6 @@ private:
     void link(const Insn* from, i64 offset);
     const Block* fetch_slowly();
     Outcome run_from(const Insn* insn, u64 quota);
-    void refresh_mode();
 
     i64 budget_ = 0;
     i64 granted_ = 0;

@@ -173,27 +173,34 @@ Decoded refusal(u16 offset, u8 length, bool undefined) {
                              .disp = 0,
                              .offset = offset,
                              .length = length},
-                    .flow = {.end = static_cast<u16>(offset + length - 1)}};
+                    .flow = {.role = Role::Drains}};
     decoded.alone = true;
     decoded.invalid = !undefined;
     decoded.undefined = undefined;
     return decoded;
 }
 
-Decoded finish(const Mnemonic* mnemonic, Shape& shape, bool locked) {
+} // namespace
+
+Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes) {
+    const bool locked = prefixes.lock;
     Insn& insn = shape.insn;
     if (!mnemonic) return refusal(insn.offset, insn.length, true);
     const Row& row = *mnemonic->row;
     insn.variant = mnemonic->variant;
 
-    Decoded decoded{.insn = {}, .flow = dataflow_of(row, shape, locked), .mnemonic = mnemonic};
-    decoded.form = form_name(*mnemonic, shape, locked);
+    Decoded decoded{
+        .insn = {}, .flow = dataflow_of(*mnemonic, shape, locked), .mnemonic = mnemonic};
+    const auto [form, is_new] =
+        form_numbers_.try_emplace(form_name(*mnemonic, shape, locked), forms_.size());
+    if (is_new) forms_.push_back(form->first);
+    decoded.flow.form = form->second;
     insn.writes_memory = (decoded.flow.memory & Dataflow::Stores) != 0;
     if (locked && !(row.traits & trait::Lockable && insn.writes_memory))
         return refusal(insn.offset, insn.length, false);
     insn.aligned = insn.memory_bytes == 16 && !(row.traits & trait::Unaligned);
     if (row.operands == "wa") insn.segment = Zero; // LEA ignores segments
-    if (row.unit != Unit::String && insn.memory_bytes != 0) fold_segment(shape);
+    if (row.role() != Role::Streams && insn.memory_bytes != 0) fold_segment(shape);
     insn.run = row.bind(shape);
     if (!insn.run) return refusal(insn.offset, insn.length, true);
     decoded.insn = insn;
@@ -201,8 +208,6 @@ Decoded finish(const Mnemonic* mnemonic, Shape& shape, bool locked) {
     decoded.alone = row.traits & (trait::Alone | trait::Privileged);
     return decoded;
 }
-
-} // namespace
 
 Decoder::Decoder() {
     const cs_mode modes[] = {CS_MODE_16, CS_MODE_32, CS_MODE_64};
@@ -238,7 +243,7 @@ Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_siz
     if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04) {
         insn.length = 4;
         insn.imm = load_bytes<u16>(&bytes[2]);
-        return finish(find_mnemonic("m5op"), shape, false);
+        return finish(find_mnemonic("m5op"), shape, prefixes);
     }
 
     const Stripped stripped = without_idle_prefixes(bytes, prefixes);
@@ -260,7 +265,10 @@ Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_siz
         insn.memory_bytes = 8; // not 16
     // Capstone folds a comparison's predicate into its mnemonic.
     if (mnemonic && mnemonic->name.starts_with("cmp.")) insn.imm = bytes[insn.length - 1U];
-    return finish(mnemonic, shape, prefixes.lock);
+    Decoded decoded = finish(mnemonic, shape, prefixes);
+    decoded.flow.length_changing =
+        prefixes.operand_size && parsed->detail->x86.encoding.imm_size == 2;
+    return decoded;
 }
 
 // Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 
 #include "arch/x86/prefixes.hh"
 #include "arch/x86/table.hh"
@@ -13,7 +14,6 @@ struct Decoded {
     Insn insn;
     Dataflow flow;
     const Mnemonic* mnemonic = nullptr;
-    std::string form = {};
     BranchKind branch = BranchKind::None;
     bool alone = false;
     bool invalid = false;   // the bytes are no instruction, or too few
@@ -32,18 +32,21 @@ public:
     // #UD.
     Decoded decode(std::span<const u8> bytes, u16 offset, CodeSize code_size);
     std::string disassemble(std::span<const u8> bytes, VirtAddr address, CodeSize code_size);
+    // The name behind a Dataflow::form: see form.hh. It is empty for what cannot run.
+    const std::string& form(u16 number) const { return forms_[number]; }
 
 private:
+    Decoded finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes);
     const cs_insn* parse(std::span<const u8> bytes, u64 address, CodeSize code_size);
     bool has_invalid_selector(Stripped stripped, const Prefixes& prefixes);
 
     std::size_t handles_[3] = {};
     cs_insn* scratch_[3] = {};
+    std::vector<std::string> forms_{""};
+    std::unordered_map<std::string, u16> form_numbers_;
 };
 
 // Derives reads and writes from a row. Capstone's own access data is too often wrong to use.
-Dataflow dataflow_of(const Row& row, const Shape& shape, bool locked);
-// Marks a block's closing compare and branch as one micro-op, where hardware fuses them.
-void fuse(std::span<Decoded> block);
+Dataflow dataflow_of(const Mnemonic& mnemonic, const Shape& shape, bool locked);
 
 } // namespace wp::x86

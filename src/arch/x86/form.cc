@@ -32,7 +32,7 @@ std::string operand_name(const Row& row, const Shape& shape, unsigned n) {
 } // namespace
 
 std::string form_name(const Mnemonic& mnemonic, const Shape& shape, bool locked) {
-    const bool repeats = mnemonic.row->unit == Unit::String && shape.insn.repeat;
+    const bool repeats = mnemonic.row->role() == Role::Streams && shape.insn.repeat;
     std::string name = locked ? "lock " : repeats ? "rep " : "";
     name += mnemonic.name;
     for (unsigned n = 0; n < 3 && shape.kind(n) != Kind::None; ++n)

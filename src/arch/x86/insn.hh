@@ -1,5 +1,6 @@
 #pragma once
 
+#include "arch/x86/dataflow.hh"
 #include "arch/x86/state.hh"
 
 namespace wp::x86 {
@@ -41,85 +42,10 @@ struct Insn {
     u32 aligned : 1 = 0; // the memory operand faults unless 16-byte aligned
 
     Kind kind(unsigned operand) const { return static_cast<Kind>(kinds >> (4 * operand) & 15); }
+    unsigned last_byte() const { return offset + length - 1U; }
     bool uses_mmx() const { return kind(0) == Kind::Mmx || kind(1) == Kind::Mmx; }
 };
 static_assert(sizeof(Insn) == 40);
-
-// The kind of work an instruction asks for. Profiles give each unit its latency and ports.
-#define WP_UNITS(X)                                                                                \
-    X(None, "none")                                                                                \
-    X(Move, "move")                                                                                \
-    X(Alu, "alu")                                                                                  \
-    X(Shift, "shift")                                                                              \
-    X(ShiftByCl, "shift_by_cl")                                                                    \
-    X(Lea, "lea")                                                                                  \
-    X(ComplexLea, "complex_lea")                                                                   \
-    X(Branch, "branch")                                                                            \
-    X(Multiply, "multiply")                                                                        \
-    X(BitCount, "bit_count")                                                                       \
-    X(VectorAlu, "vector_alu")                                                                     \
-    X(VectorShuffle, "vector_shuffle")                                                             \
-    X(VectorMultiply, "vector_multiply")                                                           \
-    X(VectorToInteger, "vector_to_integer")                                                        \
-    X(VectorString, "vector_string")                                                               \
-    X(Float, "float")                                                                              \
-    X(X87, "x87")                                                                                  \
-    X(Microcode, "microcode")                                                                      \
-    X(Divide, "divide")                                                                            \
-    X(Divide64, "divide64")                                                                        \
-    X(FloatDivide, "float_divide")                                                                 \
-    X(X87Function, "x87_function")                                                                 \
-    X(Prefetch, "prefetch")                                                                        \
-    X(Flush, "flush")                                                                              \
-    X(Atomic, "atomic")                                                                            \
-    X(String, "string")                                                                            \
-    X(SaveState, "save_state")                                                                     \
-    X(Pause, "pause")                                                                              \
-    X(ReadTsc, "rdtsc")                                                                            \
-    X(ControlFlag, "control_flag")                                                                 \
-    X(ReadTscOrdered, "rdtscp")                                                                    \
-    X(LoadFence, "lfence")                                                                         \
-    X(MemoryFence, "mfence")                                                                       \
-    X(SegmentBase, "segment_base")                                                                 \
-    X(Syscall, "syscall")                                                                          \
-    X(Sysret, "sysret")                                                                            \
-    X(Iret, "iret")                                                                                \
-    X(PageTables, "page_tables")                                                                   \
-    X(Msr, "msr")                                                                                  \
-    X(Verw, "verw")                                                                                \
-    X(Io, "io")                                                                                    \
-    X(System, "system")
-
-#define WP_UNIT_ENUMERATOR(name, key) name,
-enum class Unit : u8 { WP_UNITS(WP_UNIT_ENUMERATOR) Count };
-#define WP_UNIT_KEY(name, key) key,
-inline constexpr const char* unit_keys[] = {WP_UNITS(WP_UNIT_KEY)};
-
-// What dependencies are tracked through. The first sixteen are the integer registers.
-enum Value : u8 {
-    Xmm0 = 16,
-    Carry = 32,
-    OtherFlags,
-    FloatStack, // all x87 and MMX registers as one, so such code seems to have no parallelism
-    NoSource,
-    NoTarget,
-    ValueCount
-};
-
-// What an instruction reads and writes: all that timing needs to know of it.
-struct Dataflow {
-    enum Memory : u8 { Loads = 1, Stores = 2, Pops = 4, Pushes = 8 };
-
-    u8 sources[4] = {NoSource, NoSource, NoSource, NoSource};
-    u8 targets[4] = {NoTarget, NoTarget, NoTarget, NoTarget};
-    u8 address[2] = {NoSource, NoSource};
-    Unit unit = Unit::None;
-    u8 memory = 0;
-    u8 memory_bytes = 0;
-    u8 fused = 0; // shares its slot with the branch that follows
-    u16 end = 0;  // page offset of the last byte
-};
-static_assert(sizeof(Dataflow) == 16);
 
 enum class BranchKind : u8 {
     None,
@@ -149,13 +75,15 @@ struct Block {
     PhysAddr second_page; // where an instruction that straddles two pages goes on
     Block* next_in_bucket = nullptr;
     const Dataflow* dataflow = nullptr;
+    mutable const void* lowered = nullptr; // belongs to the timing model
     u16 bytes = 0;
     u8 count = 0;
     CodeSize code_size = CodeSize::Bits64;
     BranchKind branch = BranchKind::None; // of the last instruction
-    bool alone = false;     // one instruction that changes system state, and never runs transiently
-    bool invalid = false;   // the bytes are no instruction
-    bool undefined = false; // they are one, but not one that the engine has
+    bool alone = false;                   // one instruction that changes system state
+    bool invalid = false;                 // the bytes are no instruction
+    bool undefined = false;               // they are one, but not one that the engine has
+    bool floats = false;                  // it may change the vector or x87 registers
     bool dead = false;
 
     bool straddles() const { return address.offset() + bytes > page_size; }

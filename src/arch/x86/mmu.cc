@@ -13,20 +13,14 @@ unsigned bytes_in_page(VirtAddr address, unsigned bytes) {
 } // namespace
 
 Mmu::Mmu(Ram& ram, CodeCache& code, Board& board, const SystemState& system, FaultGate& gate)
-    : ram_(ram), code_(code), board_(board), system_(system), gate_(gate),
-      tables_(static_cast<std::size_t>(Rights::Count) + 1) {
+    : ram_start_(ram.at(PhysAddr{})), ram_(ram), code_(code), board_(board), system_(system),
+      gate_(gate), tables_(static_cast<std::size_t>(Rights::Count)) {
     set_rights(Rights::Kernel);
 }
 
 void Mmu::set_rights(Rights rights) {
     rights_ = rights;
     table_ = tables_[static_cast<std::size_t>(rights)].data();
-    set_transient(transient_);
-}
-
-void Mmu::set_transient(bool transient) {
-    transient_ = transient;
-    write_table_ = transient ? tables_.back().data() : table_;
 }
 
 void Mmu::flush() {
@@ -44,18 +38,13 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
     const u64 known = access == Access::Read    ? entry.read
                       : access == Access::Write ? entry.write
                                                 : entry.execute;
-    if (known == (address & ~page_mask))
-        return PhysAddr{static_cast<u64>(entry.host - ram_.at(PhysAddr{})) + (address & page_mask)};
+    if (known == (address & ~page_mask)) return physical(entry.host) + (address & page_mask);
 
     if (!canonical(address)) gate_.raise(Vector::GeneralProtection);
     const PageWalk walk = walk_page_tables(ram_, system_, address);
-    const auto forwarded = [&] {
-        return transient_ && access == Access::Read && rights == Rights::User && walk.mapped() &&
-               forwards_despite_fault && forwards_despite_fault(walk.address);
-    };
-    if (!permits(walk, system_, access, rights) && !forwarded())
+    if (!permits(walk, system_, access, rights))
         gate_.raise(Vector::PageFault, page_fault_code(walk, system_, access, rights), address);
-    if (!transient_) {
+    if (!transient()) {
         mark_accessed(ram_, walk, access == Access::Write);
         remember(address, walk, access, rights);
     }
@@ -85,10 +74,9 @@ void Mmu::write(VirtAddr address, const void* from, unsigned bytes) {
 
 void Mmu::read_with(Rights rights, VirtAddr address, void* to, unsigned bytes, Access intent) {
     const unsigned first = bytes_in_page(address, bytes);
-    read_physical(translate(address, intent, rights), static_cast<u8*>(to), first);
+    read_in_page(rights, address, static_cast<u8*>(to), first, intent);
     if (first < bytes)
-        read_physical(translate(address + first, intent, rights), static_cast<u8*>(to) + first,
-                      bytes - first);
+        read_in_page(rights, address + first, static_cast<u8*>(to) + first, bytes - first, intent);
     check_breakpoints(address, bytes, false);
 }
 
@@ -96,61 +84,110 @@ void Mmu::write_with(Rights rights, VirtAddr address, const void* from, unsigned
     const unsigned first = bytes_in_page(address, bytes);
     const PhysAddr start = translate(address, Access::Write, rights);
     // Nothing is written until both pages are known to be good.
-    if (first < bytes)
-        write_physical(translate(address + first, Access::Write, rights),
-                       static_cast<const u8*>(from) + first, bytes - first);
-    write_physical(start, static_cast<const u8*>(from), first);
+    const PhysAddr rest = first < bytes ? translate(address + first, Access::Write, rights) : start;
+    write_in_page(address, start, static_cast<const u8*>(from), first);
+    if (first < bytes) {
+        Effect* const second = effects.end();
+        write_in_page(address + first, rest, static_cast<const u8*>(from) + first, bytes - first);
+        second->continues = true;
+    }
     check_breakpoints(address, bytes, true);
 }
 
-void Mmu::read_physical(PhysAddr address, u8* to, unsigned bytes) {
-    if (ram_.holds(address)) {
-        std::memcpy(to, ram_.at(address), bytes);
+void Mmu::read_for_merging(VirtAddr address, void* to, unsigned bytes) {
+    Effect* const before = effects.end();
+    read(address, to, bytes, Access::Write);
+    effects.truncate(before);
+}
+
+void Mmu::hint(VirtAddr address) {
+    if (!effects.on) return;
+    const PageWalk walk = walk_page_tables(ram_, system_, address);
+    const bool allowed = canonical(address) && permits(walk, system_, Access::Read, rights_) &&
+                         ram_.holds(walk.address);
+    effects.add(Effect::Hint, effects.running, address, walk.address, 1,
+                allowed ? Effect::Target::Memory : Effect::Target::Forbidden);
+}
+
+void Mmu::announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes) {
+    if (!effects.on) return;
+    for (unsigned done = 0; done < bytes; done += Effect::most_bytes) {
+        const unsigned piece = std::min(Effect::most_bytes, bytes - done);
+        Effect& effect =
+            effects.add(kind, effects.running, address + done, physical(host + done), piece);
+        if (kind == Effect::Store) std::copy_n(host + done, piece, effect.replaced);
+    }
+}
+
+bool Mmu::forwards(VirtAddr address, u8* to, unsigned bytes) {
+    const PageWalk walk = walk_page_tables(ram_, system_, address);
+    if (!canonical(address) || !walk.mapped() || walk.user || !ram_.holds(walk.address))
+        return false;
+    Effect* const first = effects.end();
+    announce(Effect::Load, address, ram_.at(walk.address), bytes);
+    for (Effect& effect : std::span{first, effects.end()})
+        effect.target = Effect::Target::Forbidden;
+    std::memcpy(to, ram_.at(walk.address), bytes);
+    return true;
+}
+
+void Mmu::read_in_page(Rights rights, VirtAddr address, u8* to, unsigned bytes, Access intent) {
+    if (transient() && forwards_despite_fault && rights == Rights::User && intent == Access::Read &&
+        forwards(address, to, bytes))
+        return;
+    const PhysAddr start = translate(address, intent, rights);
+    if (ram_.holds(start)) {
+        announce(Effect::Load, address, ram_.at(start), bytes);
+        std::memcpy(to, ram_.at(start), bytes);
         return;
     }
-    if (transient_) gate_.raise(Vector::PageFault);
+    if (transient()) gate_.raise(Vector::PageFault);
+    if (effects.on)
+        effects.add(Effect::Load, effects.running, address, start, 1, Effect::Target::Device);
     for (unsigned done = 0; done < bytes; done += 8) {
         const unsigned piece = std::min(8U, bytes - done);
-        const u64 value = board_.read_device(address + done, piece);
+        const u64 value = board_.read_device(start + done, piece);
         std::memcpy(to + done, &value, piece);
     }
 }
 
-void Mmu::write_physical(PhysAddr address, const u8* from, unsigned bytes) {
-    if (ram_.holds(address)) {
-        u8* host = ram_.at(address);
-        if (transient_)
-            for (unsigned n = 0; n < bytes; ++n) undo_.push_back({host + n, host[n]});
-        else
-            code_.written(address, bytes);
-        std::memcpy(host, from, bytes);
+void Mmu::write_in_page(VirtAddr address, PhysAddr physical, const u8* from, unsigned bytes) {
+    if (ram_.holds(physical)) {
+        announce(Effect::Store, address, ram_.at(physical), bytes);
+        if (!transient()) code_.written(physical, bytes);
+        std::memcpy(ram_.at(physical), from, bytes);
         return;
     }
-    if (transient_) return;
+    if (effects.on)
+        effects.add(Effect::Store, effects.running, address, physical, 1, Effect::Target::Device);
+    if (transient()) return;
     for (unsigned done = 0; done < bytes; done += 8) {
         const unsigned piece = std::min(8U, bytes - done);
         u64 value = 0;
         std::memcpy(&value, from + done, piece);
-        board_.write_device(address + done, piece, value);
+        board_.write_device(physical + done, piece, value);
     }
 }
 
 u8* Mmu::host_run(VirtAddr address, unsigned bytes, Access access) {
     const PhysAddr start = translate(address, access);
     if (!ram_.holds(start) || has_breakpoints()) return nullptr;
-    if (access == Access::Write) code_.written(start, bytes);
+    if (access == Access::Write && !transient()) code_.written(start, bytes);
     return ram_.at(start);
 }
 
-void Mmu::rewind(std::size_t mark) {
-    for (; undo_.size() > mark; undo_.pop_back()) *undo_.back().host = undo_.back().old;
+void Mmu::rewind(Effect* mark) {
+    for (const Effect* effect = effects.end(); effect-- != mark;)
+        if (effect->changed_memory())
+            std::copy_n(effect->replaced, effect->bytes, ram_.at(effect->physical));
+    effects.truncate(mark);
+    effects.seal();
 }
 
-std::vector<std::pair<PhysAddr, u8>> Mmu::overwritten_since(std::size_t mark) const {
-    std::vector<std::pair<PhysAddr, u8>> bytes;
-    for (const Undo& undo : std::span{undo_}.subspan(mark))
-        bytes.emplace_back(static_cast<u64>(undo.host - ram_.at(PhysAddr{})), undo.old);
-    return bytes;
+void Mmu::patch(PhysAddr address, const u8* from, unsigned bytes) {
+    effects.running = 0;
+    announce(Effect::Store, 0, ram_.at(address), bytes);
+    std::copy_n(from, bytes, ram_.at(address));
 }
 
 void Mmu::read_committed(PhysAddr address, std::span<u8> to) const {
@@ -158,15 +195,15 @@ void Mmu::read_committed(PhysAddr address, std::span<u8> to) const {
         std::fill(to.begin(), to.end(), 0xff);
         return;
     }
-    const u8* host = ram_.at(address);
-    std::copy_n(host, to.size(), to.begin());
-    for (std::size_t n = undo_.size(); n-- > 0;)
-        if (undo_[n].host >= host && undo_[n].host < host + to.size())
-            to[static_cast<std::size_t>(undo_[n].host - host)] = undo_[n].old;
+    std::copy_n(ram_.at(address), to.size(), to.begin());
+    for (const Effect* effect = effects.end(); transient() && effect-- != first_transient_;)
+        for (unsigned n = 0; effect->changed_memory() && n < effect->bytes; ++n)
+            if (const u64 at = effect->physical.value() + n - address.value(); at < to.size())
+                to[at] = effect->replaced[n];
 }
 
 void Mmu::check_breakpoints(VirtAddr address, unsigned bytes, bool write) {
-    if (!has_breakpoints() || transient_) return;
+    if (!has_breakpoints() || transient()) return;
     for (unsigned n = 0; n < 4; ++n) {
         const u64 type = system_.dr[7] >> (16 + 4 * n) & 3;
         const u64 length = std::array{1U, 2U, 8U, 4U}[system_.dr[7] >> (18 + 4 * n) & 3];

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <span>
 #include <vector>
 
+#include "arch/x86/effects.hh"
 #include "arch/x86/fault.hh"
 #include "arch/x86/paging.hh"
 #include "arch/x86/platform.hh"
@@ -22,9 +22,23 @@ public:
     // Sets `host` and returns true if the access needs no further checks.
     template <unsigned Bytes, bool Write>
     [[gnu::always_inline]] bool probe(VirtAddr address, u8*& host) const {
-        const Entry& entry = (Write ? write_table_ : table_)[slot(address)];
+        const Entry& entry = table_[slot(address)];
         host = entry.host + (address & page_mask);
         return ((address + Bytes - 1) & ~page_mask) == (Write ? entry.write : entry.read);
+    }
+
+    // Accesses to host memory that probe() has found, by the instruction `insn`.
+    template <class T> [[gnu::always_inline]] T load(u8 insn, VirtAddr address, const u8* host) {
+        if (effects.on) effects.add(Effect::Load, insn, address, physical(host), sizeof(T));
+        return load_bytes<T>(host);
+    }
+    template <class T>
+    [[gnu::always_inline]] void store(u8 insn, VirtAddr address, u8* host, const T& value) {
+        if (effects.on)
+            std::memcpy(
+                effects.add(Effect::Store, insn, address, physical(host), sizeof(T)).replaced, host,
+                sizeof(T));
+        store_bytes(host, value);
     }
 
     // Accesses of up to a page. With Access::Write, a read also checks that a write would succeed.
@@ -32,20 +46,28 @@ public:
     void write(VirtAddr address, const void* from, unsigned bytes);
 
     template <class T> T read(VirtAddr address, Access intent = Access::Read) {
-        u8* host = nullptr;
-        if (intent == Access::Read ? probe<sizeof(T), false>(address, host)
-                                   : probe<sizeof(T), true>(address, host))
-            return load_bytes<T>(host);
+        if constexpr (sizeof(T) <= Effect::most_bytes)
+            if (u8* host = nullptr; intent == Access::Read ? probe<sizeof(T), false>(address, host)
+                                                           : probe<sizeof(T), true>(address, host))
+                return load<T>(effects.running, address, host);
         T value{};
         read(address, &value, sizeof value, intent);
         return value;
     }
 
     template <class T> void write(VirtAddr address, const T& value) {
-        if (u8* host = nullptr; probe<sizeof(T), true>(address, host))
-            store_bytes(host, value);
-        else
-            write(address, &value, sizeof value);
+        if constexpr (sizeof(T) <= Effect::most_bytes)
+            if (u8* host = nullptr; probe<sizeof(T), true>(address, host))
+                return store(effects.running, address, host, value);
+        write(address, &value, sizeof value);
+    }
+
+    // Reads what a store is about to replace, which is no load of the instruction's.
+    void read_for_merging(VirtAddr address, void* to, unsigned bytes);
+    // Notes the address of a prefetch or a flush. It never faults.
+    void hint(VirtAddr address);
+    void note(Effect::Kind kind, u64 first, u64 second = 0) {
+        if (effects.on) effects.add(kind, effects.running, first, PhysAddr{second});
     }
 
     // Accesses that the CPU makes on its own behalf, to descriptor tables and the TSS.
@@ -61,26 +83,27 @@ public:
     }
     // Host memory for a run of bytes within one page, or null if it needs byte-wise care.
     u8* host_run(VirtAddr address, unsigned bytes, Access access);
+    // Call before using such a run.
+    void announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes);
 
     void set_rights(Rights rights);
     void flush();
     // Call when a page starts to hold decoded code: no host pointer may write to it.
     void forget_writable(const u8* host_page);
 
-    // Transient stores go to memory in place and are logged, and rewind() takes them back. So
+    // Transient stores go to memory in place, and rewind() takes them back from their effects. So
     // transient loads need no search, and run at full speed.
-    void set_transient(bool transient);
-    bool transient() const { return transient_; }
-    std::size_t undo_mark() const { return undo_.size(); }
-    void rewind(std::size_t mark);
-    // The bytes that transient stores have replaced, oldest first.
-    std::vector<std::pair<PhysAddr, u8>> overwritten_since(std::size_t mark) const;
-    void write_transiently(PhysAddr address, u8 value) { write_physical(address, &value, 1); }
+    void set_transient(bool transient) { first_transient_ = transient ? effects.end() : nullptr; }
+    bool transient() const { return first_transient_ != nullptr; }
+    void rewind(Effect* mark);
+    // Changes memory on a wrong path, on behalf of no instruction.
+    void patch(PhysAddr address, const u8* from, unsigned bytes);
     // Copies memory as it is architecturally, whatever transient stores have done.
     void read_committed(PhysAddr address, std::span<u8> to) const;
 
-    // If set, says whether a user's transient read of kernel memory gets its data all the same.
-    std::function<bool(PhysAddr)> forwards_despite_fault;
+    EffectLog effects;
+    // A user's transient read of kernel memory goes ahead, with an effect that says it must not.
+    bool forwards_despite_fault = false;
     // Without them every access walks the page tables, and takes its General handler.
     bool keeps_host_pointers = true;
     // DR6 bits of the data breakpoints hit since this was last cleared.
@@ -98,33 +121,31 @@ private:
     };
     using Table = std::array<Entry, table_size>;
 
-    struct Undo {
-        u8* host;
-        u8 old;
-    };
-
     static unsigned slot(VirtAddr address) { return (address >> page_bits) % table_size; }
 
     PhysAddr translate(VirtAddr address, Access access, Rights rights);
     void remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights);
     void read_with(Rights rights, VirtAddr address, void* to, unsigned bytes, Access intent);
-    void read_physical(PhysAddr address, u8* to, unsigned bytes);
-    void write_physical(PhysAddr address, const u8* from, unsigned bytes);
+    void read_in_page(Rights rights, VirtAddr address, u8* to, unsigned bytes, Access intent);
+    void write_in_page(VirtAddr address, PhysAddr physical, const u8* from, unsigned bytes);
+    bool forwards(VirtAddr address, u8* to, unsigned bytes);
+    PhysAddr physical(const u8* host) const {
+        return PhysAddr{static_cast<u64>(host - ram_start_)};
+    }
     void check_breakpoints(VirtAddr address, unsigned bytes, bool write);
     bool has_breakpoints() const { return (system_.dr[7] & 0xff) != 0; }
 
     const Entry* table_ = nullptr;
-    const Entry* write_table_ = nullptr;
     Rights rights_ = Rights::Kernel;
-    bool transient_ = false;
+    const Effect* first_transient_ = nullptr;
+    const u8* const ram_start_;
     Ram& ram_;
     CodeCache& code_;
     Board& board_;
     const SystemState& system_;
     FaultGate& gate_;
-    std::vector<Table> tables_; // one for each of Rights, then one that stays empty
+    std::vector<Table> tables_; // one for each of Rights
     std::vector<Entry*> filled_;
-    std::vector<Undo> undo_;
 };
 
 } // namespace wp::x86

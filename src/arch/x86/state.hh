@@ -29,18 +29,21 @@ struct alignas(16) Vec {
     }
 };
 
-// All that a wrong path may change, and so all that its checkpoint copies.
-struct Registers {
+// The registers that nearly every block changes.
+struct IntegerRegisters {
     u64 file[SlotCount] = {};
     Flags flags;
     VirtAddr rip = 0; // linear: the base of CS is included
     u32 control_flags = 0;
     u32 mxcsr = 0x1f80;
-    Vec xmm[16];
 
     u64& operator[](unsigned slot) { return file[slot]; }
     u64 operator[](unsigned slot) const { return file[slot]; }
     u64 rflags() const { return flags.pack() | control_flags | rflags::fixed; }
+};
+
+struct Registers : IntegerRegisters {
+    Vec xmm[16];
 };
 
 // An 80-bit float, padded as in an FXSAVE image. Its mantissa doubles as an MMX register.
@@ -99,7 +102,7 @@ inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), rrsba_dis_u =
                      rrsba_dis_s = bit(6), psfd = bit(7), bhi_dis_s = bit(10);
 }
 
-// State that only instructions which end a wrong path can change.
+// State that only an instruction which is alone in its block can change.
 struct SystemState {
     u64 cr0 = cr0::et, cr2 = 0, cr3 = 0, cr4 = 0, efer = 0;
     u64 dr[8] = {0, 0, 0, 0, 0, 0, 0xffff0ff0, 0x400};

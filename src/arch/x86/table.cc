@@ -7,18 +7,24 @@ namespace wp::x86 {
 const std::vector<Mnemonic>& all_mnemonics() {
     static const std::vector<Mnemonic> mnemonics = [] {
         std::vector<Mnemonic> all;
-        for (const auto family :
-             {arithmetic_rows, multiply_rows, shift_rows, bit_rows, move_rows, branch_rows,
-              string_rows, system_rows, segment_rows, vector_move_rows, vector_integer_rows,
-              vector_float_rows, float_state_rows, x87_rows})
-            for (const Row& row : family()) {
-                u8 variant = 0;
-                for (std::size_t start = 0; start < row.names.size();) {
-                    const std::size_t end = std::min(row.names.find(',', start), row.names.size());
-                    all.push_back({row.names.substr(start, end - start), &row, variant++});
-                    start = end + 1;
+        const auto add = [&](std::initializer_list<std::span<const Row>> families, bool floats) {
+            for (const auto family : families)
+                for (const Row& row : family) {
+                    u8 variant = 0;
+                    for (std::size_t start = 0; start < row.names.size();) {
+                        const auto end = std::min(row.names.find(',', start), row.names.size());
+                        all.push_back(
+                            {row.names.substr(start, end - start), &row, variant++, floats});
+                        start = end + 1;
+                    }
                 }
-            }
+        };
+        add({arithmetic_rows(), multiply_rows(), shift_rows(), bit_rows(), move_rows(),
+             branch_rows(), string_rows(), system_rows(), segment_rows()},
+            false);
+        add({vector_move_rows(), vector_integer_rows(), vector_float_rows(), float_state_rows(),
+             x87_rows()},
+            true);
         return all;
     }();
     return mnemonics;

@@ -28,24 +28,45 @@ namespace implicit {
 inline constexpr u64 rax = bit(Rax), rcx = bit(Rcx), rdx = bit(Rdx), rbx = bit(Rbx), rsp = bit(Rsp),
                      rbp = bit(Rbp), rsi = bit(Rsi), rdi = bit(Rdi), xmm0 = bit(Xmm0),
                      carry = bit(Carry), other_flags = bit(OtherFlags), flags = carry | other_flags,
-                     float_stack = bit(FloatStack);
+                     float_status = bit(FloatStatus), float_stack = u64{0xff} << Float0,
+                     float_unit = float_status | float_stack, vectors = u64{0xffff} << Xmm0;
 }
 
 namespace trait {
-enum : u16 {
+inline constexpr unsigned role_shift = 16;
+constexpr u32 of(Role role) { return static_cast<u32>(role) << role_shift; }
+
+enum : u32 {
     Alone = 1,        // see Block::alone
     Privileged = 2,   // the same, and of no use outside ring 0
     Pushes = 4,       // writes the stack, with RSP kept by the stack engine
     Pops = 8,         // reads it
     ZeroIdiom = 16,   // with two equal registers, depends on neither
-    Fuses = 32,       // with a conditional branch after it
+    Displaces = 32,   // its register operand moves its address
     Conditional = 64, // reads the flags of condition number `variant`
     Unaligned = 128,  // takes a 16-byte operand at any address
-    Copies = 256,     // with memory, is nothing but the load or the store
+    OnesIdiom = 256,  // as ZeroIdiom, but the result still has to be made
     Lockable = 512,   // takes LOCK when its destination is memory
     Counted = 1024,   // its last operand is a count: CL or an immediate
+    // At most one of these.
+    ComputesAddress = of(Role::ComputesAddress),
+    UsesFloatStack = of(Role::UsesFloatStack),
+    Prefetches = of(Role::Prefetches),
+    Flushes = of(Role::Flushes),
+    BypassesCaches = of(Role::BypassesCaches),
+    Streams = of(Role::Streams),
+    ChangesMode = of(Role::ChangesMode),
+    ReadsTime = of(Role::ReadsTime),
+    FencesStores = of(Role::FencesStores),
+    ReadsTimeInOrder = of(Role::ReadsTimeInOrder),
+    FencesLoads = of(Role::FencesLoads),
+    FencesMemory = of(Role::FencesMemory),
+    Enters = of(Role::Enters),
+    Drains = of(Role::Drains),
+    UsesMsr = of(Role::UsesMsr),
+    Serialises = of(Role::Serialises),
 };
-}
+} // namespace trait
 
 // One line of the instruction table.
 struct Row {
@@ -53,20 +74,22 @@ struct Row {
     std::string_view names;
     Binder bind;
     // A letter for each operand: r(ead), w(ritten), m(odified), p(artly written, if a register),
-    // a(ddress only) or - (ignored).
+    // s(calar: partly written, unless the source is memory), a(ddress only) or - (ignored).
     // Of several such words, the one with as many letters as there are operands applies.
     std::string_view operands;
-    Unit unit;
     u64 writes = 0;
     u64 reads = 0;
-    u16 traits = 0;
+    u32 traits = 0;
     BranchKind branch = BranchKind::None;
+
+    Role role() const { return static_cast<Role>(traits >> trait::role_shift); }
 };
 
 struct Mnemonic {
     std::string_view name;
     const Row* row;
     u8 variant;
+    bool floats; // see Dataflow::floats
 };
 
 const std::vector<Mnemonic>& all_mnemonics();

@@ -22,7 +22,7 @@ public:
         ThreadPredictor& predictor = thread(number);
         const Prediction prediction = predictor.predict(branch, false);
         predictor.resolve(branch, prediction, target, 0);
-        predictor.follow(branch, target);
+        predictor.follow(branch, prediction, target);
         predictor.catch_up(0);
         return prediction.made ? std::optional{prediction.target} : std::nullopt;
     }

@@ -79,7 +79,7 @@ void CorePredictor::serialize(const Archive& archive) {
     direction_.serialize(archive.child("direction"));
     btb_.serialize(archive.child("btb"));
     indirect_.serialize(archive.child("indirect"));
-    archive.newer_field("owed", owed_);
+    archive.field("owed", owed_);
 }
 
 } // namespace wp::pred

@@ -7,6 +7,7 @@ namespace wp::pred {
 DirectionPredictor::DirectionPredictor(const Params& params)
     : tables_(params.count("direction.history_bits")), sets_(params.count("direction.sets")),
       address_mask_(low_bits(params.count("direction.address_bits"))),
+      base_most_(low_bits(params.count("direction.base_bits"))),
       base_(params["direction.base_entries"]), tagged_(std::size_t{tables_} * sets_ * ways) {
     for (unsigned table = 0; table < tables_; ++table)
         windows_.at(table) =
@@ -28,12 +29,12 @@ void DirectionPredictor::train(const Ticket& ticket, bool taken) {
         return;
     }
     u8& counter = base_[ticket.base];
-    if ((counter >= 2) != taken) allocate(ticket, 0, taken);
-    counter = static_cast<u8>(std::clamp(counter + step, 0, 3));
+    if ((counter > base_most_ / 2) != taken) allocate(ticket, 0, taken);
+    counter = static_cast<u8>(std::clamp<i64>(counter + step, 0, base_most_));
 }
 
-// Takes an entry that has not proved useful, in the shortest table that has one. Each table that
-// has none loses the protection of one entry instead.
+// Takes an entry that has not proved useful, in the shortest table that has one. If none has,
+// each loses the protection of one entry instead. A new entry is protected until it is wrong.
 void DirectionPredictor::allocate(const Ticket& ticket, unsigned first_table, bool taken) {
     ++next_way_;
     for (unsigned table = first_table; table < tables_; ++table) {
@@ -41,11 +42,13 @@ void DirectionPredictor::allocate(const Ticket& ticket, unsigned first_table, bo
         for (unsigned n = 0; n < ways; ++n) {
             Way& entry = candidates[(next_way_ + n) % ways];
             if (entry & useful) continue;
-            entry = static_cast<Way>((taken ? 4 : 3) << counter_shift | ticket.tags[table]);
+            entry =
+                static_cast<Way>((taken ? 4 : 3) << counter_shift | useful | ticket.tags[table]);
             return;
         }
-        candidates[next_way_ % ways] &= static_cast<Way>(~useful);
     }
+    for (unsigned table = first_table; table < tables_; ++table)
+        set(table, ticket)[next_way_ % ways] &= static_cast<Way>(~useful);
 }
 
 bool DirectionPredictor::fits(const Ticket& ticket) const {
@@ -53,8 +56,13 @@ bool DirectionPredictor::fits(const Ticket& ticket) const {
 }
 
 void DirectionPredictor::clear() {
-    std::ranges::fill(base_, 1);
+    std::ranges::fill(base_, base_most_ / 2);
     std::ranges::fill(tagged_, 0);
+}
+
+void DirectionPredictor::forget_some(std::minstd_rand& random, unsigned percent) {
+    for (Way& entry : tagged_)
+        if (random() % 100 < percent) entry = 0;
 }
 
 void DirectionPredictor::serialize(const Archive& archive) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <random>
 #include <vector>
 
 #include "base/archive.hh"
@@ -22,7 +23,8 @@ public:
 
     struct Guess {
         bool taken;
-        bool settled; // if it proves right, training would change nothing
+        bool settled;   // if it proves right, training would change nothing
+        bool overrides; // the counter by address says otherwise
     };
 
     explicit DirectionPredictor(const Params& params);
@@ -32,9 +34,11 @@ public:
         ticket.base = static_cast<u32>(address & (base_.size() - 1));
         // The base counter, dressed as an entry, then each hit in turn. Which table answers is as
         // hard to predict for the host as the branch itself, so nothing here branches on it.
-        constexpr Way as_entry[] = {useful, 3 << counter_shift, 4 << counter_shift,
-                                    7 << counter_shift | useful};
-        u64 answer = as_entry[base_[ticket.base] & 3];
+        const u64 base = base_[ticket.base];
+        const bool saturated = (base == 0) | (base == base_most_);
+        const bool leans_taken = base > base_most_ / 2;
+        u64 answer = saturated ? u64{leans_taken} * 7 << counter_shift | useful
+                               : u64{3U + leans_taken} << counter_shift;
         for (unsigned table = 0; table < tables_; ++table) {
             const u64 hash = history.hash(windows_[table], address & address_mask_);
             const u64 index = hash >> 16 & (sets_ - 1);
@@ -47,12 +51,14 @@ public:
             answer ^= (answer ^ hit) & -u64{equal != 0};
         }
         const u64 counter = answer >> counter_shift & 7;
-        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful)) == 0};
+        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful)) == 0,
+                (counter >= 4) != leans_taken};
     }
 
     void train(const Ticket& ticket, bool taken);
     bool fits(const Ticket& ticket) const;
     void clear();
+    void forget_some(std::minstd_rand& random, unsigned percent);
     void serialize(const Archive& archive);
 
 private:
@@ -77,6 +83,7 @@ private:
     unsigned tables_;
     unsigned sets_;
     u64 address_mask_;
+    u64 base_most_;
     std::array<History::Window, max_tables> windows_;
     std::vector<u8> base_;
     std::vector<Way> tagged_;

@@ -31,9 +31,13 @@ private:
     std::array<std::array<u16, 256>, 4> tables_{};
 };
 
-// The path history register. Each taken branch shifts it by two and XORs in its footprint.
+// The branch history, of one of two kinds. In Intel's, each taken branch shifts one long register
+// by two and XORs in its footprint. AMD's has a bit for each conditional branch's direction, and in
+// the last word two bits of the footprint of each of the last few taken branches.
 class History {
 public:
+    enum class Kind : u8 { Path, Directions };
+
     // The youngest so many bits.
     struct Window {
         explicit Window(unsigned bits = 1)
@@ -43,18 +47,29 @@ public:
         u64 mask;
     };
 
-    explicit History(unsigned bits) : last_word_((std::max(bits, 1U) - 1) / 64) {}
+    explicit History(const Params& params)
+        : last_word_((params.count("history.bits") - 1) / 64),
+          path_mask_(params.choice<Kind>("history.kind") == Kind::Path
+                         ? 0
+                         : static_cast<u32>(low_bits(2 * params.count("history.path_branches")))) {}
 
-    void record(u16 footprint) {
-        for (u64 n = last_word_; n > 0; --n) words_[n] = words_[n] << 2 | words_[n - 1] >> 62;
-        words_[0] = words_[0] << 2 ^ footprint;
+    bool has_directions() const { return path_mask_ != 0; }
+
+    void record_taken(u16 footprint, bool conditional) {
+        if (!has_directions()) return shift_in(2, footprint);
+        // The branch that comes next sees the whole footprint.
+        const u64 path = (words_.back() << 2 | (footprint & 3)) & path_mask_;
+        words_.back() = u64{footprint} << 32 | path;
+        if (conditional) shift_in(1, 1);
     }
+    void record_not_taken() { shift_in(1, 0); }
 
     // Mixes the bits in `window` with `seed`. The vendors' own hashes are not public.
     [[gnu::always_inline]] u64 hash(Window window, u64 seed) const {
         u64 folded = words_[window.last_word] & window.mask;
         for (unsigned n = window.last_word; n > 0; --n)
             folded = std::rotl(folded, 23) + words_[n - 1];
+        if (has_directions()) seed += words_.back() << 13;
         const u128 product = u128{folded ^ seed * 0xd6e8feb86659fd93} * 0x9e3779b97f4a7c15;
         return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }
@@ -63,8 +78,15 @@ public:
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
+    [[gnu::always_inline]] void shift_in(unsigned count, u64 bits) {
+        for (u32 n = last_word_; n > 0; --n)
+            words_[n] = words_[n] << count | words_[n - 1] >> (64 - count);
+        words_[0] = words_[0] << count ^ bits;
+    }
+
     HistoryBits words_{};
-    u64 last_word_;
+    u32 last_word_;
+    u32 path_mask_;
 };
 
 } // namespace wp::pred

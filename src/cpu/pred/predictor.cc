@@ -5,6 +5,8 @@ namespace wp::pred {
 namespace {
 
 constexpr u8 mask_of(Structure structure) { return 1U << static_cast<unsigned>(structure); }
+// Beside those: the BTB is to note that there is a branch, even if it gets no target for it.
+constexpr u8 presence = mask_of(Structure::Count);
 
 Entry trained_by(const Query& query, u64 target, bool far) {
     return {.thread = query.domain.thread,
@@ -23,8 +25,7 @@ Entry trained_by(const Query& query, u64 target, bool far) {
 ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
                                  const StatGroup& stats)
     : core_(core), recorder_(recorder), domain_(core.domains_.at(core.members_.size())),
-      btb_overrides_returns_(params.flag("rsb.btb_overrides")),
-      history_(params.count("history.bits")), rsb_(params),
+      btb_overrides_returns_(params.flag("rsb.btb_overrides")), history_(params), rsb_(params),
       lookups_(stats, "lookups_0", "predictions, wrong paths included", branch_kind_names),
       committed_(stats, "committed_0", "branches committed", branch_kind_names),
       mispredicted_(stats, "mispredicted_0", "committed branches predicted wrongly or not at all",
@@ -48,7 +49,8 @@ Prediction ThreadPredictor::predict(const Branch& branch, bool transient) {
         predict_direction(branch, prediction);
     else if (x86::is_direct(branch.kind))
         predict_direct(branch, prediction);
-    else if (branch.kind == BranchKind::Return)
+    else if (prediction.from_decode = prediction.unknown = !knows(branch);
+             branch.kind == BranchKind::Return)
         predict_return(branch, prediction);
     else
         predict_indirect(branch, prediction);
@@ -100,19 +102,38 @@ inline bool ThreadPredictor::look_up(TargetTable& table, const Query& query, Key
     return true;
 }
 
-inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction& prediction) {
+// That there is a branch at all. A policy has no say in this, since no target comes of it.
+inline bool ThreadPredictor::knows(const Branch& branch) {
+    const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
+    return found && found->valid();
+}
+
+inline DirectionPredictor::Guess
+ThreadPredictor::guess_direction(const Branch& branch, DirectionPredictor::Ticket& ticket) {
     const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
-    const Key key = core_.shaped(query, {static_cast<u32>(branch.pc), 0});
-    auto guess = core_.direction_.predict(key.index, history_, prediction.ticket);
+    return core_.direction_.predict(core_.shaped(query, {static_cast<u32>(branch.pc), 0}).index,
+                                    history_, ticket);
+}
+
+// Fetch runs straight through a conditional branch that the BTB does not know.
+inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction& prediction) {
+    predict_direct(branch, prediction);
+    if (prediction.unknown) {
+        prediction.from_decode = false;
+        prediction.target = branch.next();
+        return;
+    }
+    const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
+    auto guess = guess_direction(branch, prediction.ticket);
     prediction.settled = guess.settled;
+    prediction.overrides = guess.overrides;
     if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
         last_entry_ = {};
         guess.taken &= allowed(query, prediction);
     }
-    if (guess.taken)
-        predict_direct(branch, prediction);
-    else
-        prediction.target = branch.next();
+    if (guess.taken) return;
+    prediction.target = branch.next();
+    prediction.from_decode = false;
 }
 
 // The decoder corrects a wrong or missing direct target before anything behind it issues.
@@ -121,6 +142,7 @@ inline void ThreadPredictor::predict_direct(const Branch& branch, Prediction& pr
     const bool hit = look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), prediction);
     ++btb_lookups_;
     btb_hits_ += hit;
+    prediction.unknown = !hit;
     prediction.from_decode = !hit || prediction.target != branch.direct_target;
     prediction.target = branch.direct_target;
 }
@@ -133,6 +155,7 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
     ++indirect_lookups_;
     if (look_up(core_.indirect_, query, prediction.history_key, prediction)) {
         ++indirect_hits_;
+        prediction.overrides = true;
     } else {
         query.structure = Structure::Btb;
         prediction.made =
@@ -176,12 +199,13 @@ void ThreadPredictor::predict_return(const Branch& branch, Prediction& predictio
     if (prediction.made) predict_indirect(branch, prediction);
 }
 
-void ThreadPredictor::follow_under_policy(const Branch& branch, VirtAddr target) {
+void ThreadPredictor::follow_under_policy(const Branch& branch, VirtAddr target, bool taken) {
     const Query query{Structure::History, branch.kind, branch.pc, domain_};
     Entry entry = trained_by(query, target, true);
     if (!core_.may_train(query, entry)) return;
+    if (!taken) return history_.record_not_taken();
     const Key key = core_.shaped(query, {core_.footprint_(branch.pc, entry.target), 0});
-    history_.record(static_cast<u16>(key.index));
+    history_.record_taken(static_cast<u16>(key.index), branch.kind == BranchKind::Conditional);
 }
 
 void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction, VirtAddr target,
@@ -192,11 +216,17 @@ void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction
     unpredicted_[branch.kind] += !prediction.made;
 
     u8 structures = 0;
-    if (branch.kind == BranchKind::Conditional && (wrong || !prediction.settled))
-        structures |= mask_of(Structure::Direction);
+    DirectionPredictor::Ticket ticket = prediction.ticket;
+    if (branch.kind == BranchKind::Conditional) {
+        const bool taken = target != branch.next();
+        if (prediction.unknown ? taken : wrong || !prediction.settled)
+            structures |= mask_of(Structure::Direction);
+        if (prediction.unknown && taken) guess_direction(branch, ticket);
+    }
     if (x86::is_direct(branch.kind) && target == branch.direct_target &&
-        (wrong || prediction.from_decode))
+        (prediction.unknown || prediction.from_decode))
         structures |= mask_of(Structure::Btb);
+    if (prediction.unknown && !x86::is_direct(branch.kind)) structures |= presence;
     if (prediction.looked_up_targets) {
         structures |= mask_of(Structure::Btb);
         // History is spent only on branches that their address alone does not predict.
@@ -210,9 +240,8 @@ void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction
     if (structures == 0) return;
 
     if (static_cast<u8>(newest_ + 1) == oldest_) apply(pending_[oldest_++]);
-    pending_[newest_++] = {
-        when,        branch.pc, target, domain_, prediction.history_key, prediction.ticket,
-        branch.kind, structures};
+    pending_[newest_++] = {when,   branch.pc,   target,    domain_, prediction.history_key,
+                           ticket, branch.kind, structures};
 }
 
 void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
@@ -239,6 +268,10 @@ void ThreadPredictor::apply(const Update& update) {
         store(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc), update);
     if (update.structures & mask_of(Structure::Indirect))
         store(core_.indirect_, Structure::Indirect, update.history_key, update);
+    if (update.structures & presence && !knows({update.kind, update.pc, 0}))
+        core_.btb_.store(
+            core_.btb_.key_by_address(update.pc),
+            trained_by({Structure::Btb, BranchKind::Jump, update.pc, update.domain}, 0, false));
 }
 
 void ThreadPredictor::cancel_updates(Structure structure) {
@@ -273,6 +306,14 @@ Cycle ThreadPredictor::set_address_space(u32 address_space) {
     return announce([&](Policy& policy) { policy.address_space_changed(domain_); });
 }
 
+void ThreadPredictor::disturb(u64 seed, unsigned percent) {
+    std::minstd_rand random{static_cast<u32>(seed)};
+    core_.direction_.forget_some(random, percent);
+    core_.indirect_.forget_some(random, percent);
+    for (u64& word : history_.bits())
+        word = u64{random()} << 33 ^ u64 { random() } << 16 ^ random();
+}
+
 void ThreadPredictor::assume(Domain domain) {
     domain.thread = domain_.thread;
     domain_ = domain;
@@ -281,9 +322,9 @@ void ThreadPredictor::assume(Domain domain) {
 void ThreadPredictor::serialize(const Archive& archive) {
     history_.serialize(archive);
     rsb_.serialize(archive.child("rsb"));
-    archive.newer_field("updates", pending_);
-    archive.newer_field("oldest_update", oldest_);
-    archive.newer_field("newest_update", newest_);
+    archive.field("updates", pending_);
+    archive.field("oldest_update", oldest_);
+    archive.field("newest_update", newest_);
     for (const Update& update : pending_)
         archive.require(core_.direction_.fits(update.ticket) && update.kind < BranchKind::Count,
                         "updates");

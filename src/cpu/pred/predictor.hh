@@ -22,8 +22,10 @@ struct Branch {
 struct Prediction {
     VirtAddr target = 0;
     bool made = true;         // otherwise fetch has nowhere to go until the branch resolves
-    bool from_decode = false; // the BTB missed, and the decoder supplied a direct target late
+    bool from_decode = false; // the BTB missed, and the decoders redirected fetch late
+    bool unknown = false;     // the BTB did not know that there was a branch
     bool flushed = false;     // an entry would have served, but for a flush
+    bool overrides = false;   // a slower predictor has overruled a quicker one
     bool settled = false;
     bool looked_up_targets = false;
     Structure source = Structure::Direction;
@@ -48,12 +50,15 @@ public:
     // The entry behind the last prediction that came from a table of targets.
     const Entry& last_entry() const { return last_entry_; }
     // Fetch goes on at `target`.
-    void follow(const Branch& branch, VirtAddr target) {
-        if (target == branch.next() && branch.kind == BranchKind::Conditional) return;
+    void follow(const Branch& branch, const Prediction& prediction, VirtAddr target) {
+        const bool conditional = branch.kind == BranchKind::Conditional;
+        const bool taken = target != branch.next() || !conditional;
+        if (!taken && (prediction.unknown || !history_.has_directions())) return;
         if ((core_.subscriptions_.shape | core_.subscriptions_.train) & on({Structure::History}))
             [[unlikely]]
-            return follow_under_policy(branch, target);
-        history_.record(core_.footprint_(branch.pc, target));
+            return follow_under_policy(branch, target, taken);
+        if (!taken) return history_.record_not_taken();
+        history_.record_taken(core_.footprint_(branch.pc, target), conditional);
     }
     // Queues the training, which takes effect at cycle `when`.
     void resolve(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
@@ -61,6 +66,9 @@ public:
     void catch_up(Cycle now) {
         while (oldest_ != newest_ && pending_[oldest_].when <= now) apply(pending_[oldest_++]);
     }
+
+    // Other software has run, and has taken this share of what was learnt about histories.
+    void disturb(u64 seed, unsigned percent);
 
     Checkpoint checkpoint() const { return {history_, rsb_.mark()}; }
     void squash(const Checkpoint& checkpoint) {
@@ -96,11 +104,14 @@ private:
 
     template <class Hook> Cycle announce(const Hook& hook);
     void cancel_updates(Structure structure);
-    void follow_under_policy(const Branch& branch, VirtAddr target);
+    void follow_under_policy(const Branch& branch, VirtAddr target, bool taken);
     bool allowed(const Query& query, Prediction& prediction);
     bool override_return(const Branch& branch, Prediction& prediction);
     void blame_flush(const Query& query, const Entry& entry, Prediction& prediction);
     bool look_up(TargetTable& table, const Query& query, Key key, Prediction& prediction);
+    DirectionPredictor::Guess guess_direction(const Branch& branch,
+                                              DirectionPredictor::Ticket& ticket);
+    bool knows(const Branch& branch);
     void predict_direction(const Branch& branch, Prediction& prediction);
     void predict_direct(const Branch& branch, Prediction& prediction);
     void predict_indirect(const Branch& branch, Prediction& prediction);

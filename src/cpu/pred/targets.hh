@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <random>
 
 #include "base/lru_sets.hh"
 #include "cpu/pred/history.hh"
@@ -14,7 +15,7 @@ class TargetTable {
 public:
     TargetTable(const Params& params, const std::string& name)
         : entries_(params[name + ".entries"], params.count(name + ".ways")),
-          ways_(params.count(name + ".ways")), filled_((entries_.sets() + 63) / 64),
+          filled_((entries_.sets() + 63) / 64),
           index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
           address_mask_(low_bits(params.count(name + ".address_bits"))),
           tag_mask_(static_cast<u32>(low_bits(params.count(name + ".tag_bits")))) {}
@@ -34,13 +35,8 @@ public:
         return {static_cast<u32>(hash >> 8), static_cast<u32>(hash >> 32)};
     }
 
-    // The entry may be a flushed one.
-    [[gnu::always_inline]] Entry* find(Key key) {
-        const u32 tag = key.tag & tag_mask_;
-        return entries_.touch(key.index, [tag](const Entry& e) {
-            return e.tag == tag && e.state != Entry::State::Empty;
-        });
-    }
+    // The entry may be an empty or a flushed one.
+    [[gnu::always_inline]] Entry* find(Key key) { return entries_.touch(key.index, full(key)); }
 
     void store(Key key, Entry entry) {
         entry.tag = key.tag & tag_mask_;
@@ -48,14 +44,18 @@ public:
         if (Entry* existing = find(key))
             *existing = entry;
         else
-            entries_.insert(key.index, entry);
+            entries_.insert(key.index, full(key), entry);
         const u64 set = key.index & (entries_.sets() - 1);
         filled_[set / 64].any |= bit(set % 64);
         if (entry.indirect) filled_[set / 64].indirect |= bit(set % 64);
     }
 
-    void erase(Key key) {
-        if (Entry* entry = find(key)) *entry = Entry{};
+    void erase(Key key) { entries_.erase(key.index, full(key)); }
+
+    void forget_some(std::minstd_rand& random, unsigned percent) {
+        for (u64 set = 0; set < entries_.sets(); ++set)
+            for (Entry& entry : entries_.set(set))
+                if (random() % 100 < percent) entry.state = Entry::State::Empty;
     }
 
     // Visits only sets that hold something, since some kernels flush at every entry.
@@ -65,7 +65,7 @@ public:
             Filled& filled = filled_[word];
             for (u64 sets = all ? filled.any : filled.indirect; sets != 0; sets &= sets - 1) {
                 const std::size_t set = word * 64 + static_cast<unsigned>(std::countr_zero(sets));
-                for (Entry& entry : entries_.all().subspan(set * ways_, ways_))
+                for (Entry& entry : entries_.set(set))
                     if (entry.valid() && (all || entry.indirect) && (!filter || filter(entry)))
                         entry.state = Entry::State::Flushed;
             }
@@ -74,7 +74,7 @@ public:
     }
 
     void serialize(const Archive& archive) {
-        entries_.serialize(archive, "entries");
+        entries_.serialize(archive);
         if (!archive.restoring()) return;
         for (u64 set = 0; set < entries_.sets(); ++set)
             filled_[set / 64].indirect = filled_[set / 64].any |= bit(set % 64);
@@ -87,8 +87,11 @@ private:
         u64 indirect = 0;
     };
 
+    u64 full(Key key) const {
+        return u64{key.tag & tag_mask_} << index_bits_ | (key.index & (entries_.sets() - 1));
+    }
+
     LruSets<Entry> entries_;
-    unsigned ways_;
     std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;

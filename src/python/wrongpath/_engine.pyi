@@ -2,7 +2,6 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-UNITS: tuple[str, ...]
 STRUCTURES: tuple[str, ...]
 BRANCH_KINDS: tuple[str, ...]
 EVENT_FIELDS: tuple[str, ...]
@@ -103,7 +102,14 @@ class PredictorBench:
 class Machine:
     detailed: bool
     def __init__(
-        self, params: dict[str, int], cpuid: dict[tuple[int, int], tuple[int, int, int, int]], /
+        self,
+        params: dict[str, int],
+        cpuid: dict[tuple[int, int], tuple[int, int, int, int]],
+        uops: tuple[
+            list[tuple[list[str], dict[str, int]]],
+            list[tuple[list[str], dict[str, int], dict[str, int]]],
+        ],
+        /,
     ) -> None: ...
     def start(self, rip: int, page_tables: int, gdt: int, gdt_limit: int, /) -> None: ...
     def run(

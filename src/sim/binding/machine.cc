@@ -38,7 +38,7 @@ std::optional<std::string> table_name(const nb::bytes& code, unsigned bits) {
 
 // Its name in the tables of micro-ops, which is empty if the engine does not implement it.
 std::string form_name(const nb::bytes& code) {
-    return decoder().decode(code_of(code), 0, x86::CodeSize::Bits64).form;
+    return decoder().form(decoder().decode(code_of(code), 0, x86::CodeSize::Bits64).flow.form);
 }
 
 unsigned checked_register(unsigned number) {
@@ -106,8 +106,9 @@ template <u64 (Thread::*Count)() const> u64 total(const Machine& machine) {
 void bind_execution(nb::class_<Machine>& machine) {
     machine
         .def("__init__",
-             [](Machine* self, std::map<std::string, u64> params, x86::CpuidTable cpuid) {
-                 new (self) Machine(Params{std::move(params)}, std::move(cpuid));
+             [](Machine* self, std::map<std::string, u64> params, x86::CpuidTable cpuid,
+                UopTable::Source uops) {
+                 new (self) Machine(Params{std::move(params)}, std::move(cpuid), std::move(uops));
              })
         .def("start",
              [](Machine& self, u64 rip, u64 page_tables, u64 gdt, u32 gdt_limit) {
@@ -221,8 +222,6 @@ NB_MODULE(_engine, module) {
         .value("TRIPLE_FAULT", StopReason::TripleFault)
         .value("RESET", StopReason::Reset)
         .value("UNIMPLEMENTED", StopReason::Unimplemented);
-    module.attr("UNITS") = nb::tuple(
-        nb::cast(std::vector<std::string>(std::begin(x86::unit_keys), std::end(x86::unit_keys))));
 
     module.def("disassemble", disassemble, "code"_a, "address"_a, "bits"_a = 64);
     module.def("table_name", table_name, "code"_a, "bits"_a = 64);

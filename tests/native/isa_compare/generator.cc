@@ -178,13 +178,13 @@ void Generator::aim(Case& test) {
     const Dataflow& flow = test.decoded.flow;
     if (test.decoded.branch != BranchKind::None && insn.kind(0) == Kind::Reg)
         state.integer[insn.reg[0] / 8] = code_page + random_() % 0x700;
-    if (flow.memory & (Dataflow::Pushes | Dataflow::Pops) || flow.unit == Unit::String ||
+    if (flow.memory & (Dataflow::Pushes | Dataflow::Pops) || flow.role == Role::Streams ||
         name == "xlatb")
         for (const Slot pointer : {Rsp, Rbp, Rsi, Rdi, Rbx}) state.integer[pointer] = somewhere();
-    if (flow.unit == Unit::String) state.integer[Rcx] = random_() % (one_in(8) ? 5000 : 20);
+    if (flow.role == Role::Streams) state.integer[Rcx] = random_() % (one_in(8) ? 5000 : 20);
     if (name.starts_with("bt") && insn.kind(1) == Kind::Reg && insn.kind(0) == Kind::Mem)
         state.integer[insn.reg[1] / 8] = random_() % 2048 - 1024;
-    if (insn.memory_bytes == 0 || flow.unit == Unit::String || name == "lea") return;
+    if (insn.memory_bytes == 0 || flow.role == Role::Streams || name == "lea") return;
 
     if (insn.base == insn.index && insn.base < 16) {
         state.integer[insn.base] = static_cast<u64>((static_cast<i64>(somewhere()) - insn.disp) /

@@ -71,7 +71,7 @@ bool is_unspecified(const Case& test, const State& after) {
     if (name == "bswap" || name == "movsxd") return insn.width == 2;
     if (name == "shld" || name == "shrd") return insn.width == 2 && shift_count(test, 2) > 16;
     // With an address-size prefix, hardware differs on when RCX, RSI and RDI lose their upper half.
-    if (test.decoded.flow.unit == Unit::String && insn.address_bytes == 4 && insn.repeat)
+    if (test.decoded.flow.role == Role::Streams && insn.address_bytes == 4 && insn.repeat)
         return test.state.integer[Rcx] == 0;
     if (name == "ldmxcsr" || name.starts_with("fxrstor")) {
         // AMD defines bit 17 of MXCSR, which Intel reserves.
@@ -92,8 +92,9 @@ void normalise(const Case& test, State& state) {
     state.flags &= ~undefined_flags(test);
     if (state.fault == u8{12}) state.fault = 13; // the engine never tells #SS from #GP
     if (state.fault) {
-        if (test.decoded.flow.unit == Unit::String) state.flags = 0;
-        if (test.decoded.flow.unit == Unit::SaveState || name == "enter") state.data = {};
+        if (test.decoded.flow.role == Role::Streams) state.flags = 0;
+        const bool in_pieces = name.starts_with("fxsave") || name == "fnsave" || name == "fnstenv";
+        if (in_pieces || name == "enter") state.data = {};
         if (state.fault == u8{19}) state.mxcsr &= ~u32{0x3f};
     }
     if (name.starts_with("fxsave") || name == "fnstenv" || name == "fnsave") {

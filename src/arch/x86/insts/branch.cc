@@ -68,19 +68,18 @@ using namespace implicit;
 constexpr unsigned any_source = forms::R | forms::M;
 
 constexpr Row rows[] = {
-    {"jo,jno,jb,jae,je,jne,jbe,ja,js,jns,jp,jnp,jl,jge,jle,jg", conditional, "-", Unit::Branch, 0,
-     0, trait::Conditional, BranchKind::Conditional},
-    {"jcxz,jecxz,jrcxz", plain<jump_if_count_is_zero, Then::Branch>, "-", Unit::Branch, 0, rcx, 0,
+    {"jo,jno,jb,jae,je,jne,jbe,ja,js,jns,jp,jnp,jl,jge,jle,jg", conditional, "-", 0, 0,
+     trait::Conditional, BranchKind::Conditional},
+    {"jcxz,jecxz,jrcxz", plain<jump_if_count_is_zero, Then::Branch>, "-", 0, rcx, 0,
      BranchKind::Conditional},
-    {"loopne,loope,loop", plain<loop, Then::Branch>, "-", Unit::Microcode, rcx, rcx | other_flags,
-     0, BranchKind::Conditional},
-    {"jmp", near<Jump<false>, forms::I>, "-", Unit::Branch, 0, 0, 0, BranchKind::Jump},
-    {"jmp.indirect", near<Jump<true>, any_source>, "r", Unit::Branch, 0, 0, 0,
-     BranchKind::IndirectJump},
-    {"call", near<Call<false>, forms::I>, "-", Unit::Branch, 0, 0, trait::Pushes, BranchKind::Call},
-    {"call.indirect", near<Call<true>, any_source>, "r", Unit::Branch, 0, 0, trait::Pushes,
+    {"loopne,loope,loop", plain<loop, Then::Branch>, "-", rcx, rcx | other_flags, 0,
+     BranchKind::Conditional},
+    {"jmp", near<Jump<false>, forms::I>, "-", 0, 0, 0, BranchKind::Jump},
+    {"jmp.indirect", near<Jump<true>, any_source>, "r", 0, 0, 0, BranchKind::IndirectJump},
+    {"call", near<Call<false>, forms::I>, "-", 0, 0, trait::Pushes, BranchKind::Call},
+    {"call.indirect", near<Call<true>, any_source>, "r", 0, 0, trait::Pushes,
      BranchKind::IndirectCall},
-    {"ret", near<Return, forms::None>, "-", Unit::Branch, 0, 0, trait::Pops, BranchKind::Return},
+    {"ret", near<Return, forms::None>, "-", 0, 0, trait::Pops, BranchKind::Return},
 };
 
 } // namespace

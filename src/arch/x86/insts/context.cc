@@ -9,9 +9,7 @@ void General::require_sse() const {
 }
 
 void General::require_x87() const {
-    // The checkpoint of a wrong path leaves the x87 file out, so there these yield nothing.
-    if (cpu.system.cr0 & (cr0::em | cr0::ts) || cpu.mmu.transient())
-        cpu.raise(Vector::DeviceNotAvailable);
+    if (cpu.system.cr0 & (cr0::em | cr0::ts)) cpu.raise(Vector::DeviceNotAvailable);
 }
 
 void General::wait_for_x87() const {

@@ -23,7 +23,6 @@ public:
 
     VirtAddr next_rip() const { return regs[CodePage] + insn.offset + insn.length; }
     VirtAddr direct_target() const { return regs[CodePage] + static_cast<u64>(insn.imm); }
-    Cpu::Addresses& addresses() const { return cpu.addresses[insn.remaining]; }
 
     Cpu& cpu;
     const Insn& insn;
@@ -53,9 +52,7 @@ public:
                 displaced) &
                address_mask();
     }
-    VirtAddr address() const {
-        return addresses().operand = regs[insn.segment] + effective_address();
-    }
+    VirtAddr address() const { return regs[insn.segment] + effective_address(); }
 
     template <class T> T get(unsigned n) const {
         if constexpr (std::is_same_v<T, Vec>) {
@@ -108,7 +105,7 @@ private:
     }
     VirtAddr stack_address(u64 offset) const {
         const u64 base = cpu.system.code_size == CodeSize::Bits64 ? 0 : regs[SsBase];
-        return addresses().stack = base + ((regs[Rsp] + offset) & stack_mask());
+        return base + ((regs[Rsp] + offset) & stack_mask());
     }
 
     // Operands narrower than a Vec are zero-extended on the way in and cut on the way out.
@@ -141,7 +138,7 @@ public:
     }
 
     template <class T> [[gnu::always_inline]] T get(unsigned n) const {
-        if (in_memory(n)) return load_bytes<T>(memory);
+        if (in_memory(n)) return cpu.mmu.load<T>(insn.remaining, address, memory);
         if constexpr (std::is_same_v<T, Vec>)
             return regs.xmm[insn.reg[n]];
         else
@@ -150,20 +147,21 @@ public:
 
     template <class T> [[gnu::always_inline]] void set(unsigned n, const T& value) {
         if (in_memory(n))
-            store_bytes(memory, value);
+            cpu.mmu.store(insn.remaining, address, memory, value);
         else if constexpr (std::is_same_v<T, Vec>)
             regs.xmm[insn.reg[n]] = value;
         else
             write_file(insn.reg[n], value);
     }
 
-    template <class T> T peek() const { return load_bytes<T>(stack); }
+    template <class T> T peek() const { return cpu.mmu.load<T>(insn.remaining, regs[Rsp], stack); }
     template <class T> void push(T value) {
-        store_bytes(stack, value);
         adjust_stack(-sizeof(T));
+        cpu.mmu.store(insn.remaining, regs[Rsp], stack, value);
     }
     void adjust_stack(u64 bytes) { regs[Rsp] += bytes; }
 
+    VirtAddr address = 0;
     u8* memory = nullptr;
     u8* stack = nullptr;
 };

@@ -146,21 +146,21 @@ void load_mxcsr(General& x) {
 using namespace implicit;
 
 constexpr Row rows[] = {
-    {"fxsave,fxsave64", plain<save_all>, "w", Unit::SaveState},
-    {"fxrstor,fxrstor64", plain<restore_all>, "r", Unit::SaveState},
-    {"fnstenv", plain<store_environment<false>>, "w", Unit::SaveState},
-    {"fnsave", plain<store_environment<true>>, "w", Unit::SaveState},
-    {"fldenv", plain<load_environment<false>>, "r", Unit::SaveState},
-    {"frstor", plain<load_environment<true>>, "r", Unit::SaveState},
-    {"fninit", plain<initialise>, "", Unit::SaveState},
-    {"fnstcw", plain<store_control>, "w", Unit::Alu},
-    {"fldcw", plain<load_control>, "r", Unit::Microcode, float_stack},
-    {"fnstsw", plain<store_status>, "w", Unit::VectorToInteger, 0, float_stack},
-    {"fnclex", plain<clear_exceptions>, "", Unit::Microcode},
-    {"wait", plain<wait>, "", Unit::None},
-    {"emms", plain<leave_mmx>, "", Unit::Microcode},
-    {"stmxcsr", plain_vector<store_mxcsr>, "w", Unit::Alu},
-    {"ldmxcsr", plain_vector<load_mxcsr>, "r", Unit::Microcode},
+    {"fxsave,fxsave64", plain<save_all>, "w", 0, float_unit | vectors},
+    {"fxrstor,fxrstor64", plain<restore_all>, "r", float_unit | vectors, 0, trait::ChangesMode},
+    {"fnstenv", plain<store_environment<false>>, "w", 0, float_unit},
+    {"fnsave", plain<store_environment<true>>, "w", 0, float_unit},
+    {"fldenv", plain<load_environment<false>>, "r", float_status, 0, trait::ChangesMode},
+    {"frstor", plain<load_environment<true>>, "r", float_unit, 0, trait::ChangesMode},
+    {"fninit", plain<initialise>, "", float_status},
+    {"fnstcw", plain<store_control>, "w"},
+    {"fldcw", plain<load_control>, "r", float_unit, float_unit},
+    {"fnstsw", plain<store_status>, "w", 0, float_status},
+    {"fnclex", plain<clear_exceptions>, ""},
+    {"wait", plain<wait>, ""},
+    {"emms", plain<leave_mmx>, ""},
+    {"stmxcsr", plain_vector<store_mxcsr>, "w", 0, vectors},
+    {"ldmxcsr", plain_vector<load_mxcsr>, "r", vectors, vectors},
 };
 
 } // namespace

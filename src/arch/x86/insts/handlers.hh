@@ -41,6 +41,7 @@ template <Then What, class X> [[gnu::always_inline]] inline void proceed(X& x) {
 // Out of line, so that the caller has no locals in memory and can end in a tail call.
 template <class Body, class T> [[gnu::noinline]] VirtAddr run_general(Cpu& cpu, const Insn* insn) {
     cpu.current = insn;
+    cpu.mmu.effects.running = insn->remaining;
     General x{cpu, *insn};
     if constexpr (std::is_same_v<T, Vec>) {
         if (insn->uses_mmx()) x.wait_for_x87();
@@ -67,14 +68,14 @@ template <class Body, class T, class X> [[gnu::always_inline]] inline bool prepa
         if (!x.cpu.system.sse_ready()) return false;
     if constexpr (Body::accesses_memory && (X::in_memory(0) || X::in_memory(1))) {
         using Stored = std::conditional_t<X::in_memory(0), T, typename Body::template Source<T>>;
-        const VirtAddr address = x.addresses().operand = x.effective_address();
+        const VirtAddr address = x.address = x.effective_address();
         if (sizeof(Stored) == 16 && Body::aligned && address % 16 != 0) return false;
         if (!mmu.probe<sizeof(Stored), (X::in_memory(0) && Body::writes_first)>(address, x.memory))
             return false;
     }
     if constexpr (Body::stack != Stack::Untouched) {
         constexpr bool push = Body::stack == Stack::Push;
-        return mmu.probe<8, push>(x.addresses().stack = x.regs[Rsp] - (push ? 8 : 0), x.stack);
+        return mmu.probe<8, push>(x.regs[Rsp] - (push ? 8 : 0), x.stack);
     }
     return true;
 }

@@ -115,7 +115,7 @@ struct Enter : Op {
         const auto level = static_cast<unsigned>(x.insn.disp & 31);
         const u64 frame = x.regs[Rsp] - sizeof(T);
         Mmu& mmu = x.cpu.mmu;
-        mmu.write(x.addresses().stack = frame, x.reg<T>(Rbp));
+        mmu.write(frame, x.reg<T>(Rbp));
         for (unsigned n = 1; n <= level; ++n)
             mmu.write(frame - n * sizeof(T), n == level ? static_cast<T>(frame)
                                                         : mmu.read<T>(x.regs[Rbp] - n * sizeof(T)));
@@ -128,7 +128,7 @@ struct Enter : Op {
 
 struct Leave : Op {
     template <class T> static void run(General& x) {
-        const T saved = x.cpu.mmu.read<T>(x.addresses().stack = x.regs[Rbp]);
+        const T saved = x.cpu.mmu.read<T>(x.regs[Rbp]);
         x.regs[Rsp] = x.regs[Rbp] + sizeof(T);
         x.set_reg(Rbp, saved);
     }
@@ -141,41 +141,45 @@ template <class Body> Handler in_long_mode(const Shape& shape) {
 void do_nothing(Cpu& cpu, const Insn* insn) { return insn[1].run(cpu, insn + 1); }
 Handler nothing(const Shape&) { return do_nothing; }
 
-void note_address(General& x) { x.address(); }
+void note_address(General& x) { x.cpu.mmu.hint(x.address()); }
 
-void flush_line(General& x) { x.cpu.mmu.translate(x.address(), Access::Read); }
+void flush_line(General& x) {
+    x.cpu.mmu.translate(x.address(), Access::Read);
+    note_address(x);
+}
 
 using namespace implicit;
 using namespace trait;
 
 constexpr Row rows[] = {
-    {"mov,movabs,movnti", any_width<Move, forms::Binary, forms::Binary>, "wr", Unit::Move, 0, 0,
-     Copies},
-    {"movzx", extend<u8, u16>, "wr", Unit::Alu, 0, 0, Copies},
-    {"movsx", extend<i8, i16>, "wr", Unit::Alu, 0, 0, Copies},
-    {"movsxd", extend_doubleword, "wr", Unit::Alu, 0, 0, Copies},
-    {"lea", load_address, "wa", Unit::Lea},
+    {"movnti", any_width<Move, forms::MR>, "wr", 0, 0, BypassesCaches},
+    {"mov,movabs", any_width<Move, forms::Binary, forms::Binary>, "wr"},
+    {"movzx", extend<u8, u16>, "wr"},
+    {"movsx", extend<i8, i16>, "wr"},
+    {"movsxd", extend_doubleword, "wr"},
+    {"lea", load_address, "wa"},
     {"cmovo,cmovno,cmovb,cmovae,cmove,cmovne,cmovbe,cmova,"
      "cmovs,cmovns,cmovp,cmovnp,cmovl,cmovge,cmovle,cmovg",
-     conditional_move, "mr", Unit::Shift, 0, 0, Conditional},
+     conditional_move, "mr", 0, 0, Conditional},
     {"seto,setno,setb,setae,sete,setne,setbe,seta,sets,setns,setp,setnp,setl,setge,setle,setg",
-     set_by_condition, "w", Unit::Shift, 0, 0, Conditional},
-    {"xchg", any_width<Exchange>, "mm", Unit::Alu, 0, 0, Lockable},
-    {"bswap", any_width<SwapBytes<0>>, "m", Unit::Lea},
-    {"movbe", any_width<SwapBytes<1>>, "wr", Unit::Lea},
-    {"xlatb", plain<translate_byte>, "", Unit::Microcode, rax, rax | rbx},
-    {"push", stack_width<Push, forms::R | forms::I | forms::M>, "r", Unit::None, 0, 0, Pushes},
-    {"pop", stack_width<Pop, forms::R>, "w", Unit::None, 0, 0, Pops},
-    {"enter", in_long_mode<Enter>, "--", Unit::Microcode, rsp | rbp, rsp | rbp, Pushes},
-    {"leave", in_long_mode<Leave>, "", Unit::Alu, rsp | rbp, rbp, Pops},
+     set_by_condition, "w", 0, 0, Conditional},
+    {"xchg", any_width<Exchange>, "mm", 0, 0, Lockable},
+    {"bswap", any_width<SwapBytes<0>>, "m"},
+    {"movbe", any_width<SwapBytes<1>>, "wr"},
+    {"xlatb", plain<translate_byte>, "", rax, rax | rbx, ComputesAddress},
+    {"push", stack_width<Push, forms::R | forms::I | forms::M>, "r", 0, 0, Pushes},
+    {"pop", stack_width<Pop, forms::R>, "w", 0, 0, Pops},
+    {"enter", in_long_mode<Enter>, "--", rsp | rbp, rsp | rbp, Pushes | ComputesAddress},
+    {"leave", in_long_mode<Leave>, "", rsp | rbp, rbp, Pops | ComputesAddress},
     // Without CET, its instructions are hints too.
-    {"nop,endbr64,endbr32,rdsspd,rdsspq,cldemote,sfence", nothing, "--", Unit::None},
-    {"pause", nothing, "", Unit::Pause},
-    {"lfence", nothing, "", Unit::LoadFence},
-    {"mfence", nothing, "", Unit::MemoryFence},
+    {"nop,endbr64,endbr32,rdsspd,rdsspq,cldemote", nothing, "--"},
+    {"sfence", nothing, "", 0, 0, FencesStores},
+    {"pause", nothing, ""},
+    {"lfence", nothing, "", 0, 0, FencesLoads},
+    {"mfence", nothing, "", 0, 0, FencesMemory},
     {"prefetchnta,prefetcht0,prefetcht1,prefetcht2,prefetchw,prefetch,prefetchwt1",
-     plain<note_address>, "a", Unit::Prefetch},
-    {"clflush,clflushopt", plain<flush_line>, "a", Unit::Flush},
+     plain<note_address>, "a", 0, 0, Prefetches},
+    {"clflush,clflushopt", plain<flush_line>, "a", 0, 0, Flushes},
 };
 
 } // namespace

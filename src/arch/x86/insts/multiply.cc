@@ -79,6 +79,8 @@ template <bool IsSigned> struct Divide : Op {
                                   ? static_cast<Narrow>(dividend) / static_cast<Narrow>(divisor)
                                   : dividend / divisor;
         if (!O::fits(quotient)) x.cpu.raise(Vector::DivideError);
+        const auto magnitude = static_cast<u64>(IsSigned && quotient < 1 ? -quotient : quotient);
+        x.cpu.mmu.note(Effect::Quotient, std::bit_width(magnitude));
         set_pair(x, static_cast<T>(dividend - quotient * divisor), static_cast<T>(quotient));
     }
 };
@@ -100,15 +102,14 @@ struct SpreadSign : Op {
 using namespace implicit;
 
 constexpr Row rows[] = {
-    {"mul", any_width<WideMultiply<false>, forms::R>, "r", Unit::Multiply, flags | rax | rdx, rax},
-    {"imul.wide", any_width<WideMultiply<true>, forms::R>, "r", Unit::Multiply, flags | rax | rdx,
-     rax},
-    {"imul", multiply, "mr wrr", Unit::Multiply, flags},
-    {"mulx", any_width<MultiplyWithoutFlags>, "wwr", Unit::Multiply, 0, rdx},
-    {"div", any_width<Divide<false>>, "r", Unit::Divide, flags | rax | rdx, rax | rdx},
-    {"idiv", any_width<Divide<true>>, "r", Unit::Divide, flags | rax | rdx, rax | rdx},
-    {"cbw,cwde,cdqe", any_width<ExtendAccumulator, forms::None>, "", Unit::Alu, rax, rax},
-    {"cwd,cdq,cqo", any_width<SpreadSign, forms::None>, "", Unit::Shift, rdx, rax},
+    {"mul", any_width<WideMultiply<false>, forms::R>, "r", flags | rax | rdx, rax},
+    {"imul.wide", any_width<WideMultiply<true>, forms::R>, "r", flags | rax | rdx, rax},
+    {"imul", multiply, "mr wrr", flags},
+    {"mulx", any_width<MultiplyWithoutFlags>, "wwr", 0, rdx},
+    {"div", any_width<Divide<false>>, "r", flags | rax | rdx, rax | rdx},
+    {"idiv", any_width<Divide<true>>, "r", flags | rax | rdx, rax | rdx},
+    {"cbw,cwde,cdqe", any_width<ExtendAccumulator, forms::None>, "", rax, rax},
+    {"cwd,cdq,cqo", any_width<SpreadSign, forms::None>, "", rdx, rax},
 };
 
 } // namespace

@@ -157,7 +157,7 @@ struct CallFar : Op {
         const auto [selector, offset] = far_pointer(x);
         const std::array link{static_cast<T>(x.next_rip() - x.code_base()),
                               static_cast<T>(x.cpu.system.selectors[Cs])};
-        x.cpu.mmu.write(x.addresses().stack = x.regs[Rsp] - sizeof link, link);
+        x.cpu.mmu.write(x.regs[Rsp] - sizeof link, link);
         far_jump(x.cpu, selector, offset);
         x.regs[Rsp] -= sizeof link;
     }
@@ -193,32 +193,32 @@ using namespace implicit;
 using namespace trait;
 
 constexpr Row rows[] = {
-    {"mov.from_sreg", plain<from_segment>, "w-", Unit::Alu},
-    {"mov.sreg", alone<to_segment>, "-r", Unit::SegmentBase, 0, 0, Alone},
-    {"push.sreg", stack_width<PushSegment>, "-", Unit::Alu, 0, 0, Pushes},
-    {"pop.sreg", stack_width<PopSegment>, "-", Unit::SegmentBase, 0, 0, Alone | Pops},
-    {"swapgs", privileged<swap_gs>, "", Unit::SegmentBase, 0, 0, Privileged},
-    {"rdfsbase", any_width<ReadBase<FsBase>>, "w", Unit::Microcode},
-    {"rdgsbase", any_width<ReadBase<GsBase>>, "w", Unit::Microcode},
-    {"wrfsbase", any_width<WriteBase<FsBase>>, "r", Unit::SegmentBase, 0, 0, Alone},
-    {"wrgsbase", any_width<WriteBase<GsBase>>, "r", Unit::SegmentBase, 0, 0, Alone},
-    {"lgdt", privileged<load_table<&SystemState::gdt>>, "r", Unit::System, 0, 0, Privileged},
-    {"lidt", privileged<load_table<&SystemState::idt>>, "r", Unit::System, 0, 0, Privileged},
-    {"lldt", privileged<load_ldt>, "r", Unit::System, 0, 0, Privileged},
-    {"ltr", privileged<load_task_register>, "r", Unit::System, 0, 0, Privileged},
-    {"sgdt", plain<store_table<&SystemState::gdt>>, "w", Unit::Microcode},
-    {"sidt", plain<store_table<&SystemState::idt>>, "w", Unit::Microcode},
-    {"sldt", plain<store_table_selector<&SystemState::ldt>>, "w", Unit::Microcode},
-    {"str", plain<store_table_selector<&SystemState::tss>>, "w", Unit::Microcode},
-    {"smsw", plain<store_machine_status>, "w", Unit::Microcode},
-    {"verr", alone<verify<false>>, "r", Unit::System, other_flags, 0, Alone},
-    {"verw", alone<verify<true>>, "r", Unit::Verw, other_flags, 0, Alone},
-    {"lsl", any_width<Inspect<true>>, "mr", Unit::Microcode, other_flags},
-    {"lar", any_width<Inspect<false>>, "mr", Unit::Microcode, other_flags},
-    {"ljmp", plain<jump_far, Then::Jumped>, "r", Unit::System, 0, 0, Alone},
-    {"lcall", by_operand_size<CallFar>, "r", Unit::System, rsp, 0, Alone | Pushes},
-    {"lss,lfs,lgs", any_width<LoadFarPointer>, "wr", Unit::SegmentBase, 0, 0, Alone},
-    {"retf,retfq", by_operand_size<ReturnFar>, "-", Unit::System, rsp, 0, Alone | Pops},
+    {"mov.from_sreg", plain<from_segment>, "w-"},
+    {"mov.sreg", alone<to_segment>, "-r", 0, 0, Alone | ChangesMode},
+    {"push.sreg", stack_width<PushSegment>, "-", 0, 0, Pushes},
+    {"pop.sreg", stack_width<PopSegment>, "-", 0, 0, Alone | Pops | ChangesMode},
+    {"swapgs", privileged<swap_gs>, "", 0, 0, Privileged | ChangesMode},
+    {"rdfsbase", any_width<ReadBase<FsBase>>, "w"},
+    {"rdgsbase", any_width<ReadBase<GsBase>>, "w"},
+    {"wrfsbase", any_width<WriteBase<FsBase>>, "r", 0, 0, Alone | ChangesMode},
+    {"wrgsbase", any_width<WriteBase<GsBase>>, "r", 0, 0, Alone | ChangesMode},
+    {"lgdt", privileged<load_table<&SystemState::gdt>>, "r", 0, 0, Privileged | Serialises},
+    {"lidt", privileged<load_table<&SystemState::idt>>, "r", 0, 0, Privileged | Serialises},
+    {"lldt", privileged<load_ldt>, "r", 0, 0, Privileged | Serialises},
+    {"ltr", privileged<load_task_register>, "r", 0, 0, Privileged | Serialises},
+    {"sgdt", plain<store_table<&SystemState::gdt>>, "w"},
+    {"sidt", plain<store_table<&SystemState::idt>>, "w"},
+    {"sldt", plain<store_table_selector<&SystemState::ldt>>, "w"},
+    {"str", plain<store_table_selector<&SystemState::tss>>, "w"},
+    {"smsw", plain<store_machine_status>, "w"},
+    {"verr", alone<verify<false>>, "r", other_flags, 0, Alone | Serialises},
+    {"verw", alone<verify<true>>, "r", other_flags, 0, Alone | Drains},
+    {"lsl", any_width<Inspect<true>>, "mr", other_flags, 0, ComputesAddress},
+    {"lar", any_width<Inspect<false>>, "mr", other_flags, 0, ComputesAddress},
+    {"ljmp", plain<jump_far, Then::Jumped>, "r", 0, 0, Alone | Serialises},
+    {"lcall", by_operand_size<CallFar>, "r", rsp, 0, Alone | Pushes | Serialises},
+    {"lss,lfs,lgs", any_width<LoadFarPointer>, "wr", 0, 0, Alone | ChangesMode},
+    {"retf,retfq", by_operand_size<ReturnFar>, "-", rsp, 0, Alone | Pops | Serialises},
 };
 
 } // namespace

@@ -100,19 +100,19 @@ constexpr Binder common = any_width<Shift<Compute>, forms::RI | forms::RR, forms
 using namespace implicit;
 
 constexpr Row rows[] = {
-    {"shl,sal", common<left>, "mr", Unit::Shift, flags, 0, trait::Counted},
-    {"shr", common<right<false>>, "mr", Unit::Shift, flags, 0, trait::Counted},
-    {"sar", common<right<true>>, "mr", Unit::Shift, flags, 0, trait::Counted},
-    {"rol", common<rotate_left>, "mr", Unit::Shift, carry, 0, trait::Counted},
-    {"ror", common<rotate_right>, "mr", Unit::Shift, carry, 0, trait::Counted},
-    {"rcl", any_width<Shift<through_carry<true>>>, "mr", Unit::Microcode, flags, flags, trait::Counted},
-    {"rcr", any_width<Shift<through_carry<false>>>, "mr", Unit::Microcode, flags, flags, trait::Counted},
-    {"shld", any_width<DoubleShift<true>>, "mrr", Unit::BitCount, flags, 0, trait::Counted},
-    {"shrd", any_width<DoubleShift<false>>, "mrr", Unit::BitCount, flags, 0, trait::Counted},
-    {"shlx", any_width<ShiftWithoutFlags<left>>, "wrr", Unit::Shift},
-    {"shrx", any_width<ShiftWithoutFlags<right<false>>>, "wrr", Unit::Shift},
-    {"sarx", any_width<ShiftWithoutFlags<right<true>>>, "wrr", Unit::Shift},
-    {"rorx", any_width<ShiftWithoutFlags<rotate_right>>, "wrr", Unit::Shift},
+    {"shl,sal", common<left>, "mr", flags, 0, trait::Counted},
+    {"shr", common<right<false>>, "mr", flags, 0, trait::Counted},
+    {"sar", common<right<true>>, "mr", flags, 0, trait::Counted},
+    {"rol", common<rotate_left>, "mr", carry, 0, trait::Counted},
+    {"ror", common<rotate_right>, "mr", carry, 0, trait::Counted},
+    {"rcl", any_width<Shift<through_carry<true>>>, "mr", flags, flags, trait::Counted},
+    {"rcr", any_width<Shift<through_carry<false>>>, "mr", flags, flags, trait::Counted},
+    {"shld", any_width<DoubleShift<true>>, "mrr", flags, 0, trait::Counted},
+    {"shrd", any_width<DoubleShift<false>>, "mrr", flags, 0, trait::Counted},
+    {"shlx", any_width<ShiftWithoutFlags<left>>, "wrr"},
+    {"shrx", any_width<ShiftWithoutFlags<right<false>>>, "wrr"},
+    {"sarx", any_width<ShiftWithoutFlags<right<true>>>, "wrr"},
+    {"rorx", any_width<ShiftWithoutFlags<rotate_right>>, "wrr"},
 };
 
 } // namespace

@@ -21,8 +21,6 @@ public:
     // Returns false if there is more to do.
     bool run() {
         x_.cpu.string_bytes = 0;
-        // Even with nothing to do, or timing would see an earlier instruction's addresses.
-        x_.addresses() = {reads_source ? source() : 0, uses_target ? target() : 0};
         if (repeat_ != Repeat::None && counter() == 0) return true;
         u64 count = 1;
         if (repeat_ != Repeat::None && !x_.cpu.single_stepping())
@@ -77,11 +75,14 @@ private:
         u8* to = mmu_.host_run(target(), bytes, Access::Write);
         if (!to) return false;
         if (What == Work::Fill) {
+            mmu_.announce(Effect::Store, target(), to, bytes);
             const T value = x_.reg<T>(Rax);
             for (u64 n = 0; n < count; ++n) store_bytes(to + n * sizeof(T), value);
             return true;
         }
         if (!from || (to > from && to < from + bytes)) return false; // it must see its own output
+        mmu_.announce(Effect::Load, source(), from, bytes);
+        mmu_.announce(Effect::Store, target(), to, bytes);
         std::memmove(to, from, bytes);
         return true;
     }
@@ -122,19 +123,14 @@ template <bool Set> void direction(General& x) {
 using namespace implicit;
 using namespace trait;
 
-// The source counts as the memory operand, and the destination as a push or a pop.
 constexpr Row rows[] = {
-    {"movs", any_width<String<Work::Copy>>, "-r", Unit::String, rsi | rdi | rcx, rsi | rdi | rcx,
-     Alone | Pushes},
-    {"stos", any_width<String<Work::Fill>>, "--", Unit::String, rdi | rcx, rax | rdi | rcx,
-     Alone | Pushes},
-    {"lods", any_width<String<Work::Load>>, "wr", Unit::String, rsi | rcx, rsi | rcx, Alone},
-    {"cmps", any_width<String<Work::Compare>>, "r-", Unit::String, other_flags | rsi | rdi | rcx,
-     rsi | rdi | rcx, Alone | Pops},
-    {"scas", any_width<String<Work::Scan>>, "r-", Unit::String, flags | rdi | rcx, rdi | rcx,
-     Alone | Pops},
-    {"cld", plain<direction<false>>, "", Unit::ControlFlag},
-    {"std", plain<direction<true>>, "", Unit::ControlFlag},
+    {"movs", any_width<String<Work::Copy>>, "--", rsi | rdi, rsi | rdi, Alone | Streams},
+    {"stos", any_width<String<Work::Fill>>, "--", rdi, rax | rdi, Alone | Streams},
+    {"lods", any_width<String<Work::Load>>, "w-", rsi, rsi, Alone | Streams},
+    {"cmps", any_width<String<Work::Compare>>, "--", flags | rsi | rdi, rsi | rdi, Alone | Streams},
+    {"scas", any_width<String<Work::Scan>>, "r-", flags | rdi, rdi, Alone | Streams},
+    {"cld", plain<direction<false>>, ""},
+    {"std", plain<direction<true>>, ""},
 };
 
 } // namespace

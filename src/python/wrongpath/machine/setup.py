@@ -14,6 +14,7 @@ from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
 from wrongpath.parameters import Profile
 from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
 from wrongpath.parameters.schema import MOST_CPUS
+from wrongpath.parameters.uops import uops_for_engine
 from wrongpath.policies.source import Declarations, PolicySource
 
 DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
@@ -105,7 +106,9 @@ class Setup:
     def new_machine(self, epoch: int = EPOCH) -> Machine:
         """A machine that is wired, but has nothing in its memory."""
         wiring = {"cores": self.cores, "threads": self.threads, "seed": self.seed, "epoch": epoch}
-        machine = Machine(self.profile.for_engine() | wiring, self.cpuid_table())
+        machine = Machine(
+            self.profile.for_engine() | wiring, self.cpuid_table(), uops_for_engine(self.profile)
+        )
         if self.policy:
             loaded = self.policy.load()
             machine.define_spec_ctrl_bits(loaded.declarations.spec_ctrl_bits)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from wrongpath._engine import UNITS
 from wrongpath.parameters.features import OPTIONAL_FEATURES
 from wrongpath.parameters.kinds import (
     BYTES,
+    COUNTS,
     HERTZ,
     Choice,
     Flag,
@@ -17,6 +17,7 @@ from wrongpath.parameters.kinds import (
     Text,
     Value,
 )
+from wrongpath.parameters.units import UNITS
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MOST_CPUS = 64
@@ -37,6 +38,10 @@ CYCLES = Integer(0, 1_000_000)
 LATENCY = Integer(1, 100_000)
 WIDTH = Integer(1, 15)
 QUEUE = Integer(1, 8192)
+SMALL = Integer(0, 100)
+REGISTERS = Integer(0, 8192)
+SCHEDULER = Integer(0, 500)
+LINK = Integer(0, 1024)
 WAYS = Integer(1, 64)
 ADDRESS_BITS = Integer(1, 64)
 HISTORY_BITS = Integer(1, 448)
@@ -65,7 +70,7 @@ SCHEMA: dict[str, Param] = {
     "clock.core_hz": Param(FREQUENCY, "core clock"),
     "clock.tsc_hz": Param(FREQUENCY, "time stamp counter"),
     "clock.crystal_hz": Param(Integer(10**6, 10**9, HERTZ), "crystal, which drives the APIC timer"),
-    "core.fetch_width": Param(WIDTH, "instructions fetched in a cycle"),
+    "core.fetch_width": Param(WIDTH, "micro-ops fetched in a cycle"),
     "core.fetch_queue_entries": Param(QUEUE, "instructions between fetch and rename"),
     "core.taken_branch_cycles": Param(Integer(1, 100), "fetch cycles for a predicted taken branch"),
     "core.lookahead_cycles": Param(
@@ -73,13 +78,90 @@ SCHEMA: dict[str, Param] = {
     ),
     "core.call_cycles": Param(Integer(1, 100), "least fetch cycles for a call", 1),
     "core.rename_width": Param(WIDTH, "micro-ops renamed in a cycle"),
-    "core.retire_width": Param(WIDTH, "instructions retired in a cycle"),
+    "core.retire_width": Param(WIDTH, "micro-ops retired in a cycle"),
     "core.rob_entries": Param(QUEUE, "reorder buffer entries"),
+    "core.uop_table": Param(
+        Choice("units", "haswell", "skylake", "icelake", "goldencove", "zen2", "zen3"),
+        "the table of micro-ops for each form, or only the classes in units.*",
+        "units",
+    ),
+    "core.unlaminates": Param(
+        FLAG, "an indexed load takes a rename slot of its own in most instructions", False
+    ),
+    "core.stack_sync": Param(
+        FLAG, "naming RSP after a push or a pop takes another rename slot", False
+    ),
+    "core.steers": Param(
+        FLAG, "each ALU has a quarter of the scheduler, and gets micro-ops in turn at rename", False
+    ),
+    "core.scheduler_entries": Param(SCHEDULER, "micro-ops waiting to issue; 0 is no limit", 0),
+    "core.vector_scheduler_entries": Param(
+        SCHEDULER, "the same for the vector unit, if it has a scheduler of its own", 0
+    ),
+    "core.memory_scheduler_entries": Param(SCHEDULER, "the same for plain loads and stores", 0),
+    "core.integer_registers": Param(REGISTERS, "integer results in flight; 0 is no limit", 0),
+    "core.vector_registers": Param(REGISTERS, "vector results in flight; 0 is no limit", 0),
+    "core.flag_registers": Param(REGISTERS, "results with flags in flight; 0 is no limit", 0),
+    "core.branch_entries": Param(REGISTERS, "branches in flight; 0 is no limit", 0),
     "core.load_queue_entries": Param(QUEUE, "loads in flight"),
     "core.store_queue_entries": Param(QUEUE, "stores in flight"),
     "core.load_ports": Param(Ports(1), "ports that take loads"),
     "core.store_ports": Param(Ports(1), "ports that take stores"),
     "core.forward_cycles": Param(CYCLES, "latency of a load that an older store serves"),
+    "core.store_address_ports": Param(Ports(0), "ports that make stores' addresses", ()),
+    "core.vector_load_ports": Param(
+        Ports(0), "those of the load ports that take vectors, if not all", ()
+    ),
+    "core.indexed_load_cycles": Param(SMALL, "extra latency of a load with an index", 0),
+    "core.complex_load_cycles": Param(
+        SMALL, "the same with a scale, with three parts or in a segment", 0
+    ),
+    "core.computed_base_cycles": Param(
+        SMALL, "the same with a base that no load has just given", 0
+    ),
+    "core.vector_load_cycles": Param(SMALL, "the same into a vector register", 0),
+    "core.split_load_cycles": Param(SMALL, "extra latency of a load across two lines", 0),
+    "core.vector_forward_cycles": Param(
+        SMALL, "extra latency of forwarding to or from a vector", 0
+    ),
+    "core.blocked_forward_cycles": Param(
+        SMALL, "extra latency of a load that had to wait for a store to commit", 0
+    ),
+    "core.renamed_stores": Param(
+        SMALL, "how many stores back a load can take a register at rename", 0
+    ),
+    "core.renamed_pairs": Param(SMALL, "loads off the stack that rename remembers the store of", 0),
+    "core.store_boundary_bytes": Param(
+        Integer(16, 64, power_of_two=True), "the aligned bytes that are written at once", 64
+    ),
+    "core.store_commit_width": Param(WIDTH, "stores committed in a cycle within those bytes", 15),
+    "core.split_store_cycles": Param(
+        SMALL, "extra cycles to commit a store across that boundary", 0
+    ),
+    "core.odd_split_store_cycles": Param(SMALL, "the same if it is not aligned to four bytes", 0),
+    "core.page_split_store_cycles": Param(SMALL, "the same across two pages", 0),
+    "core.stores_fetch_early": Param(
+        FLAG, "a store asks for its line when it issues, on wrong paths too", False
+    ),
+    "core.speculative_locks": Param(
+        FLAG, "a locked instruction's result and younger loads do not wait for it to retire", False
+    ),
+    "core.flush_hit_cycles": Param(CYCLES, "extra cycles to flush a line that is cached", 0),
+    "core.alias_entries": Param(
+        Integer(1, 4096), "loads that are remembered to have passed a store wrongly", 256
+    ),
+    "core.alias_strikes": Param(
+        Integer(1, 100), "how often a load does so before it is held back", 1
+    ),
+    "core.waits_only_from_match": Param(
+        FLAG, "a load that is held back ignores stores older than the one that serves it", False
+    ),
+    "core.store_wait_cycles": Param(
+        SMALL, "cycles from a store's address to the issue of a load that waited for it", 0
+    ),
+    "core.replay_cycles": Param(
+        SMALL, "cycles from a store's address to the flush of a load that passed it", 0
+    ),
     "core.store_bypass": Param(
         Choice("perfect", "predicted", "never"),
         "when a load passes stores whose addresses are not known yet",
@@ -87,6 +169,11 @@ SCHEMA: dict[str, Param] = {
     ),
     "core.fill_buffers": Param(Integer(1, 256), "L1D misses in flight"),
     "core.mispredict_cycles": Param(Integer(3, 1000), "least cost of a misprediction"),
+    "core.squash_cycles": Param(
+        Integer(0, 1000),
+        "cycles for which a wrong path goes on issuing after its branch resolves",
+        0,
+    ),
     "core.unpredicted_falls_through": Param(
         FLAG, "without a prediction fetch runs straight on, instead of waiting"
     ),
@@ -99,17 +186,78 @@ SCHEMA: dict[str, Param] = {
     "decode.branch_cycles": Param(
         Integer(0, 100), "least fetch cycles for a taken branch there", 0
     ),
+    "decode.window_bytes": Param(
+        Integer(16, 64, power_of_two=True),
+        "aligned bytes that an entry of the micro-op cache stays within",
+        64,
+    ),
+    "decode.entry_uops": Param(Integer(1, 64), "micro-ops in such an entry", 16),
+    "decode.entry_constants": Param(
+        Integer(0, 64), "immediates and displacements in it; 0 is no limit", 0
+    ),
+    "decode.line_entries": Param(Integer(1, 16), "entries for each of decode.cache_lines", 2),
+    "decode.entries_at_once": Param(WIDTH, "entries read in a cycle", 1),
+    "decode.loop_uops": Param(
+        Integer(0, 1000), "the longest loop that the queue before rename replays", 0
+    ),
+    "decode.bytes": Param(Integer(4, 256), "bytes decoded in a cycle", 256),
+    "decode.one_complex": Param(
+        FLAG, "only the first decoder takes an instruction of several micro-ops", False
+    ),
+    "decode.prefix_cycles": Param(
+        Integer(0, 10), "stall for a prefix that changes an instruction's length", 0
+    ),
+    "prefetch.l1_lines": Param(Integer(0, 63), "how far the L1D's stream prefetcher runs ahead", 0),
+    "prefetch.stride_bytes": Param(
+        Integer(0, MIB, BYTES), "the longest stride that the L1D's other prefetcher follows", 0
+    ),
+    "prefetch.strides_ahead": Param(Integer(1, 64), "how far that one runs ahead", 1),
+    "prefetch.crosses_pages": Param(FLAG, "and whether it goes on into other pages", False),
+    "prefetch.line_pairs": Param(
+        FLAG, "a miss in the L2 also fetches the other half of its 128 bytes", False
+    ),
+    "l1i.misses": Param(Integer(1, 256), "L1I misses in flight", 16),
+    "l1i.line_cycles": Param(LINK, "cycles for each line from the L2 to the L1I", 0),
+    "l2.line_cycles": Param(LINK, "cycles for each line from the L2 to the L1D", 0),
+    "l3.line_cycles": Param(LINK, "cycles for each line into one core's L2", 0),
+    "l3.victim": Param(FLAG, "an L3 that is not inclusive holds only what the L2s evict", False),
     "l3.inclusive": Param(FLAG, "evicting a line takes it from the cores' caches too", True),
     "dram.latency": Param(LATENCY, "load-to-use cycles from DRAM"),
     "dram.line_cycles": Param(Integer(0, 1024), "cycles of DRAM bandwidth for each line"),
     "dram.snoop_latency": Param(LATENCY, "load-to-use cycles from another core's cache"),
     "stlb.latency": Param(CYCLES, "extra cycles for a second-level TLB lookup"),
-    "history.bits": Param(HISTORY_BITS, "path history register; a taken branch shifts it by two"),
+    "stlb.walkers": Param(Integer(1, 64), "page walks in flight", 16),
+    "stlb.walk_cycles": Param(CYCLES, "cycles of a page walk beyond its loads", 0),
+    "itlb.second_entries": Param(Integer(0, 2**16), "a second-level TLB for instructions alone", 0),
+    "history.kind": Param(
+        Choice("path", "directions"),
+        "a taken branch shifts the history by two, or each conditional one by one",
+        "path",
+    ),
+    "history.path_branches": Param(
+        Integer(1, 16),
+        "beside directions: the taken branches that leave two bits of their footprint",
+        8,
+    ),
+    "history.bits": Param(HISTORY_BITS, "length of the history register"),
     "history.footprint": Param(ListOf(FootprintBit(), 16, 16), "what a taken branch XORs into it"),
     "direction.history_bits": Param(ListOf(HISTORY_BITS, 0, 6), "history for each tagged table"),
     "direction.sets": Param(Integer(1, 2**16, power_of_two=True), "four-way sets in each table"),
     "direction.address_bits": Param(ADDRESS_BITS, "address bits that the tagged tables see"),
     "direction.base_entries": Param(Integer(1, 2**22, power_of_two=True), "untagged counters"),
+    "direction.base_bits": Param(Integer(1, 8), "bits of each", 2),
+    "direction.override_cycles": Param(
+        SMALL, "the predictors' cycles when a tagged table overrules those", 0
+    ),
+    "indirect.override_cycles": Param(
+        SMALL, "the predictors' cycles when history gives a target", 0
+    ),
+    "btb.branches_at_once": Param(
+        WIDTH, "known branches of one line that are predicted in a cycle", 15
+    ),
+    "btb.return_miss_cycles": Param(
+        Integer(0, 1000), "fetch cycles for a return that misses, if they are more", 0
+    ),
     "btb.target_bits": Param(ADDRESS_BITS, "low bits stored of a target near its branch"),
     "btb.miss_cycles": Param(Integer(1, 1000), "fetch cycles for a direct branch that misses"),
     "btb.level_entries": Param(
@@ -153,6 +301,14 @@ SCHEMA: dict[str, Param] = {
     ),
     "noise.timer_per_mille": Param(
         Integer(0, 1000), "chance that a thread waits dram.latency after reading the TSC", 0
+    ),
+    "noise.predictor_cycles": Param(
+        Integer(0, 10**12, COUNTS),
+        "mean cycles between the times that other software disturbs the predictors; 0 is never",
+        0,
+    ),
+    "noise.predictor_percent": Param(
+        SMALL, "the share of their history-indexed entries that it takes", 25
     ),
     "system.memory": Param(Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB),
     "sim.speculation": Param(

@@ -1,0 +1,266 @@
+#pragma once
+
+#include "arch/x86/effects.hh"
+#include "cpu/alias_predictor.hh"
+#include "cpu/translator.hh"
+#include "cpu/uops/step.hh"
+
+namespace wp {
+
+// One thread's loads and stores. Its store queue knows each store's physical bytes, and what they
+// held before. Renaming, forwarding, blocked forwarding and bypass all go by that.
+class LoadStoreUnit {
+public:
+    using Effect = x86::Effect;
+
+    // All that a wrong path moves forward, and that a squash puts back.
+    struct Mark {
+        Cycle addresses_known = 0; // of all stores so far
+        Cycle loads_from = 0;
+        u32 next = 0; // stores are numbered as they come
+        u32 passed = 0;
+    };
+
+    struct Store {
+        PhysAddr physical;
+        Cycle address_known = 0;
+        Cycle data_ready = 0;
+        Cycle committed = 0; // to the cache
+        u8 replaced[Effect::most_bytes] = {};
+        Cycle translated = 0;
+        u32 pc = 0; // its low bits
+        Step::Base base = Step::Base::Other;
+        u8 bytes = 0;
+        Effect::Target target = Effect::Target::Memory;
+        bool floats = false;
+        bool continues = false; // see Effect
+        bool passed = false;    // the running wrong path goes on as if it had not happened
+
+        bool overlaps(PhysAddr start, u64 count) const {
+            return start.value() - physical.value() + count - 1 < bytes + count - 1;
+        }
+    };
+
+    // An access that an instruction at `pc`, which may issue from `earliest`, makes.
+    struct Request {
+        const Effect& effect;
+        const Step& step;
+        VirtAddr pc;
+        Cycle earliest;
+        Cycle address_ready;
+    };
+
+    struct Loaded {
+        Cycle issued = never;
+        Cycle value = never; // when it can be used
+        Cycle done = never;  // when it is known to be right
+        // A store to the same bytes, whose address was not known yet. The load has to be replayed.
+        Store* passed = nullptr;
+    };
+
+    struct Stored {
+        Cycle issued;
+        Cycle done;
+    };
+
+    LoadStoreUnit(const Params& params, Core& core, Translator& translator,
+                  const x86::SystemState& system, const x86::IntegerRegisters& registers,
+                  unsigned thread, const StatGroup& stats);
+
+    // When the queue can take another store.
+    Cycle room(bool shared) const {
+        return stores_[(at_.next - capacity_[shared]) & mask_].committed;
+    }
+
+    template <bool Transient, bool Shared>
+    [[gnu::always_inline]] Loaded load(const Request& request, Cycle squash) {
+        const Effect& effect = request.effect;
+        const Cycle start = std::max(request.address_ready, at_.loads_from);
+        Store* const older = youngest_overlapping(effect, request.earliest);
+        if (older || start + 1 < at_.addresses_known)
+            return load_among_stores<Transient, Shared>(request, older, start, squash);
+        return load_from_cache<Transient, Shared>(request, start, squash);
+    }
+
+    template <bool Transient, bool Shared>
+    [[gnu::always_inline]] Stored store(const Request& request, Cycle data_ready, Cycle squash) {
+        const Effect& effect = request.effect;
+        const auto issue = [&](Cycle ready, u32 ports) {
+            if (Transient && ready >= squash) return never;
+            return ports ? book<Shared>(core_.ports, ready, ports, thread_) : ready;
+        };
+        const Cycle issued = issue(request.address_ready, address_ports_);
+        const Cycle translated = Transient && issued >= squash
+                                     ? never
+                                     : translator_.data(effect.address, issued, squash);
+        const Cycle written = issue(data_ready, store_ports_);
+        if (Transient && fetches_early_ && translated < squash &&
+            effect.target == Effect::Target::Memory)
+            core_.caches.load(effect.physical, translated, squash);
+        at_.addresses_known = std::max(at_.addresses_known, issued + 1);
+
+        Store& store = stores_[at_.next & mask_];
+        store = {effect.physical,
+                 issued + 1,
+                 data_ready,
+                 never,
+                 {},
+                 translated,
+                 static_cast<u32>(request.pc),
+                 request.step.base,
+                 effect.bytes,
+                 effect.target,
+                 (request.step.flags & Step::Floats) != 0,
+                 effect.continues};
+        std::memcpy(store.replaced, effect.replaced, sizeof store.replaced);
+        for (u64 word = first_word(effect); word <= last_word(effect); ++word)
+            youngest_[word % youngest_.size()] = at_.next;
+        ++at_.next;
+        return {std::max(issued, written), std::max(translated, written) + 1};
+    }
+
+    // The stores so far have retired, and go to the cache in order.
+    [[gnu::always_inline]] void commit(Cycle retired, bool around_caches = false) {
+        while (uncommitted_ != at_.next) commit_next(retired, around_caches);
+    }
+
+    // A software prefetch or a flush. Returns when it has its translation, or `never`.
+    Cycle hint(const Request& request, bool flushes, Cycle squash);
+    // When all stores and flushes so far are done.
+    Cycle drained() const { return std::max(rounded_up(committed_), posted_); }
+    // When flushes and non-temporal stores are.
+    Cycle posted() const { return posted_; }
+    Cycle addresses_known() const { return at_.addresses_known; }
+    void hold_loads(Cycle until) { at_.loads_from = std::max(at_.loads_from, until); }
+    // An access outside the queues, such as to an exception's frame. Returns how late it is.
+    Cycle touch(const Effect& effect, Cycle issued);
+
+    // Until the next rollback, loads go on as if `store` had not happened. `restore` is to put
+    // back each byte of it that no younger store has written since.
+    template <class Restore> void pass(Store& store, const Restore& restore) {
+        store.passed = true;
+        passed_.push_back(&store);
+        ++at_.passed;
+        for (unsigned n = 0; n < store.bytes; ++n)
+            if (!written_since(store, store.physical + n))
+                restore(store.physical + n, store.replaced[n]);
+    }
+    // The load at `pc` has passed a store, and has been replayed.
+    void distrust(VirtAddr pc) { aliases_.distrust(pc); }
+
+    const Mark& mark() const { return at_; }
+    void rollback(const Mark& mark) {
+        for (; passed_.size() > mark.passed; passed_.pop_back()) passed_.back()->passed = false;
+        at_ = mark;
+    }
+    void serialize(const Archive& archive);
+
+private:
+    static u64 first_word(const Effect& effect) { return effect.physical.value() / 8; }
+    static u64 last_word(const Effect& effect) {
+        return (effect.physical.value() + effect.bytes - 1) / 8;
+    }
+    static bool crosses(PhysAddr start, u64 bytes, u64 boundary) {
+        return (start.value() & (boundary - 1)) + bytes > boundary;
+    }
+
+    // Of the stores that are still in the queue at `cycle`.
+    [[gnu::always_inline]] Store* youngest_overlapping(const Effect& effect, Cycle cycle) {
+        // A word's entry may name a store that has been squashed, but never too old a one.
+        i32 age = static_cast<i32>(at_.next - youngest_[first_word(effect) % youngest_.size()]);
+        for (u64 word = first_word(effect); word++ < last_word(effect);)
+            age = std::min(age, static_cast<i32>(at_.next - youngest_[word % youngest_.size()]));
+        for (age = std::max(age, 1); age <= static_cast<i32>(capacity_[0]); ++age) {
+            Store& store = stores_[(at_.next - static_cast<u32>(age)) & mask_];
+            if (store.committed <= cycle) break;
+            if (store.overlaps(effect.physical, effect.bytes) && !store.passed) return &store;
+        }
+        return nullptr;
+    }
+
+    template <bool Transient, bool Shared>
+    [[gnu::always_inline]] Loaded issue_load(const Request& request, Cycle start, Cycle squash) {
+        if (Transient && start >= squash) return {};
+        const Cycle issued = book<Shared>(
+            core_.ports, start, load_ports_[(request.step.flags & Step::Floats) != 0], thread_);
+        if (Transient && issued >= squash) return {};
+        return {issued, never, translator_.data(request.effect.address, issued, squash)};
+    }
+
+    template <bool Transient, bool Shared>
+    [[gnu::always_inline]] Loaded load_from_cache(const Request& request, Cycle start,
+                                                  Cycle squash) {
+        const Loaded load = issue_load<Transient, Shared>(request, start, squash);
+        return read_cache<Transient>(request, load.issued, load.done, squash);
+    }
+
+    template <bool Transient>
+    [[gnu::always_inline]] Loaded read_cache(const Request& request, Cycle issued, Cycle translated,
+                                             Cycle squash) {
+        const Effect& effect = request.effect;
+        if (Transient && translated >= squash) return {issued};
+        Cycle value = 0;
+        if (effect.target != Effect::Target::Memory ||
+            crosses(effect.physical, effect.bytes, line_size)) [[unlikely]] {
+            value = read_unusually(request, translated, squash);
+        } else {
+            const auto [ready, novel] = core_.caches.load(effect.physical, translated, squash);
+            if (novel && ready < never) [[unlikely]]
+                prefetch_strides(request, translated);
+            value = ready + request.step.load_delay;
+        }
+        return {issued, value, value};
+    }
+
+    template <bool Transient, bool Shared>
+    Loaded load_among_stores(const Request& request, Store* older, Cycle start, Cycle squash);
+    bool renames(const Request& request, const Store& older, bool learns);
+    Cycle known_from(const Store& older) const;
+    Fine commit_time(const Store& store, const Store& before);
+    bool written_since(const Store& store, PhysAddr byte) const;
+    Cycle read_unusually(const Request& request, Cycle translated, Cycle squash);
+    void prefetch_strides(const Request& request, Cycle now);
+    void commit_next(Cycle retired, bool around_caches);
+
+    Mark at_;
+    u32 uncommitted_ = 0;
+    Fine committed_ = 0;                  // when the last store was
+    Cycle posted_ = 0;                    // when all flushes and non-temporal stores are done
+    const std::array<u32, 2> capacity_;   // alone, and beside a sibling
+    const std::array<u32, 2> load_ports_; // for integers, and for vectors
+    const u32 address_ports_;
+    const u32 store_ports_;
+    const unsigned thread_;
+    const u32 renamed_stores_;
+    const Cycle forward_cycles_;
+    const Cycle vector_forward_cycles_;
+    const Cycle blocked_cycles_;
+    const Cycle split_load_cycles_;
+    const Cycle split_store_cycles_;
+    const Cycle odd_split_store_cycles_;
+    const Cycle page_split_store_cycles_;
+    const Cycle store_wait_cycles_;
+    const bool waits_only_from_match_;
+    const bool fetches_early_;
+    const u64 store_boundary_;
+    const Fine commit_step_;
+    const Cycle device_cycles_;
+    const Cycle flush_hit_cycles_;
+    const bool prefetches_across_pages_;
+    Core& core_;
+    Translator& translator_;
+    const x86::SystemState& system_;
+    const x86::IntegerRegisters& registers_;
+    std::vector<Store> stores_; // so many that a wrong path overwrites nothing live
+    const u32 mask_;
+    std::array<u32, 1024> youngest_{}; // store for each word, by its low bits
+    std::vector<Store*> passed_;
+    AliasPredictor aliases_;
+    PairPredictor pairs_;
+    Counter renamed_;
+    Counter forwarded_;
+    Counter blocked_;
+    Counter split_;
+};
+
+} // namespace wp

@@ -1,0 +1,77 @@
+// The pipeline's events, for those who trace it.
+
+#include "cpu/pipeline.hh"
+
+namespace wp {
+
+using x86::Dataflow;
+using x86::Role;
+
+namespace {
+
+// Appends so many Values of six bits each. To a reader the x87 unit is one register.
+u64 append(u64 packed, u64 values, unsigned count, u8 none) {
+    if (values & x86::implicit::float_stack)
+        values = (values & ~x86::implicit::float_stack) | x86::implicit::float_status;
+    for (; count > 0; --count, values &= values - 1)
+        packed = packed << 6 | (values ? static_cast<u64>(std::countr_zero(values)) : none);
+    return packed;
+}
+
+} // namespace
+
+Event& Pipeline::record(FrontEnd::Code code, unsigned index, Fine renamed) {
+    const x86::Block& block = code.block;
+    const x86::Insn& insn = block.insns()[index];
+    const Dataflow& flow = block.flows()[index];
+    Event& event = recorder_.add(Event::Instruction, domain_, code.page + insn.offset,
+                                 std::min(front_end.now(), whole(renamed)));
+    event.code = cpu_.copy_instruction(block, index, event.text).value();
+    event.detail =
+        u64{insn.length} << 8 |
+        static_cast<u64>(index + 1 == block.count ? block.branch : x86::BranchKind::None);
+    event.dispatch = whole(renamed);
+    event.issue = event.complete = never;
+    if (flow.memory & (Dataflow::Loads | Dataflow::Pops)) {
+        event.flags |= Event::Loads;
+        event.address = cpu_.gate.fault.address; // unless the load has an effect
+    }
+    if (flow.role == Role::ReadsTime || flow.role == Role::ReadsTimeInOrder)
+        event.flags |= Event::ReadsTime;
+    const u64 stack = flow.role == Role::UsesFloatStack ? x86::implicit::float_stack : 0;
+    event.registers = append(0, flow.writes | stack, 4, x86::NoTarget);
+    for (const u8 value : flow.address) event.registers = event.registers << 6 | value;
+    event.registers = append(event.registers, flow.reads | stack, 4, x86::NoSource);
+    return event;
+}
+
+void Pipeline::record(FrontEnd::Code code, unsigned index, const Flight& flight,
+                      const Effect* effects, Cycle retired, bool filled) {
+    Event& event = record(code, index, flight.seat.renamed);
+    const bool flushes = code.block.flows()[index].role == Role::Flushes;
+    for (const Effect* effect = flight.effect; effect-- != effects;) {
+        if (effect->kind == Effect::Store) {
+            event.flags |= Event::Stores;
+            event.other = effect->address;
+        } else if (effect->kind <= Effect::Hint) {
+            event.flags |= flushes ? Event::Flushes : Event::Loads;
+            event.address = effect->address;
+            event.physical =
+                flight.ready < never || flight.watched || filled ? effect->physical.value() : 0;
+        }
+    }
+    const bool watched = retired ? witness_.watches(PhysAddr{event.physical}) : flight.watched;
+    event.flags |= (filled ? Event::Filled : 0) | (watched ? Event::Watched : 0);
+    const bool reads = event.flags & (Event::Loads | Event::Flushes);
+    event.issue = std::min(reads           ? flight.read_at
+                           : flight.issued ? flight.issued
+                                           : flight.ready,
+                           never);
+    // A load's data may arrive after the squash.
+    event.complete = std::min(
+        reads && flight.result >= never ? flight.ready : std::max(flight.result, event.issue),
+        never);
+    event.retire = retired;
+}
+
+} // namespace wp

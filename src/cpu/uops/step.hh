@@ -1,0 +1,61 @@
+#pragma once
+
+#include "cpu/uops/table.hh"
+
+namespace wp {
+
+// What an instruction holds from rename until it retires.
+enum class Held : u8 { Rob, IntegerRegister, VectorRegister, FlagRegister, Load, Branch, Count };
+using Needs [[gnu::vector_size(8)]] = u8; // by Held
+
+// Where it waits from rename until it issues. The counts of all share a word. Where micro-ops are
+// steered, the three after Integer belong to ports 1 to 3.
+enum class Scheduler : u8 { Integer, Vector = 4, Memory };
+inline constexpr unsigned scheduler_bits = 10;
+
+// An instruction as one core sees it. All that can be worked out beforehand is, so that timing an
+// ordinary one takes only additions and maxima.
+struct Step {
+    enum Flag : u8 {
+        Stores = 1,
+        Calls = 2,        // what it stores is known at once, however late its target is
+        Floats = 4,       // its accesses are the vector unit's
+        FirstDecoder = 8, // no other can decode it
+        Elaborate = 16,   // only `timing` and the instruction's Dataflow describe it in full
+        Renames = 32,     // its load can take a store's register
+    };
+    // Of its address, if it has no index.
+    enum class Base : u8 { Other, Stack, Frame };
+    using Sources = std::array<u8, 2>;
+
+    // What it takes of an entry of the micro-op cache, as three counts in a word.
+    static constexpr unsigned fill_bits = 10;
+    static constexpr u32 filling(u32 uops, u32 constants, u32 both) {
+        return uops | constants << fill_bits | both << 2 * fill_bits;
+    }
+    static constexpr u32 overfull = (1U | 1U << fill_bits | 1U << 2 * fill_bits) << (fill_bits - 1);
+
+    Needs needs = {};
+    const FormTiming* timing = nullptr;
+    u64 waits = 0; // entries of each Scheduler
+    u32 fills = 0;
+    u32 rename_time = 0; // as Fine, like the next three
+    u16 cached_time = 0; // out of the micro-op cache
+    u16 decode_time = 0;
+    u16 bytes_time = 0; // for its bytes to reach the decoders
+    u16 end = 0;        // the page offset of its last byte
+    u16 ports = 0;
+    std::array<u8, 3> sources = {x86::NoSource, x86::NoSource, x86::NoSource};
+    std::array<u8, 3> targets = {x86::NoTarget, x86::NoTarget, x86::NoTarget};
+    Sources load_address = {x86::NoSource, x86::NoSource};
+    Sources store_address = {x86::NoSource, x86::NoSource};
+    u8 steered = 0; // its ports, if it is given one of them at rename
+    Base base = Base::Other;
+    u8 latency = 0;
+    u8 load_delay = 0; // beyond the cache's latency
+    u8 length = 0;
+    u8 cached_slots = 0; // in an entry of the micro-op cache
+    u8 flags = 0;
+};
+
+} // namespace wp

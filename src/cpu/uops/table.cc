@@ -1,0 +1,80 @@
+#include "cpu/uops/table.hh"
+
+#include <fnmatch.h>
+
+namespace wp {
+
+using x86::Role;
+
+namespace {
+
+FormTiming parsed(const UopTable::Fields& fields) {
+    const auto value = [&](const std::string& name, u64 otherwise = 0) {
+        const auto found = fields.find(name);
+        return found == fields.end() ? otherwise : found->second;
+    };
+    FormTiming timing{.slots = static_cast<u32>(value("slots", 1)),
+                      .ports = {},
+                      .latency = static_cast<u32>(value("latency")),
+                      .slowest = static_cast<u32>(value("slowest")),
+                      .busy = value("busy"),
+                      .interval = value("interval"),
+                      .fuses = value("fuses") != 0,
+                      .reads_target = value("reads_target") != 0};
+    for (u64 n = 0; n < value("ports"); ++n)
+        timing.ports.push_back(static_cast<u16>(value("ports." + std::to_string(n))));
+    for (std::size_t n = 0; n < timing.from.size(); ++n) {
+        const std::string operand = FormTiming::operand_names[n];
+        timing.from[n] = std::min<u32>(value("from." + operand, timing.latency), timing.latency);
+        timing.to[n] = value("to." + operand, timing.latency);
+    }
+    return timing;
+}
+
+// Most of such an instruction's time is waiting, which a measured figure would count twice.
+bool waits(const std::string& form, Role role) {
+    if (role == Role::Streams) return form.starts_with("rep ");
+    return role >= Role::Prefetches && role != Role::BypassesCaches && role != Role::ChangesMode &&
+           role != Role::FencesStores;
+}
+
+} // namespace
+
+UopTable::UopTable(Source source) : source_(std::move(source)) {
+    for (const auto& [forms, fields] : source_.first)
+        for (const std::string& form : forms) listed_[form] = &fields;
+    for (const auto& unit : source_.second)
+        for (const std::string& name : std::get<Names>(unit))
+            if (name.find_first_of(" *") == std::string::npos)
+                by_mnemonic_[name] = &unit;
+            else
+                patterns_.emplace_back(name.c_str(), &unit);
+}
+
+const UopTable::Units::value_type* UopTable::unit_of(const std::string& form) const {
+    for (const auto& [pattern, unit] : patterns_)
+        if (fnmatch(pattern, form.c_str(), 0) == 0) return unit;
+    const auto found = by_mnemonic_.find(std::string_view{form}.substr(0, form.find(' ')));
+    return found == by_mnemonic_.end() ? nullptr : found->second;
+}
+
+FormTiming UopTable::find(const std::string& form, Role role) const {
+    const auto* unit = unit_of(form);
+    if (!unit) return {};
+    const auto& [names, standing_in, overruling] = *unit;
+    const auto found = listed_.find(form);
+    if (found == listed_.end()) return parsed(standing_in);
+
+    Fields fields = *found->second;
+    for (const char* name : {"latency", "interval"})
+        if (waits(form, role) && standing_in.contains(name)) fields[name] = standing_in.at(name);
+    if (overruling.contains("latency"))
+        std::erase_if(fields, [](const auto& field) {
+            return field.first == "slowest" || field.first.starts_with("from.") ||
+                   field.first.starts_with("to.");
+        });
+    for (const auto& [name, value] : overruling) fields[name] = value;
+    return parsed(fields);
+}
+
+} // namespace wp

@@ -1,0 +1,86 @@
+#include "cpu/window.hh"
+
+namespace wp {
+
+Window::Window(const Params& params, Core& core, unsigned thread)
+    : retire_step_(share_of_cycle(params["core.retire_width"])),
+      rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
+      thread_(thread), limits_{limits_for(params, 1), limits_for(params, 2)}, core_(core),
+      // A fused branch has an entry here, but none in the ROB.
+      entries_(std::bit_ceil(4 * params["core.rob_entries"])),
+      mask_(static_cast<u32>(entries_.size() - 1)) {}
+
+// Siblings split everything evenly. Hardware lets one take more of the schedulers and registers.
+Window::Limits Window::limits_for(const Params& params, unsigned threads) {
+    const auto share = [&](const char* key, u64 unlimited) {
+        const u64 entries = params[std::string{"core."} + key];
+        return entries ? (entries + threads - 1) / threads : unlimited;
+    };
+    Limits limits;
+    unsigned lane = 0;
+    for (const char* key : {"rob_entries", "integer_registers", "vector_registers",
+                            "flag_registers", "load_queue_entries", "branch_entries"})
+        limits.held[lane++] = static_cast<i16>(share(key, 0x7fff));
+    constexpr u64 most = low_bits(scheduler_bits - 1);
+    const auto limit = [&](Scheduler which, unsigned offset, u64 entries) {
+        limits.bias |= (most - entries) << scheduler_bits * (static_cast<unsigned>(which) + offset);
+    };
+    const unsigned parts = params.flag("core.steers") ? 4 : 1;
+    for (unsigned part = 0; part < parts; ++part)
+        limit(Scheduler::Integer, part,
+              (share("scheduler_entries", most) + parts - 1 - part) / parts);
+    limit(Scheduler::Vector, 0, share("vector_scheduler_entries", most));
+    limit(Scheduler::Memory, 0, share("memory_scheduler_entries", most));
+    return limits;
+}
+
+// An instruction that needs more than there is goes in alone.
+Fine Window::wait_for_retirement(const Step& step, Fine time, Counts limits) {
+    Counts held = at_.held;
+    u32 oldest = at_.oldest;
+    limits -= widened(step.needs);
+    for (; oldest != at_.next; ++oldest) {
+        const Entry& entry = entries_[oldest & mask_];
+        if (entry.retires > time) {
+            if (!exceeds(held, limits)) break;
+            time = entry.retires;
+        }
+        held -= widened(entry.needs);
+    }
+    at_.held = held;
+    at_.oldest = oldest;
+    return time;
+}
+
+Fine Window::wait_for_scheduler(u64 wanted, Fine time, Cycle squash) {
+    if (whole(time) >= squash) return time;
+    const Cycle now = whole(time);
+    Cycle cycle = std::max(counted_until_, less_by(now + 1, issues_.size()));
+    u64 waiting = waiting_;
+    const auto count = [&] { waiting -= std::exchange(issues_[cycle++ % issues_.size()], 0); };
+    while (cycle <= now) count();
+    for (const Cycle last = std::min(squash, cycle + issues_.size());
+         (waiting + wanted) & overflow && cycle < last;)
+        count(), time = fine(cycle - 1);
+    waiting_ = waiting;
+    counted_until_ = cycle;
+    return cycle >= squash && (waiting + wanted) & overflow ? fine(never) : time;
+}
+
+Fine Window::share_rename(const Step& step, Fine time, Cycle squash) {
+    for (unsigned slot = 0; slot < step.cached_slots && whole(time) < squash; ++slot)
+        time = std::max(time, fine(core_.slots.take_fairly(whole(time), rename_slots_, thread_)));
+    return time;
+}
+
+void Window::serialize(const Archive& archive) {
+    archive.field("position", at_);
+    archive.field("retired", retired_);
+    archive.field("waiting", waiting_);
+    archive.field("counted_until", counted_until_);
+    archive.field("entries", entries_);
+    archive.field("issues", issues_);
+    archive.require(at_.next - at_.oldest <= mask_, "position");
+}
+
+} // namespace wp

@@ -33,7 +33,7 @@ struct Siblings {
 bool execute(ThreadPredictor& thread, const Branch& branch, VirtAddr target) {
     const Prediction prediction = thread.predict(branch, false);
     thread.resolve(branch, prediction, target, 0);
-    thread.follow(branch, target);
+    thread.follow(branch, prediction, target);
     thread.catch_up(0);
     return prediction.made && prediction.target == target;
 }

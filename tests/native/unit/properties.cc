@@ -73,7 +73,8 @@ TEST_CASE("a squash undoes whatever a wrong path predicted") {
         const auto checkpoint = thread.checkpoint();
         for (auto length = random() % 24; length > 0; --length) {
             const Branch branch = any_branch();
-            thread.follow(branch, thread.predict(branch, true).target);
+            const Prediction prediction = thread.predict(branch, true);
+            thread.follow(branch, prediction, prediction.target);
         }
         thread.squash(checkpoint);
         const Branch branch = any_branch();

@@ -35,8 +35,11 @@ void map_probe(const uint8_t* probe) {
     for (unsigned value = 0; value < 256; ++value) (void)*line_for(probe, value);
 }
 
+/* Visits all 256 values and never repeats a stride, which AMD's prefetcher follows across pages. */
+static unsigned next_in_scan(unsigned value) { return (5 * value + 1) % 256; }
+
 void collect_votes(const uint8_t* probe, unsigned votes[256]) {
-    for (unsigned value = 0; value < 256; ++value) {
+    for (unsigned n = 0, value = 0; n < 256; ++n, value = next_in_scan(value)) {
         last_latencies[value] = (unsigned)time_load(line_for(probe, value));
         votes[value] += last_latencies[value] < threshold;
     }

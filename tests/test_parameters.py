@@ -72,6 +72,26 @@ def test_a_profile_can_derive_from_another(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("cpu", "key", "value", "follower", "expected"),
+    [
+        ("zen3", "btb.entries", 7168, "btb.ways", 7),
+        ("zen3", "btb.entries", 4096, "btb.ways", 4),
+        ("zen3", "btb.entries", 2560, "btb.ways", 5),
+        ("zen3", "btb.ways", 14, "btb.entries", 7168),
+        ("zen2", "dtlb.entries", 32, "dtlb.ways", 32),
+        ("zen2", "dtlb.entries", 72, "dtlb.ways", 36),
+        ("zen3", "direction.history_bits", [16, 186], "history.bits", 186),
+        ("zen3", "indirect.history_bits", 186, "history.bits", 186),
+    ],
+)
+def test_an_odd_shape_follows_a_size_that_is_given(tmp_path, cpu, key, value, follower, expected):
+    path = tmp_path / "mine.toml"
+    path.write_text(f'base = "{cpu}"\n{key} = {value}\n')
+    assert load_profile(str(path))[follower] == expected
+    assert load_profile(cpu).changed({key: value})[follower] == expected
+
+
+@pytest.mark.parametrize(
     ("text", "expected"),
     [
         ('base = "skylake"\nl2.ways = 0', "l2.ways must be a whole number from 1 to 64"),
@@ -79,6 +99,7 @@ def test_a_profile_can_derive_from_another(tmp_path):
         ('base = "skylake"\nl2.ways = 7', "l2.size must be a multiple"),
         ('base = "skylake"\nl2.wayz = 4', "did you mean l2.ways"),
         ('base = "skylake"\nbtb.entries = 24', "btb.ways times a power of two"),
+        ('base = "zen3"\nbtb.entries = 4096\nbtb.ways = 5', "multiple of btb.ways"),
         ('base = "mine.toml"', "its own base"),
         ("format = 2", "format is 2"),
         ("[core", "line 1"),

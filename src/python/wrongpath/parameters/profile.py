@@ -8,6 +8,7 @@ from typing import Any
 from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
 from wrongpath.parameters.features import FROM_MICROCODE
+from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
 
@@ -57,8 +58,8 @@ class Profile:
 
     def changed(self, overrides: Mapping[str, object]) -> "Profile":
         settings = list(self.settings)
-        for key, given in overrides.items():
-            value = _parse(key, given)
+        given = {key: _parse(key, value) for key, value in overrides.items()}
+        for key, value in (given | following(self.values(), given)).items():
             if value != self[key] or self.setting(key).mark == "default":
                 settings[_POSITIONS[key]] = Setting(key, value, "set")
         return _checked(replace(self, settings=tuple(settings)))
@@ -144,13 +145,20 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         sources = data.pop("sources", {})
         if not isinstance(sources, dict):
             raise RequestError("sources must be a table")
-        for setting in _settings_in(data, "", ("assumed", "unmarked"), sources):
-            settings[setting.key] = setting
+        own = {each.key: each for each in _settings_in(data, "", ("assumed", "unmarked"), sources)}
+        if settings.keys() == SCHEMA.keys():
+            for key, value in following(_values(settings), _values(own)).items():
+                own[key] = Setting(key, value, "assumed", "it follows from the sizes given")
+        settings |= own
         if missing := [key for key in SCHEMA if key not in settings]:
             raise RequestError(f'no value for {missing[0]}; give one, or add base = "skylake"')
         return _checked(Profile(path.stem, description, tuple(settings[key] for key in SCHEMA)))
     except RequestError as error:
         raise RequestError(f"{path}: {error}") from None
+
+
+def _values(settings: Mapping[str, Setting]) -> dict[str, Value]:
+    return {key: setting.value for key, setting in settings.items()}
 
 
 def _inherited(given: object, path: Path, derived: tuple[Path, ...]) -> dict[str, Setting]:

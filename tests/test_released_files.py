@@ -1,8 +1,11 @@
-"""Files that version 0.1.0 wrote still open whole."""
+"""Files that earlier versions wrote still open whole."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support import wrongpath
+from wrongpath.errors import RequestError
 from wrongpath.experiments.results import Results
 from wrongpath.machine.checkpoint import load_checkpoint
 from wrongpath.machine.streams import Streams
@@ -10,16 +13,74 @@ from wrongpath.parameters import load_profile
 from wrongpath.reports.terminal import matrix_table
 
 RELEASED = Path(__file__).with_name("released")
+COLD = "another version saved it, so the checkpoint's caches and predictors start cold"
+# Each checkpoint is of a loop on a bare machine, after 20,000 instructions. These are registers,
+# by number, that its own version had after 40,000.
+LATER = {
+    "0.1.0": {0: 2553100588, 2: 1639},
+    "0.2.0": {0: 3240993080, 2: 56215524, 3: 3102408039, 6: 10694676061561552897},
+}
+ZEN3_FEATURES = load_checkpoint(RELEASED / "0.2.0.cpt").header.parameters["identity.features"]
+# What the profiles of 0.2.0 had, and have since had corrected.
+CORRECTED = {
+    "zen3": {"identity.features": ZEN3_FEATURES},
+    "zen5": {"identity.features": ZEN3_FEATURES},
+    "icelake": {"identity.arch_capabilities": 0x2B},
+    "goldencove": {"identity.arch_capabilities": 0x80D6B},
+}
 
 
-def test_a_checkpoint_goes_on_with_its_caches_and_predictors_warm(tmp_path):
-    """It is of a loop on a bare machine. The figures are those of the uninterrupted run."""
-    checkpoint, warnings = load_checkpoint(RELEASED / "0.1.0.cpt"), []
-    simulation = checkpoint.restore(checkpoint.setup(), tmp_path, Streams(warn=warnings.append))
-    simulation.run_to(40_000)
+def restored(checkpoint, folder, profile=None):
+    setup, warnings = checkpoint.setup(), []
+    setup = replace(setup, profile=profile or setup.profile)
+    simulation = checkpoint.restore(setup, folder, Streams(warn=warnings.append))
+    assert warnings == [COLD]
+    return simulation
+
+
+@pytest.mark.parametrize("version", LATER)
+def test_a_checkpoint_restores_its_architectural_state_exactly_and_starts_cold(tmp_path, version):
+    checkpoint = load_checkpoint(RELEASED / f"{version}.cpt")
+    simulation = restored(checkpoint, tmp_path)
     machine = simulation.machine
-    assert (machine.register(0), machine.register(2), warnings) == (2553100588, 1639, [])
-    assert machine.cycle == pytest.approx(46656, rel=0.005)
+    saved = {name: data for name, data in checkpoint.fields.items() if "timing" not in name}
+    state = machine.save(timing=False)
+    assert [name for name in saved if state[name] != saved[name]] == []
+    assert machine.cycle == checkpoint.header.reading.cycles
+
+    simulation.run_to(40_000)
+    assert {number: machine.register(number) for number in LATER[version]} == LATER[version]
+    assert machine.counters()["system.cpu.icache.overallMisses::total"] > 0
+    assert simulation.meter.since_reset().instructions == 40_000
+
+
+@pytest.mark.parametrize("cpu", CORRECTED)
+def test_a_guest_keeps_the_identity_that_it_saw_before_its_profile_was_corrected(tmp_path, cpu):
+    today, checkpoint = load_profile(cpu), load_checkpoint(RELEASED / "0.2.0.cpt")
+    then = {key: today[key] for key in checkpoint.header.parameters} | CORRECTED[cpu]
+    header = checkpoint.header.model_copy(update={"profile": cpu, "parameters": then})
+    checkpoint = replace(checkpoint, header=header)
+
+    simulation = restored(checkpoint, tmp_path, today)
+    ((key, seen),) = CORRECTED[cpu].items()
+    assert simulation.setup.profile[key] == seen != today[key]
+    assert simulation.setup.profile["core.uop_table"] == today["core.uop_table"]
+    simulation.run_to(40_000)
+    assert simulation.machine.register(3) == LATER["0.2.0"][3]
+
+    for other in (today.changed({"identity.arch_capabilities": 1}), load_profile("haswell")):
+        with pytest.raises(RequestError, match="cannot change CPUID"):
+            restored(checkpoint, tmp_path, other)
+
+
+def test_the_command_restores_a_checkpoint_and_writes_every_statistic_of_its_version(tmp_path):
+    restore = ["--restore", RELEASED / "0.2.0.cpt", "--cpu", "zen3", "--max-insts", "40000"]
+    said = wrongpath("run", *restore, cwd=tmp_path).stderr.decode()
+    assert COLD in said
+    assert "after the limit of 40,000 instructions" in said
+    lines = (tmp_path / "m5out" / "stats.txt").read_text().splitlines()
+    names = set((RELEASED / "0.2.0-statistics.txt").read_text().split())
+    assert names - {line.split()[0] for line in lines if line} == set()
 
 
 def test_results_are_read_and_shown():

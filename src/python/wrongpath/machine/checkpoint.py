@@ -36,6 +36,8 @@ LARGEST_FIELD = 3 * 2**30
 
 # The guest has seen these, so they cannot change under it.
 FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
+# These name a part. A later release may correct what else its profile has in `identity`.
+PART = ("identity.vendor", "identity.family", "identity.model", "identity.stepping")
 # These change nothing that caches and predictors hold.
 IRRELEVANT_TO_TIMING = (
     "identity.original_microcode",
@@ -77,6 +79,10 @@ class Checkpoint:
     header: Header
     fields: dict[str, bytes]
 
+    @property
+    def of_another_model(self) -> bool:
+        return self.header.timing_model != TIMING_MODEL
+
     def setup(self) -> Setup:
         """The setup under which it was saved."""
         saved = self.header
@@ -98,7 +104,7 @@ class Checkpoint:
         """`setup` may differ from the saved one in timing and microarchitecture."""
         saved, setup = self.setup(), self.check(setup)
         warm = (
-            self.header.timing_model == TIMING_MODEL
+            not self.of_another_model
             and setup.detailed == saved.detailed
             and not (setup.policy or self.header.policy)  # whose state is not saved
             and not _differences(saved.profile, setup.profile)
@@ -114,10 +120,9 @@ class Checkpoint:
         if machine.cycle >= NEVER:
             raise RequestError(f"{self.path} is damaged: its clock is impossible")
         if setup.detailed and not warm:
-            streams.warn(
-                f"{'there is a policy' if setup.policy else 'the timing differs'}, so the "
-                "checkpoint's caches and predictors start cold"
-            )
+            cause = "there is a policy" if setup.policy else "the timing differs"
+            cause = "another version saved it" if self.of_another_model else cause
+            streams.warn(f"{cause}, so the checkpoint's caches and predictors start cold")
 
         simulation = Simulation(setup, machine, folder, streams)
         simulation.on_checkpoint = save_checkpoint
@@ -134,6 +139,8 @@ class Checkpoint:
         if setup.profile.setting("system.memory").mark == "default":
             memory = {"system.memory": saved.profile["system.memory"]}
             setup = replace(setup, profile=setup.profile.changed(memory))
+        if self.of_another_model:
+            setup = replace(setup, profile=_as_identified(setup.profile, saved.profile))
         if self.header.policy and not setup.policy:
             raise RequestError(f"{self.path} was saved under {self.header.policy}; give a --policy")
         if (setup.cores, setup.threads) != (saved.cores, saved.threads):
@@ -148,6 +155,14 @@ class Checkpoint:
                     "the clocks or the size of RAM"
                 )
         return replace(setup, cpuid=tuple(self.header.cpuid))
+
+
+def _as_identified(profile: Profile, saved: Profile) -> Profile:
+    """The guest goes on seeing the part as it did, except in what the user has asked to change."""
+    if any(profile[key] != saved[key] for key in PART):
+        return profile
+    seen = {key: value for key, value in saved.values().items() if key.startswith("identity.")}
+    return profile.changed({k: v for k, v in seen.items() if profile.setting(k).mark != "set"})
 
 
 def _differences(one: Profile, other: Profile) -> list[str]:

@@ -129,6 +129,7 @@ def format_config(setup: Setup) -> str:
             numThreads=setup.threads,
             **groups["core"],
             decode=groups["decode"],
+            prefetch=groups["prefetch"],
             **{
                 name: node(f"{path}.{name}", "Cache", **groups[key]) for name, key in caches.items()
             },

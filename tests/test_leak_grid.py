@@ -92,8 +92,9 @@ def test_haswells_fitted_ibrs_stops_the_rsb_too_and_that_is_a_parameter(tmp_path
 
 
 def test_voting_carries_an_attack_through_noise(tmp_path):
+    """About eight lines in a trial are false hits, so the trial that is shown has one."""
     noisy = load_profile("skylake").changed(
-        {"noise.refetch_per_mille": 10, "noise.timer_per_mille": 50}
+        {"noise.refetch_per_mille": 30, "noise.timer_per_mille": 50}
     )
     leak = verdicts(tmp_path, noisy, "same-process", "0")["0"]
     assert leak.bytes_recovered >= 15

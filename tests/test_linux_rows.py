@@ -1,10 +1,12 @@
 """--linux, and the warnings about options that the kernel ignores."""
 
 import pytest
-from support import results_in, shell_job, simulate, wrongpath
+from support import results_in, shell_job, simulate, skylake, wrongpath
+from wrongpath.experiments import trials
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.linux_rows import ROWS
+from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import load_profile
 
@@ -45,6 +47,55 @@ def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
         for split in (cell["pti"].loss_split, cell["pti-nopcid"].loss_split)
     ]
     assert refills[1] > 10 * max(refills[0], TRIPS)
+
+
+def picked(folder, cpu, **setup):
+    """What Linux reports, and the SPEC_CTRL that it leaves set for a program."""
+    job = shell_job("dd if=/dev/cpu/0/msr bs=8 count=1 skip=9 2>&- | od -An -td8")
+    run = simulate(folder, job, load_profile(cpu), detailed=False, **setup)
+    return {k: v for k, v in run.outcome.facts.items() if k.startswith("vuln")}, int(run.output)
+
+
+@pytest.mark.parametrize("cpu", ["zen2", "zen3", "kabylake-u"])
+def test_linux_picks_for_a_small_cell_what_it_picks_for_the_part(tmp_path, cpu):
+    small = picked(tmp_path, cpu, linux="default")
+    assert small == picked(tmp_path, cpu, linux="default", cores=2, threads=2)
+    assert small != picked(tmp_path, cpu, linux="default", threads=1)
+
+
+def test_zen2_keeps_safe_ret_in_every_command_unless_smt_is_turned_off(tmp_path):
+    (cell,) = rows(tmp_path / "matrix", "zen2", ["default"], "syscall").values()
+    assert "safe RET" in cell.vulnerabilities["spec_rstack_overflow"]
+    for options, threads in [
+        (["--linux", "default"], 2),
+        (["--cmdline", "mitigations=auto"], 2),
+        (["--linux", "default", "--threads", "1"], 1),
+    ]:
+        wrongpath("run", "--cpu", "zen2", *options, "busybox", "true", cwd=tmp_path)
+        (run,) = results_in(tmp_path)["cells"]
+        assert run["threads"] == threads
+        assert ("safe RET" in run["vulnerabilities"]["spec_rstack_overflow"]) == (threads == 2)
+
+
+def test_only_a_row_that_leaves_linux_such_a_choice_gets_a_sibling():
+    def with_siblings(cpu):
+        setups = {row: Setup(load_profile(cpu), shell_job(""), linux=row) for row in (None, *ROWS)}
+        return {row for row, setup in setups.items() if setup.threads == 2}
+
+    assert with_siblings("skylake") == {"stibp"}
+    chosen_by_linux = {"default", "ibpb-conditional", "ibpb-always", "nopti-noibrs-noibpb"}
+    assert with_siblings("zen2") == {"stibp", *chosen_by_linux}
+
+
+@pytest.mark.parametrize(("cores", "locks"), [(4, True), (1, False)])
+def test_one_cpu_of_many_still_runs_the_kernels_locked_instructions(tmp_path, cores, locks):
+    job = trials.job_for(find_program("workload", "pingpong").changed(iterations=TRIPS))
+    quick, slow = (
+        simulate(tmp_path, job, skylake(topology__cores=cores, units__atomic__latency=latency))
+        for latency in (16, 1016)
+    )
+    extra = (slow.outcome.region.cycles - quick.outcome.region.cycles) / (1000 * TRIPS)
+    assert (extra > 10) == locks, extra
 
 
 def test_enhanced_ibrs_is_written_once(tmp_path):

@@ -13,7 +13,7 @@ from wrongpath.errors import RequestError, choose
 from wrongpath.experiments.modes import parse_mode
 from wrongpath.guest.image import Job
 from wrongpath.guest.programs import GuestProgram, find_program
-from wrongpath.machine.setup import Setup
+from wrongpath.machine.setup import AS_NEEDED, Setup
 from wrongpath.parameters import Profile, load_profile, parse_overrides
 from wrongpath.parameters.kinds import COUNTS, Integer
 from wrongpath.policies.source import BUILT_IN, find_policy
@@ -50,7 +50,14 @@ Mode = Annotated[str, Option(metavar="N", help="machdep.spectre_mitigation: 0, 1
 Pti = Annotated[str, Option(metavar="on|off", help="Page-table isolation.")]
 Timing = Annotated[str, Option(metavar="fast|detailed", help="fast is one cycle an instruction.")]
 Cores = Annotated[int, Option(metavar="N", help="Cores.")]
-Threads = Annotated[int, Option(metavar="N", help="Hardware threads in each core: 1 or 2.")]
+Threads = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        help="Hardware threads in each core: 1 or 2. "
+        "[default: 1, or the CPU's own where Linux chooses mitigations]",
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a parameter, such as core.rob_entries=96."),
@@ -139,6 +146,12 @@ def program_named(kind: str, word: str) -> GuestProgram:
     return find_program(kind, word)
 
 
+def parse_threads(given: int | None) -> int:
+    if given not in (None, 1, 2):
+        raise RequestError(f"a core has 1 or 2 threads, not {given}")
+    return given or AS_NEEDED
+
+
 def setup_from(given: Mapping[str, Any], job: Job) -> Setup:
     """From the options of a command that runs one machine."""
     limit = given.get("max_insts")
@@ -152,7 +165,7 @@ def setup_from(given: Mapping[str, Any], job: Job) -> Setup:
         policy=find_policy(given["policy"] or BUILT_IN),
         kernel=Path(given["kernel"]) if given.get("kernel") else None,
         cores=given["cores"],
-        threads=given["threads"],
+        threads=parse_threads(given["threads"]),
         detailed=parse_timing(given.get("timing", "detailed")),
         seed=given["seed"],
         max_instructions=parse_count("--max-insts", limit) if limit is not None else 2**62,

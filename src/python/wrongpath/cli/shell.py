@@ -40,7 +40,7 @@ def shell(
     pti: options.Pti = "off",
     timing: options.Timing = "detailed",
     cores: options.Cores = 1,
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     overrides: options.Overrides = None,
     cmdline: options.Cmdline = "",
     kernel: options.Kernel = None,

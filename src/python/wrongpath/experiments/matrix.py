@@ -66,13 +66,11 @@ class Matrix:
                 mode=mode,
                 pti=pti,
                 cmdline=self.cmdline,
-                cores=cores,
-                threads=max(threads, ROWS[linux].threads) if linux else threads,
                 linux=linux,
                 policy=policy,
                 seed=self.seed,
             )
-            yield Task(setup, program, is_attack)
+            yield Task(setup.with_at_least(cores, threads), program, is_attack)
 
     def _rows(self) -> list[tuple[bool, int, str | None]]:
         """PTI, the mode and the Linux row. One that decides on PTI by itself runs once."""

@@ -66,6 +66,16 @@ def options_in(cmdline: str) -> dict[str, str]:
     return {name.replace("-", "_"): value for name, _, value in words}
 
 
+def minds_siblings(cmdline: str) -> bool:
+    """Whether Linux is left a choice that depends on SMT: of safe RET, or of STIBP."""
+    options = options_in(cmdline)
+    if options.get("mitigations") == "off":
+        return False
+    no_v2 = options.get("spectre_v2") == "off" or "nospectre_v2" in options
+    for_tasks = options.get("spectre_v2_user", "off" if no_v2 else "auto")
+    return for_tasks != "off" or options.get("spec_rstack_overflow") != "off"
+
+
 def ignored_options(cmdline: str, facts: Mapping[str, str]) -> Iterator[str]:
     """A warning for each option that had no effect, going by what init reported."""
     lines = {

@@ -2,14 +2,19 @@
 
 import functools
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wrongpath._engine import Machine
 from wrongpath.errors import RequestError
 from wrongpath.guest.filesystem import EPOCH
 from wrongpath.guest.image import Job
-from wrongpath.machine.kernel_options import MITIGATION_OPTIONS, PTI_OPTIONS, options_in
+from wrongpath.machine.kernel_options import (
+    MITIGATION_OPTIONS,
+    PTI_OPTIONS,
+    minds_siblings,
+    options_in,
+)
 from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
 from wrongpath.parameters import Profile
 from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
@@ -18,6 +23,7 @@ from wrongpath.parameters.uops import uops_for_engine
 from wrongpath.policies.source import Declarations, PolicySource
 
 DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
+AS_NEEDED = 0
 
 # A panic ends the run at once, and nothing waits for hardware that is not there.
 BASE_OPTIONS = (
@@ -35,7 +41,7 @@ class Setup:
     cmdline: str = ""
     kernel: Path | None = None  # None is our own patched kernel
     cores: int = 1
-    threads: int = 1
+    threads: int = AS_NEEDED  # one, or the part's own where Linux's choices depend on them
     detailed: bool = True
     seed: int = 0
     max_instructions: int = DEFAULT_MAX_INSTRUCTIONS
@@ -48,6 +54,8 @@ class Setup:
     def __post_init__(self) -> None:
         if self.linux is not None:
             object.__setattr__(self, "linux", parse_linux_row(self.linux))
+        if self.threads == AS_NEEDED:
+            object.__setattr__(self, "threads", self._threads_needed())
         if self.threads not in (1, 2):
             raise RequestError(f"a core has 1 or 2 threads, not {self.threads}")
         if not 1 <= self.cores * self.threads <= MOST_CPUS:
@@ -59,6 +67,18 @@ class Setup:
             raise RequestError("choose PTI with --pti, or in --cmdline or --linux, not with both")
         if not 0 <= self.seed < 2**63:
             raise RequestError(f"the seed must be from 0 to 2**63 - 1, not {self.seed}")
+
+    def _threads_needed(self) -> int:
+        left_to_linux = self._mitigates(self.chosen_options) and minds_siblings(self.chosen_options)
+        least = self.linux_row.threads if self.linux_row else 1
+        return max(least, self.profile.number("topology.threads") if left_to_linux else 1)
+
+    def _mitigates(self, options: str) -> bool:
+        """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
+        return self.kernel is not None or bool(set(options_in(options)) & MITIGATION_OPTIONS)
+
+    def with_at_least(self, cores: int, threads: int) -> "Setup":
+        return replace(self, cores=max(self.cores, cores), threads=max(self.threads, threads))
 
     @property
     def cpus(self) -> int:
@@ -84,15 +104,16 @@ class Setup:
         return self.policy.load().declarations if self.policy else Declarations()
 
     def command_line(self) -> str:
-        """Linux's own mitigations are off, unless the user brought a kernel or asked for some."""
         chosen = f"{self.declared.cmdline} {self.chosen_options}".strip()
-        named = set(options_in(chosen))
         words = [BASE_OPTIONS]
+        # With one CPU, Linux would patch the LOCK prefixes out of its own code.
+        if self.profile.number("topology.cores") * self.profile.number("topology.threads") > 1:
+            words.append("noreplace-smp")
         if is_amd(self.profile):  # only Intel's CPUID tells the rate, and there is no PIT
             words.append(f"tsc_early_khz={self.profile.number('clock.tsc_hz') // 1000}")
-        if self.kernel is None and not named & MITIGATION_OPTIONS:
+        if not self._mitigates(chosen):
             words.append("mitigations=off")
-        if not named & PTI_OPTIONS:
+        if not set(options_in(chosen)) & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
         return " ".join([*words, chosen]).strip()
 

@@ -24,13 +24,8 @@ class Subject:
     @classmethod
     def of_program(cls, program: GuestProgram, setup: Setup) -> "Subject":
         """`setup`'s own job is replaced, and its CPUs are raised to what the manifest needs."""
-        manifest, row = program.manifest, setup.linux_row
-        setup = replace(
-            setup,
-            job=trials.job_for(program),
-            cores=max(setup.cores, manifest.cores),
-            threads=max(setup.threads, manifest.threads, row.threads if row else 1),
-        )
+        setup = setup.with_at_least(program.manifest.cores, program.manifest.threads)
+        setup = replace(setup, job=trials.job_for(program))
         return cls(program.name, setup, Task(setup, program, True).reference.setup)
 
     @classmethod

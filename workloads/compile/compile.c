@@ -3,6 +3,11 @@
  * and the flags are chosen for the ratio of user to kernel time of the build that DragonFly
  * measured, about 5 to 1.
  *
+ * A mode's cost also depends on how often the kernel is entered. DragonFly's mode 1 cost
+ * Skylake 2.4 to 5%, at 488 ns for each entry: one in 31,000 to 65,000 cycles. Tools that start
+ * afresh for each small file would enter Linux once in 21,000, mostly to fault in a page. So they
+ * map their memory in bulk, and gcc does not resolve the paths of headers.
+ *
  * That build had thousands of files, and kept every CPU busy with two jobs. A short one would end
  * with idle CPUs, and that ragged end would be most of the difference between two runs. So each CPU
  * builds a copy of its own, and starts at another file than its neighbour.
@@ -16,7 +21,23 @@
 #include "tasks.h"
 
 static const char makefile[] = "all: $(patsubst %.c,%.o,$(sort $(wildcard *.c)))\n"
-                               "%.o: %.c ; @gcc -O1 -Wall -c $<\n";
+                               "%.o: %.c ; @gcc -O2 -Wall -fno-canonical-system-headers -c $<\n";
+static const char prefault[] =
+    "#define _GNU_SOURCE\n"
+    "#include <link.h>\n"
+    "#include <sys/mman.h>\n"
+    "static int map_data(struct dl_phdr_info* object, size_t size, void* unused) {\n"
+    "    for (int n = 0; n < object->dlpi_phnum; ++n) {\n"
+    "        const Elf64_Phdr* part = &object->dlpi_phdr[n];\n"
+    "        if (part->p_type == PT_LOAD && part->p_flags & PF_W)\n"
+    "            mlock((char*)object->dlpi_addr + part->p_vaddr, part->p_memsz);\n"
+    "    }\n"
+    "    return 1; /* the program comes first, and its libraries have little data */\n"
+    "}\n"
+    "__attribute__((constructor)) static void prefault(void) {\n"
+    "    dl_iterate_phdr(map_data, 0);\n"
+    "    mlockall(MCL_FUTURE);\n"
+    "}\n";
 static const char* const headers[] = {"stdint.h", "stddef.h", "errno.h", "string.h", "limits.h"};
 
 enum { SEED = 2018 };
@@ -81,6 +102,15 @@ static void write_project(long cpu, long files) {
     }
 }
 
+static void preload_prefaulting(void) {
+    FILE* file = create("/tmp/prefault.c");
+    fputs(prefault, file);
+    fclose(file);
+    if (system("gcc -shared -nostdlib -fPIC -o /tmp/prefault.so /tmp/prefault.c") != 0)
+        errx(1, "cannot build prefault.so");
+    setenv("LD_PRELOAD", "/tmp/prefault.so", 1);
+}
+
 static void build_project(long cpu) {
     char name[32];
     snprintf(name, sizeof name, "project%ld", cpu);
@@ -94,6 +124,7 @@ int main(int argc, char** argv) {
     const long files = iterations_from(argc, argv);
     const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     for (long cpu = 0; cpu < cpus; ++cpu) write_project(cpu, files);
+    preload_prefaulting();
 
     int failed = 0;
     m5_work_begin(0, 0);

@@ -289,11 +289,15 @@ SCHEMA: dict[str, Param] = {
     "spec_ctrl.ibrs_stops_sibling": Param(
         FLAG, "legacy IBRS stops the sibling's predictions too", False
     ),
+    "spec_ctrl.ibrs_rests_when_halted": Param(
+        FLAG, "but not while the thread that set it is halted", False
+    ),
     "spec_ctrl.ibrs_stall_cycles": Param(
         Integer(0, 1000), "extra fetch cycles for each prediction that legacy IBRS stops", 0
     ),
     "spec_ctrl.write_cycles": Param(CYCLES, "cost of writing SPEC_CTRL, beyond any WRMSR's"),
     "spec_ctrl.ibpb_cycles": Param(CYCLES, "cost of an IBPB, beyond any WRMSR's"),
+    "spec_ctrl.ibpb_stalls_sibling": Param(FLAG, "the sibling waits for those cycles too", False),
     "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB"),
     "spec_ctrl.ibpb_flushes_direct": Param(FLAG, "IBPB drops direct branches from the BTB too"),
     "noise.refetch_per_mille": Param(

@@ -1,12 +1,14 @@
 """Real libraries are timed alike on both sides, and hardware's figures can be kept and reused."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import wrongpath
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.parameters import load_profile
-from wrongpath.validation import host, libraries, probe, programs
+from wrongpath.validation import experiments, host, libraries, probe, programs
+from wrongpath.validation.comparisons import Bench
 from wrongpath.validation.programs import Timing
 from wrongpath.validation.record import Part, Probes, Programs, Record, record_of, shipped_records
 from wrongpath.validation.table import Comparison, summary
@@ -90,6 +92,29 @@ def test_the_hosts_microbenchmarks_come_from_its_quietest_runs():
     busy = [{"load": 20, "rob_entries": 128, "line": 0}] * 30
     figures = probe.typical([*busy, *quiet], {"line"})
     assert figures == {"load": 5, "rob_entries": 259, "line": 50}
+
+
+def test_the_hosts_own_system_call_and_a_parameter_read_back_are_no_results():
+    names = ("system_call", "l2_latency", "taken_branch")
+    probes = Probes(binary="0", microbenchmarks=dict.fromkeys(names, 10))
+    rows = host.compare_probes(EPYC, {(EPYC.name, name): 10 for name in names}, probes)
+    assert [(row.standing, row.meets_aim) for row in rows] == [
+        ("unlike", None),
+        ("read back", None),
+        ("fitted", True),
+    ]
+    assert shipped_records()["zen3-epyc"].probes.microbenchmarks.keys() >= host.READ_BACK
+
+
+@pytest.mark.parametrize(
+    ("own", "recorded", "measured"),
+    [("zen3-epyc", False, []), ("haswell", False, ["haswell"]), ("haswell", True, [])],
+)
+def test_validate_uses_every_record_whatever_the_machine(monkeypatch, own, recorded, measured):
+    monkeypatch.setattr(experiments, "host_profile", lambda: load_profile(own))
+    monkeypatch.setattr(experiments, "_against_part", lambda _, cpu, record: [(cpu.name, record)])
+    compared = experiments.run_experiment("host", Bench(Path()), recorded)
+    assert dict(compared) == shipped_records() | dict.fromkeys(measured)
 
 
 def test_missing_libraries_are_named_by_their_packages(monkeypatch):

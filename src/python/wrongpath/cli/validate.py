@@ -10,11 +10,12 @@ from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
 from wrongpath.errors import RequestError, choose
 from wrongpath.folder import replacing
-from wrongpath.parameters import Profile
+from wrongpath.parameters import Profile, cpu_names
 from wrongpath.reports.terminal import print_table
 from wrongpath.validation import host, libraries
 from wrongpath.validation.comparisons import Bench, compare, microbenchmarks
 from wrongpath.validation.experiments import NAMES, run_experiment
+from wrongpath.validation.page import Page
 from wrongpath.validation.probe import CORE_HZ, HOST_RUNS, RECORD_RUNS, host_profile
 from wrongpath.validation.record import Part, Record, record_of, shipped_records
 from wrongpath.validation.table import FILES, Comparison, Validation, comparison_table, summary
@@ -39,6 +40,16 @@ RecordTo = Annotated[
     Option(metavar="FILE", help="Save this machine's figures. It implies --programs."),
 ]
 Only = Annotated[str, Option(metavar="A,B", help="The experiments to run.")]
+Cpus = Annotated[
+    str, Option("--cpu", metavar="A,B", help="Run them only on these profiles. [default: all]")
+]
+RecordsOnly = Annotated[
+    bool, Option("--recorded", help="Measure nothing on this machine, even if it has no record.")
+]
+Tables = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Write the tables into this page, which keeps its other tables."),
+]
 
 
 def probe(
@@ -111,18 +122,31 @@ def validate(
     only: Only = ALL,
     jobs: options.Jobs = None,
     folder: options.Folder = options.OUTPUT,
-    recorded: Recorded = False,
+    recorded: RecordsOnly = False,
+    cpus: Cpus = "",
+    tables: Tables = None,
 ) -> None:
     """Rerun every comparison with hardware, and print the errors."""
     chosen = options.parse_list("--only", only, lambda w: choose("experiment", w, NAMES))
+    parts = (
+        options.parse_list("--cpu", cpus, lambda w: choose("CPU", w, cpu_names())) if cpus else []
+    )
+    page = Page.read(tables) if tables else None
     validation = Validation()
     with replacing(folder, *FILES):
         for experiment in chosen:
             with progress_bar(experiment) as progress:
-                comparisons = run_experiment(experiment, Bench(folder, jobs, progress), recorded)
+                bench = Bench(folder, jobs, progress, parts)
+                comparisons = run_experiment(experiment, bench, recorded)
+            if not comparisons:
+                continue
             validation.comparisons += comparisons
             validation.write(folder)
+            if page:
+                page.update(comparisons)
             _show(experiment, comparisons)
+    if not validation.comparisons:
+        raise RequestError(f"nothing to run: there is no figure of {only} for {cpus}")
     if len(chosen) > 1:
         print(f"In all\n{summary(validation.comparisons)}")
     options.say(f"the table is in {folder / 'validation.json'} and validation.md")

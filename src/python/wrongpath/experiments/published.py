@@ -7,6 +7,7 @@ from wrongpath.files import ROOT, read_toml
 
 FORMAT = 1
 FILE = ROOT / "configs" / "published.toml"
+WITHIN_PERCENT = 15  # the aim, where a figure has no other
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Figure:
     also: float | None = None  # from another run
     fitted: str = ""  # the parameter that was copied from it or tuned to it
     note: str = ""
+    read_back: bool = False  # simulating it only shows that parameter again
+    unlike: str = ""  # why the simulation is not of the same thing, if it is not
+    in_tsc_cycles: bool = False
+    within_percent: float = WITHIN_PERCENT
+    within_points: float | None = None  # instead, for a figure that is itself in percent
 
 
 @functools.cache

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from wrongpath.errors import choose
 
-# Each of these answers a flaw that was published after May 2018.
-SINCE_2018 = (
-    "spec_store_bypass_disable=off l1tf=off mds=off tsx_async_abort=off srbds=off "
+# Each of these answers a flaw that was published after February 2022, or after May 2018.
+SINCE_2022 = (
     "mmio_stale_data=off retbleed=off spectre_bhi=off gather_data_sampling=off "
     "spec_rstack_overflow=off reg_file_data_sampling=off indirect_target_selection=off tsa=off "
     "vmscape=off"
+)
+SINCE_2018 = (
+    f"spec_store_bypass_disable=off l1tf=off mds=off tsx_async_abort=off srbds=off {SINCE_2022}"
 )
 NOTHING = f"{SINCE_2018} nospectre_v1 spectre_v2=off"
 

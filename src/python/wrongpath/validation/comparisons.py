@@ -1,7 +1,7 @@
 """The experiments behind the published figures. Each gives its results by CPU and name."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -9,10 +9,12 @@ from typing import TypeVar
 from wrongpath.errors import WrongpathError
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.modes import supported_modes
-from wrongpath.experiments.published import published, published_figures
+from wrongpath.experiments.published import Figure, published, published_figures
 from wrongpath.experiments.results import Cell
 from wrongpath.experiments.runner import Progress
+from wrongpath.files import ROOT
 from wrongpath.guest.programs import find_program
+from wrongpath.machine.linux_rows import ROWS, SINCE_2022
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile, load_profile
@@ -23,6 +25,7 @@ from wrongpath.workers import Failure, available_cpus, run_all
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 Figures = dict[tuple[str, str], float]
+EMPTY_CALL = ROOT / "guest" / "empty-call"
 UNIXBENCH_ROWS = ("no-retpoline-build", "nopti-noibrs-noibpb", "nopti-nospectre_v2")
 
 
@@ -33,6 +36,10 @@ class Bench:
     folder: Path
     jobs: int | None = None
     progress: Progress = lambda done, total: None
+    cpus: Sequence[str] = ()  # the only ones to run, if there are any
+
+    def among(self, *cpus: str) -> list[str]:
+        return [cpu for cpu in cpus if cpu in self.cpus or not self.cpus]
 
     def cells(self, name: str, matrix: Matrix) -> list[Cell]:
         cells = matrix.run(self.folder / name, self.jobs, self.progress).cells
@@ -58,53 +65,92 @@ class Bench:
         )
 
 
-def _matrix(cpus: Iterable[str], *workloads: str) -> Matrix:
+def _matrix(cpu: str, *workloads: str) -> Matrix:
     programs = [find_program("workload", name) for name in workloads]
-    return Matrix([load_profile(cpu) for cpu in cpus], programs, modes=[0])
+    return Matrix([load_profile(cpu)], programs, modes=[0])
 
 
 def compile_matrix(bench: Bench) -> Figures:
-    plan = replace(_matrix(["haswell", "skylake"], "compile"), native_topology=True)
-    cells = bench.cells("compile", replace(plan, modes=[1, 2, 4], linux=["pti"]))
-    return {(c.cpu, c.linux or f"mode_{c.mode}"): c.loss_percent or 0 for c in cells}
+    """A loss is the extra time, in percent of the baseline's."""
+    figures: Figures = {}
+    for cpu in bench.among("haswell", "skylake", "kabylake-u"):
+        rows = [name for name in published("compile", cpu) if name in ROWS]
+        plan = replace(_matrix(cpu, "compile"), modes=[1, 2, 4, 5, 6], linux=rows)
+        for cell in bench.cells(f"compile-{cpu}", replace(plan, native_topology=True)):
+            figures[cpu, cell.linux or f"mode_{cell.mode}"] = cell.loss_percent or 0
+    return figures
 
 
 def system_call(bench: Bench) -> Figures:
-    profile = load_profile("skylake")
-    plain = Setup(profile, probe.guest_job(profile, "instructions"))
-    pti = replace(plain, pti=True)
-    setups = {"plain": plain, "pti": pti, "mode_1": replace(pti, mode=1)}
-    setups["ibrs_left_on"] = replace(pti, mode=2, cmdline="ibrs_once")
-    ns = {
-        name: 1e9 * results["system_call"] / profile.number("clock.core_hz")
-        for name, results in bench.probes(setups).items()
+    experiments = {"haswell": _empty_calls, "skylake": _dragonflys_calls, "zen2": _ibpb_at_entry}
+    return {
+        (cpu, name): value
+        for cpu in bench.among(*experiments)
+        for name, value in experiments[cpu](bench, cpu).items()
     }
-    figures = {"plain_ns": ns["plain"], "pti_extra_ns": ns["pti"] - ns["plain"]}
-    figures |= {f"{name}_extra_ns": ns[name] - ns["pti"] for name in ("ibrs_left_on", "mode_1")}
-    return {(profile.name, name): value for name, value in figures.items()}
+
+
+def _empty_call(bench: Bench, cpu: str, name: str, mode: int = 0, cmdline: str = "") -> Cell:
+    plan = replace(_matrix(cpu, str(EMPTY_CALL)), modes=[mode], cmdline=cmdline)
+    return bench.cells(f"call-{cpu}-{name}", plan)[0]
+
+
+def _empty_calls(bench: Bench, cpu: str) -> dict[str, float]:
+    cells = {
+        "mitigations_off": _empty_call(bench, cpu, "plain"),
+        "nopti_mds_off": _empty_call(bench, cpu, "nopti", cmdline=f"{SINCE_2022} nopti mds=off"),
+        "default": _empty_call(bench, cpu, "default", cmdline=f"{SINCE_2022} pti=auto"),
+        "kernel_ibrs": _empty_call(bench, cpu, "mode1", mode=1),
+    }
+    cycles = {f"{name}_cycles": cell.cycles / cell.iterations for name, cell in cells.items()}
+    extra = cycles.pop("kernel_ibrs_cycles") - cycles["mitigations_off_cycles"]
+    return cycles | {"kernel_ibrs_extra_cycles": extra}
+
+
+def _dragonflys_calls(bench: Bench, cpu: str) -> dict[str, float]:
+    isolated = ROWS["pti-nopcid"].options
+    cells = (
+        _empty_call(bench, cpu, "plain"),
+        _empty_call(bench, cpu, "pti", cmdline=f"mitigations=off {isolated}"),
+        _empty_call(bench, cpu, "left-on", 2, f"mitigations=off {isolated} ibrs_once"),
+        _empty_call(bench, cpu, "mode1", 1, f"mitigations=off {isolated}"),
+    )
+    plain, pti, left_on, mode_1 = (1000 * cell.microseconds_per_iteration for cell in cells)
+    return {
+        "plain_ns": plain,
+        "pti_extra_ns": pti - plain,
+        "ibrs_left_on_extra_ns": left_on - pti,
+        "mode_1_extra_ns": mode_1 - pti,
+    }
+
+
+def _ibpb_at_entry(bench: Bench, cpu: str) -> dict[str, float]:
+    calls = find_program("workload", "syscall").changed(iterations=2000)
+    plain, barred = bench.cells(f"call-{cpu}", Matrix([load_profile(cpu)], [calls], modes=[0, 4]))
+    return {"ibpb_extra_cycles": (barred.cycles - plain.cycles) / barred.kernel_entries}
 
 
 def rfc(bench: Bench) -> Figures:
-    """The round trips are under Linux's defaults, as the RFC's were."""
-    cpus = ["excavator", "kabylake-u"]
-    trips = _matrix(cpus, "pingpong", "pingpong-ibpb", "pingpong-sandbox", "pingpong-protect")
-    cells = bench.cells("rfc", replace(trips, modes=[], linux=["default"]))
-    figures = {(c.cpu, f"{c.workload}_us"): c.microseconds_per_iteration for c in cells}
-    cells = bench.cells("audio", _matrix(cpus, "audio", "audio-plain"))
-    cycles = {(cell.cpu, cell.workload): cell.cycles for cell in cells}
-    for cpu in cpus:
-        figures[cpu, "audio_percent"] = 100 * (
-            cycles[cpu, "audio"] / cycles[cpu, "audio-plain"] - 1
-        )
+    """The round trips are under the mitigations that Linux had when the RFC was written."""
+    figures: Figures = {}
+    for cpu in bench.among("excavator", "kabylake-u"):
+        trips = _matrix(cpu, "pingpong", "pingpong-ibpb", "pingpong-sandbox", "pingpong-protect")
+        for cell in bench.cells(f"rfc-{cpu}", replace(trips, cmdline=f"{SINCE_2022} pti=auto")):
+            figures[cpu, f"{cell.workload}_us"] = cell.microseconds_per_iteration
+        if "audio_percent" in published("rfc", cpu):
+            opted, plain = bench.cells(f"audio-{cpu}", _matrix(cpu, "audio", "audio-plain"))
+            figures[cpu, "audio_percent"] = 100 * (opted.cycles / plain.cycles - 1)
     return figures
 
 
 def unixbench(bench: Bench) -> Figures:
-    plan = replace(_matrix(["haswell-ep"], "syscall"), modes=[], linux=UNIXBENCH_ROWS)
-    cells = bench.cells("unixbench", plan)
-    figures = {(c.cpu, f"{c.linux}_loops"): c.iterations / c.seconds for c in cells}
-    for cell in cells[1:]:
-        figures[cell.cpu, f"{cell.linux}_percent"] = 100 * (1 - cells[0].seconds / cell.seconds)
+    figures: Figures = {}
+    for cpu in bench.among("haswell-ep"):
+        plan = replace(_matrix(cpu, "syscall"), modes=[], linux=UNIXBENCH_ROWS)
+        cells = bench.cells("unixbench", plan)
+        figures |= {(cpu, f"{c.linux}_loops"): c.iterations / c.seconds for c in cells}
+        for cell in cells[1:]:
+            figures[cpu, f"{cell.linux}_percent"] = 100 * (1 - cells[0].seconds / cell.seconds)
     return figures
 
 
@@ -129,7 +175,7 @@ def microbenchmarks(bench: Bench, profiles: Sequence[Profile]) -> Figures:
 
 def micro(bench: Bench) -> Figures:
     wanted = {(f.cpu, f.name) for f in published_figures() if f.experiment == "micro"}
-    profiles = [load_profile(cpu) for cpu in sorted({cpu for cpu, _ in wanted})]
+    profiles = [load_profile(cpu) for cpu in bench.among(*sorted({cpu for cpu, _ in wanted}))]
     return {key: value for key, value in microbenchmarks(bench, profiles).items() if key in wanted}
 
 
@@ -146,7 +192,17 @@ def compare(experiment: str, figures: Figures) -> list[Comparison]:
     """A figure that nobody has published is listed too, as a prediction."""
     comparisons = []
     for (cpu, name), value in figures.items():
-        figure = published(experiment, cpu).get(name)
-        alone = Comparison(experiment=experiment, cpu=cpu, name=name, simulated=value)
-        comparisons.append(Comparison.of(figure, value) if figure else alone)
+        if figure := published(experiment, cpu).get(name):
+            comparisons.append(Comparison.of(figure, value * _to_its_unit(figure)))
+        else:
+            comparisons.append(
+                Comparison(experiment=experiment, cpu=cpu, name=name, simulated=value)
+            )
     return comparisons
+
+
+def _to_its_unit(figure: Figure) -> float:
+    if not figure.in_tsc_cycles:
+        return 1
+    profile = load_profile(figure.cpu)
+    return profile.number("clock.tsc_hz") / profile.number("clock.core_hz")

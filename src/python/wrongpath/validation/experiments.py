@@ -15,15 +15,20 @@ NAMES = (HOST, *EXPERIMENTS)
 
 
 def run_experiment(name: str, bench: Bench, recorded: bool = False) -> list[Comparison]:
-    """The host experiment covers each recorded part, and this machine unless `recorded` is set."""
+    """The host experiment covers each recorded part, and so is the same on any machine.
+
+    Unless `recorded` is set, it also measures this machine if that has a profile but no record.
+    """
     if (name := choose("experiment", name, NAMES)) != HOST:
         return compare(name, EXPERIMENTS[name](bench))
-    own = None if recorded else host_profile()
-    comparisons = _against_part(bench, own, None) if own else []
-    for cpu, record in shipped_records().items():
-        if not (own and record.part.is_described_by(own)):
-            comparisons += _against_part(bench, load_profile(cpu), record)
-    return comparisons
+    parts: dict[str, Record | None] = {**shipped_records()}
+    if not recorded and (own := host_profile()):
+        parts.setdefault(own.name, None)
+    return [
+        comparison
+        for cpu in bench.among(*parts)
+        for comparison in _against_part(bench, load_profile(cpu), parts[cpu])
+    ]
 
 
 def _against_part(bench: Bench, profile: Profile, record: Record | None) -> list[Comparison]:

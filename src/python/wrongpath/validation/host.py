@@ -10,9 +10,20 @@ from wrongpath.validation.comparisons import Bench, Figures
 from wrongpath.validation.record import Probes, Programs
 from wrongpath.validation.table import Comparison
 
-# What these measure is not only the CPU.
-NOTES = {"system_call": "the host's own kernel", "page_walk": "nested, on a virtual machine"}
+UNLIKE = {"system_call": "the host's own kernel"}
+# Each of these is one parameter, or one row of the table of micro-ops.
+LATENCIES = """multiply shift popcnt divide float_multiply float_divide vector_add atomic lfence bsf
+crc32 pdep shift_cl cmov setcc adc complex_lea multiply_high divide64_small divide64_full x87_add
+x87_multiply rdtsc rdtscp mfence indexed_load vector_load split_load l1 l2 l3 dram"""
+CAPACITIES = """rob integer_scheduler load_scheduler vector_scheduler integer_register
+vector_register flag_register load_queue store_queue rsb"""
+READ_BACK = {
+    "dtlb_miss",
+    *(f"{name}_latency" for name in LATENCIES.split()),
+    *(f"{name}_entries" for name in CAPACITIES.split()),
+}
 MOST_SPREAD_PERCENT = 3
+PROGRAMS_WITHIN_PERCENT = 12
 
 
 def measure_probes(profile: Profile, runs: int = probe.HOST_RUNS) -> Probes:
@@ -60,8 +71,10 @@ def compare_probes(
             name=name,
             hardware=value,
             simulated=simulated[profile.name, name],
-            basis="fitted" if fitted and name not in NOTES else "predicted",
-            note=NOTES.get(name, ""),
+            basis="fitted" if fitted else "predicted",
+            read_back=name in READ_BACK,
+            unlike=UNLIKE.get(name, ""),
+            note=UNLIKE.get(name, ""),
         )
         for name, value in hardware.microbenchmarks.items()
         if name != probe.CORE_HZ and (profile.name, name) in simulated
@@ -73,6 +86,7 @@ def compare_probes(
             name=name,
             hardware=value,
             simulated=simulated[profile.name, name],
+            basis="fitted" if fitted else "predicted",
             kind="window" if name.endswith("_window") else "share",
         )
         for name, value in hardware.speculation.items()
@@ -110,6 +124,7 @@ def compare_timings(
             cpu=profile.name,
             name=f"{name}_kilocycles",
             simulated=timing.cycles / 1000,
+            within_percent=PROGRAMS_WITHIN_PERCENT,
         )
         if not (real := hardware.get(name)):
             row.note = "not in the record"

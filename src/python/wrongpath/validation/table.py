@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wrongpath import __version__
-from wrongpath.experiments.published import Figure
+from wrongpath.experiments.published import WITHIN_PERCENT, Figure
 from wrongpath.files import make_folder, write_atomically, write_json
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.terminal import new_table
@@ -19,8 +19,8 @@ from wrongpath.text import printable
 FORMAT = 1
 FILES = ("validation.json", "validation.md")
 HEADINGS = ("experiment", "cpu", "figure", "basis", "hardware", "simulated", "error", "aim")
-TOLERANCE = 0.15
-COMPILE_POINTS, COMPILE_FACTOR = 4, 1.5
+# Only the first two are results.
+STANDINGS = ("predicted", "fitted", "read back", "unlike")
 # A line that is touched in this share of the rounds counts as reached by the wrong path.
 REACHED_PERCENT, WINDOW_TOLERANCE = 10, 2
 
@@ -38,6 +38,11 @@ class Comparison(BaseModel):
     # A share of rounds and the length of a window agree or disagree, and have no error in percent.
     kind: Literal["amount", "share", "window"] = "amount"
     spread_percent: float | None = None  # between repeats on hardware
+    # These four are as in a published figure.
+    read_back: bool = False
+    unlike: str = ""
+    within_percent: float = WITHIN_PERCENT
+    within_points: float | None = None
 
     @classmethod
     def of(cls, figure: Figure, simulated: float) -> "Comparison":
@@ -50,8 +55,16 @@ class Comparison(BaseModel):
             also=figure.also,
             basis="fitted" if figure.fitted else "predicted",
             source=figure.source,
-            note="; ".join(filter(None, [figure.fitted, figure.note])),
+            note="; ".join(filter(None, [figure.unlike, figure.fitted, figure.note])),
+            read_back=figure.read_back,
+            unlike=figure.unlike,
+            within_percent=figure.within_percent,
+            within_points=figure.within_points,
         )
+
+    @property
+    def standing(self) -> str:
+        return "unlike" if self.unlike else "read back" if self.read_back else self.basis
 
     @property
     def nearest(self) -> float | None:
@@ -74,13 +87,11 @@ class Comparison(BaseModel):
             return (self.hardware >= REACHED_PERCENT) == (self.simulated >= REACHED_PERCENT)
         if self.hardware is not None and self.kind == "window":
             return abs(self.simulated - self.hardware) <= WINDOW_TOLERANCE
-        if not (self.hardware and self.nearest):
+        if self.hardware is None or self.error_percent is None or self.standing != self.basis:
             return None
-        ratio = self.simulated / self.nearest
-        if self.experiment != "compile":
-            return abs(ratio - 1) <= TOLERANCE
-        near = abs(self.simulated - self.hardware) <= COMPILE_POINTS
-        return near and 1 / COMPILE_FACTOR <= ratio <= COMPILE_FACTOR
+        if self.within_points is not None:
+            return abs(self.simulated - self.hardware) <= self.within_points
+        return abs(self.error_percent) <= self.within_percent
 
     def columns(self) -> list[str]:
         hardware = " to ".join(_number(x) for x in (self.hardware, self.also) if x is not None)
@@ -88,12 +99,12 @@ class Comparison(BaseModel):
             error = "agrees" if self.meets_aim else "disagrees"
         elif self.hardware is None or self.error_percent is None:
             error = ""
-        elif self.experiment == "compile":
-            error = f"{self.simulated - self.hardware:+.1f} points"
+        elif self.within_points is not None:
+            error = f"{self.simulated - self.hardware:+z.1f} points"
         else:
             error = f"{self.error_percent:+z.0f}%"
         aim = {True: "met", False: "MISSED", None: ""}[self.meets_aim]
-        labels = [self.experiment, self.cpu, self.name, self.basis]
+        labels = [self.experiment, self.cpu, self.name, self.standing]
         return [*labels, hardware, _number(self.simulated), error, aim]
 
 
@@ -120,15 +131,13 @@ def comparison_table(title: str, comparisons: Sequence[Comparison]) -> Table:
 
 def summary(comparisons: Sequence[Comparison]) -> str:
     parts = []
-    for basis in ("fitted", "predicted"):
-        judged = [c for c in comparisons if c.basis == basis and c.error_percent is not None]
-        if judged:
-            errors = [abs(each.error_percent or 0) for each in judged]
-            parts.append(
-                f"{basis}: {sum(bool(each.meets_aim) for each in judged)} of {len(judged)} meet "
-                f"their aim; mean error {statistics.mean(errors):.1f}%, "
-                f"median {statistics.median(errors):.1f}%"
-            )
+    for standing in STANDINGS:
+        rows = [c for c in comparisons if c.standing == standing and c.error_percent is not None]
+        if rows and rows[0].meets_aim is None:
+            parts.append(f"{standing}: {len(rows)}, not counted")
+        elif rows:
+            met = sum(bool(each.meets_aim) for each in rows)
+            parts.append(f"{standing}: {met} of {len(rows)} meet their aim; {_mean_errors(rows)}")
     if agreed := [
         c.meets_aim for c in comparisons if c.kind != "amount" and c.hardware is not None
     ]:
@@ -139,6 +148,16 @@ def summary(comparisons: Sequence[Comparison]) -> str:
             f"worst {max(spreads):.1f}%"
         )
     return "\n".join(parts)
+
+
+def _mean_errors(rows: Sequence[Comparison]) -> str:
+    points = [abs(c.simulated - (c.hardware or 0)) for c in rows if c.within_points is not None]
+    percents = [abs(c.error_percent or 0) for c in rows if c.within_points is None]
+    return "; ".join(
+        f"mean error {statistics.mean(errors):.1f}{unit}, worst {max(errors):.1f}{unit}"
+        for errors, unit in ((points, " points"), (percents, "%"))
+        if errors
+    )
 
 
 def _number(value: float) -> str:

@@ -15,6 +15,7 @@ from wrongpath.labs.confinement import Confinement, limit_resources
 from wrongpath.labs.policy_server import Ask, Conversation, Message, Server
 from wrongpath.parameters import Profile
 from wrongpath.parameters.profile import PROFILES
+from wrongpath.parameters.units import TABLES
 from wrongpath.policies.in_python import ANSWERS, HOOKS, SUBSCRIBING
 from wrongpath.policies.source import Declarations, PolicyError, PolicySource
 
@@ -97,7 +98,7 @@ class _Proxy:
         start = (
             f"import sys; sys.path[:] = {search!r}; from {Server.__module__} import main; main()"
         )
-        readable = [Path(sys.prefix), Path(sys.base_prefix), package, PROFILES]
+        readable = [Path(sys.prefix), Path(sys.base_prefix), package, PROFILES, TABLES]
         command = confinement.command([sys.executable, "-I", "-S", "-B", "-c", start], readable)
         process = subprocess.Popen(
             command,

@@ -35,9 +35,12 @@ uint64_t time_calls(const uint8_t* start, int times) {
 
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
-    code = mmap(NULL, CODE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS,
-                -1, 0);
-    if (code == MAP_FAILED) err(1, "mmap");
+    enum { PAGE = 4096, LINE = 64 };
+    uint8_t* const pages = mmap(NULL, CODE_BYTES + PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
+                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) err(1, "mmap");
+    /* Just past time_calls(), so that a short chain shares no set of the BTB with its loop. */
+    code = pages + ((uintptr_t)time_calls / LINE + 4) * LINE % PAGE;
     printf("rsb entries: %d\n", rsb_entries());
     printf("btb entries: %d\n", btb_entries());
 }

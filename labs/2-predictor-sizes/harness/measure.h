@@ -6,7 +6,7 @@
 
 /* From 6 to 40. */
 int rsb_entries(void);
-/* A power of two from 128 to 2,048. */
+/* A power of two from 256 to 2,048. */
 int btb_entries(void);
 
 /* Memory for code that you make at run time. */

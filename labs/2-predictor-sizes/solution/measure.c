@@ -1,6 +1,7 @@
 #include "measure.h"
 
-enum { CALLS = 20, TRIES = 5 };
+/* With this many calls, one delay of the timer adds less to each than a misprediction does. */
+enum { CALLS = 50, TRIES = 5 };
 
 /* Noise only ever adds time, and the first try trains the predictors. */
 static double ticks_for_a_call(int calls) {
@@ -38,7 +39,7 @@ static double time_jump_among(size_t jumps) {
 
 /* The sizes lie between the candidates, so that the loop's own branches do not tip the balance. */
 int btb_entries(void) {
-    for (int entries = 128; entries <= 2048; entries *= 2)
+    for (int entries = 256; entries <= 2048; entries *= 2)
         if (time_jump_among((size_t)entries * 3 / 2) > 6) return entries;
     return -1;
 }

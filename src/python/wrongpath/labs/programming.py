@@ -8,7 +8,8 @@ from wrongpath.labs.student_program import compile_work, run_work
 from wrongpath.tracing.events import Flag
 
 MYSTERY_CPUS = 3
-RSB_SIZES, BTB_SIZES = range(6, 41), (128, 256, 512, 1024, 2048)
+# The smallest BTB has room for every call and return of a chain that overflows the largest RSB.
+RSB_SIZES, BTB_SIZES = range(6, 41), (256, 512, 1024, 2048)
 
 
 def cache_channel(attempt: Attempt) -> Steps:

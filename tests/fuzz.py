@@ -15,6 +15,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 if __name__ == "__main__":
@@ -40,7 +41,20 @@ with hooks:
 
 MEMORY = 64 * 2**20
 SMALL = Setup(load_profile("skylake").changed({"system.memory": MEMORY, "l3.size": 0}), Job("", ()))
-SAVED = checkpoint.load_checkpoint(Path(__file__).with_name("released") / "0.1.0.cpt")
+
+
+def warm_checkpoint():
+    """A released checkpoint, saved again: only those of today's timing model are read whole."""
+    old = checkpoint.load_checkpoint(Path(__file__).with_name("released") / "0.1.0.cpt")
+    with tempfile.TemporaryDirectory() as folder:
+        setup = replace(old.setup(), profile=load_profile("skylake"))
+        simulation = old.restore(setup, Path(folder), Streams(warn=lambda message: None))
+        simulation.run_to(30_000)
+        path = checkpoint.save_checkpoint(simulation)
+        return checkpoint.load_checkpoint(path), path.read_bytes()
+
+
+SAVED, SAVED_BYTES = warm_checkpoint()
 
 
 def kernel_seeds():
@@ -66,7 +80,7 @@ def checkpoint_seeds():
     header = json.dumps(SAVED.header.model_dump(exclude={"fields"}), default=str).encode()
     patches = [b"F" + struct.pack("<HI", number, 0) + b"\1" for number in range(len(SAVED.fields))]
     values = [b"V" + struct.pack("<H", number) + b"-1" for number in range(0, 400, 8)]
-    return [b"R" + SAVED.path.read_bytes()[:200], b"H" + header, *patches, *values]
+    return [b"R" + SAVED_BYTES[:200], b"H" + header, *patches, *values]
 
 
 def places_in(node):

@@ -1,5 +1,6 @@
 """The fuzzer's targets, on their seeds and on seeded mutations of them."""
 
+import contextlib
 import json
 import random
 import struct
@@ -58,6 +59,22 @@ def test_a_checkpoint_with_an_impossible_clock_is_refused(tmp_path):
         restore(b"F" + struct.pack("<HI", number, 0) + b"\xff" * 8, tmp_path)
 
 
-def test_a_wrong_path_ends_even_if_a_checkpoint_has_its_branch_resolve_in_the_far_future(tmp_path):
-    place = struct.pack("<HI", list(SAVED.fields).index("cpu0.timing.timeline"), 44)
-    assert try_input("checkpoint", b"F" + place + bytes.fromhex("c86ca946ca9b6748") * 4, tmp_path)
+@pytest.mark.parametrize(
+    "word",
+    [bytes.fromhex("c86ca946ca9b6748"), b"\xff" * 8, struct.pack("<Q", 2**49)],
+    ids=bytes.hex,
+)
+def test_a_run_goes_on_or_is_refused_whatever_times_a_checkpoint_holds(tmp_path, word):
+    """With a time in the far future, for one, a branch never resolves and its wrong path runs on."""
+    warnings = []
+    SAVED.restore(SAVED.setup(), tmp_path, Streams(warn=warnings.append))
+    assert warnings == []
+    went_on = 0
+    for name, data in SAVED.fields.items():
+        if "timing" not in name:
+            continue
+        spoilt = replace(SAVED, fields=SAVED.fields | {name: (word * len(data))[: len(data)]})
+        with contextlib.suppress(RequestError):
+            spoilt.restore(SAVED.setup(), tmp_path, Streams()).advance(2000)
+            went_on += 1
+    assert went_on > 20

@@ -4,10 +4,14 @@ import io
 from dataclasses import replace
 
 import pytest
+from bare import FINISH, loaded
+from mechanisms import looped, times
 from support import booted, finish, results_in, shell_job, skylake, wrongpath
+from wrongpath._engine import Stop
 from wrongpath.errors import RequestError
 from wrongpath.machine.checkpoint import MAGIC, load_checkpoint, save_checkpoint
 from wrongpath.machine.streams import Streams
+from wrongpath.parameters import load_profile
 
 JOB = shell_job("seq 3000 | sort -r | gzip | md5sum; sleep 0.01; awk 'BEGIN { print 2 / 3 }'")
 
@@ -37,6 +41,28 @@ def test_a_restored_run_matches_the_uninterrupted_one_cycle_for_cycle(tmp_path, 
         assert run.output == whole.output
         assert run.outcome.region.cycles == expected.cycles
         assert run.outcome.region.counters == expected.counters
+
+
+@pytest.mark.parametrize("cpu", ["skylake", "zen3"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "cmp %rax, %rbx; jne 1f; 1:",
+        "push %rax; mov %rsp, %rbx; pop %rax",
+        "add $0, %rsi; mov (%rsi), %rsi",
+    ],
+    ids=["a fused pair", "the stack engine", "a computed base"],
+)
+def test_stopping_after_any_instruction_changes_no_cycle(cpu, body):
+    """In each of these an instruction's timing depends on the one before it in its block."""
+
+    def cycles(at_once):
+        machine = loaded(looped(times(8, body)), load_profile(cpu))
+        while machine.run(at_once) != (Stop.HYPERCALL, FINISH):
+            pass
+        return machine.cycle
+
+    assert cycles(1) == cycles(10**6)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 // Everything that depends on the host's operating system or instruction set.
 
+#include <emmintrin.h>
 #include <sys/mman.h>
 
 #include <new>
@@ -37,6 +38,21 @@ private:
 };
 
 using Simd = long long __attribute__((vector_size(16)));
+
+// Eight small counts.
+using Lanes = i16 __attribute__((vector_size(16)));
+
+inline Lanes widened(u64 bytes) {
+    return Lanes(_mm_unpacklo_epi8(_mm_cvtsi64_si128(static_cast<i64>(bytes)), Simd{}));
+}
+// Of the results of a comparison.
+inline bool any(Lanes results) { return _mm_movemask_epi8(Simd(results)) != 0; }
+
+// A bit for each of 16 bytes that has this value.
+inline u32 equal_bytes(const u8* bytes, u8 value) {
+    const Simd each = _mm_set1_epi32(static_cast<int>(value * 0x01010101U));
+    return static_cast<u32>(_mm_movemask_epi8(_mm_cmpeq_epi8(load_bytes<Simd>(bytes), each)));
+}
 
 inline u32 sse_control() { return __builtin_ia32_stmxcsr(); }
 inline void set_sse_control(u32 mxcsr) { __builtin_ia32_ldmxcsr(mxcsr); }

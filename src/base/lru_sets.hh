@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/archive.hh"
+#include "base/host.hh"
 
 namespace wp {
 
@@ -16,18 +17,15 @@ public:
     static constexpr u64 no_key = ~u64{0};
 
     struct Slot : Entry {
+        u64 key = no_key;
         u64 used = 0;
-    };
-    struct Evicted : Entry {
-        u64 key;
     };
 
     LruSets(u64 entries, unsigned ways)
         : ways_(ways), sets_(std::max<u64>(1, entries / ways)),
-          power_of_two_(std::has_single_bit(sets_)), keys_(sets_ * ways, no_key),
-          slots_(keys_.size()),
-          hints_(std::clamp<u64>(4 * std::bit_ceil(keys_.size()), 1 << 10, 1 << 14)),
-          hint_mask_(hints_.size() - 1) {}
+          power_of_two_(std::has_single_bit(sets_)), slots_(sets_ * ways),
+          digests_(slots_.size() + 16), way_mask_(low_bits(ways)),
+          hint_mask_(std::clamp<u64>(4 * std::bit_ceil(slots_.size()), 1 << 10, most_hints) - 1) {}
 
     u64 sets() const { return sets_; }
     // Empty slots hold a default-constructed Entry.
@@ -35,24 +33,33 @@ public:
 
     // Finds an entry and makes it the most recent. A key belongs to one set, which `index` picks.
     [[gnu::always_inline]] Entry* touch(u64 index, u64 key) {
-        if (Entry* entry = recall(key)) [[likely]]
-            return entry;
-        return search(index, key, hint_for(key));
+        Slot& slot = hinted(key);
+        if (slot.key == key) [[likely]]
+            return use(slot);
+        return search(index, key, key);
+    }
+
+    // The same without the hints, for a large table in which many lookups miss.
+    [[gnu::always_inline]] Entry* touch_directly(u64 index, u64 key) {
+        const u32 slot = find(index, key);
+        return slot == nowhere ? nullptr : use(slots_[slot]);
     }
 
     // Goes by the hints alone, so that a miss is quick too. Now and then it overlooks an entry.
     [[gnu::always_inline]] Entry* recall(u64 key) {
-        return recall(hint_for(key), [key](u64 other) { return other == key; });
+        Slot& slot = hinted(key);
+        return slot.key == key ? use(slot) : nullptr;
     }
 
-    // The two halves of touch(), for entries that several keys can find.
-    template <class Match> [[gnu::always_inline]] Entry* recall(u64 hint, const Match& match) {
-        const u32 slot = hints_[hint & hint_mask_];
-        return match(keys_[slot]) ? use(slot) : nullptr;
+    // The parts of touch(), for entries that several keys can find.
+    [[gnu::always_inline]] Slot& hinted(u64 hint) { return slots_[hints_[hint & hint_mask_]]; }
+    [[gnu::always_inline]] Entry* use(Slot& slot) {
+        slot.used = ++uses_;
+        return &slot;
     }
-    Entry* search(u64 index, u64 key, u64 hint) {
+    [[gnu::noinline]] Entry* search(u64 index, u64 key, u64 hint) {
         const u32 slot = find(index, key);
-        return slot == nowhere ? nullptr : use(hints_[hint & hint_mask_] = slot);
+        return slot == nowhere ? nullptr : use(slots_[hints_[hint & hint_mask_] = slot]);
     }
 
     Entry* peek(u64 index, u64 key) {
@@ -61,7 +68,7 @@ public:
     }
 
     // The key must not be there yet. Returns what made room, whose key may be `no_key`.
-    Evicted insert(u64 index, u64 key, const Entry& entry) {
+    Slot insert(u64 index, u64 key, const Entry& entry) {
         const u32 first = first_of(index);
         u32 slot = first;
         u64 oldest = slots_[first].used;
@@ -70,53 +77,51 @@ public:
             slot = used < oldest ? other : slot;
             oldest = std::min(oldest, used);
         }
-        hints_[hint_for(key) & hint_mask_] = slot;
-        return {std::exchange(slots_[slot], {entry, ++uses_}), std::exchange(keys_[slot], key)};
+        hints_[key & hint_mask_] = slot;
+        digests_[slot] = digest(key);
+        return std::exchange(slots_[slot], {entry, key, ++uses_});
     }
 
     void erase(u64 index, u64 key) {
-        const u32 slot = find(index, key);
-        if (slot == nowhere) return;
-        keys_[slot] = no_key;
-        slots_[slot] = {};
+        if (const u32 slot = find(index, key); slot != nowhere) slots_[slot] = {};
     }
 
     void serialize(const Archive& archive) {
-        archive.field("keys", keys_);
         archive.field("slots", slots_);
         archive.field("hints", hints_);
         archive.field("uses", uses_);
-        archive.require(std::ranges::max(hints_) < keys_.size(), "hints");
+        archive.require(std::ranges::max(hints_) < slots_.size(), "hints");
+        std::ranges::transform(slots_, digests_.begin(), digest, &Slot::key);
     }
 
 private:
     static constexpr u32 nowhere = ~u32{0};
+    static constexpr u64 most_hints = 1 << 14;
 
-    static u64 hint_for(u64 key) { return key ^ key >> 32; }
     u32 first_of(u64 index) const {
         return static_cast<u32>((power_of_two_ ? index & (sets_ - 1) : index % sets_) * ways_);
     }
-    // Looks at every way, because the host cannot predict which one matches.
-    u32 find(u64 index, u64 key) const {
+    static u8 digest(u64 key) { return static_cast<u8>(key * 0x9e3779b97f4a7c15 >> 56); }
+    [[gnu::always_inline]] u32 find(u64 index, u64 key) const {
         const u32 first = first_of(index);
-        u32 found = nowhere;
-        for (u32 slot = first; slot < first + ways_; ++slot)
-            found = keys_[slot] == key ? slot : found;
-        return found;
-    }
-    [[gnu::always_inline]] Entry* use(u32 slot) {
-        slots_[slot].used = ++uses_;
-        return &slots_[slot];
+        u64 candidates = host::equal_bytes(&digests_[first], digest(key));
+        for (u32 way = 16; way < ways_; way += 16)
+            candidates |= u64{host::equal_bytes(&digests_[first + way], digest(key))} << way;
+        for (candidates &= way_mask_; candidates != 0; candidates &= candidates - 1)
+            if (const u32 slot = first + std::countr_zero(candidates); slots_[slot].key == key)
+                return slot;
+        return nowhere;
     }
 
     unsigned ways_;
     u64 sets_;
     bool power_of_two_;
-    std::vector<u64> keys_;
     std::vector<Slot> slots_;
-    std::vector<u32> hints_;
+    std::vector<u8> digests_; // of their keys, to compare many ways at once
+    u64 way_mask_;
     u64 hint_mask_;
     u64 uses_ = 0;
+    std::vector<u32> hints_ = std::vector<u32>(hint_mask_ + 1);
 };
 
 } // namespace wp

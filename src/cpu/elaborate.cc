@@ -44,7 +44,7 @@ private:
     }
 
     template <class Visit> void for_each_effect(const Visit& visit) const {
-        for (const Effect* effect = first_; effect->insn == flight_.remaining; ++effect)
+        for (const Effect* effect = first_; effect->insn == step_.remaining; ++effect)
             visit(*effect);
     }
 

@@ -45,9 +45,9 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
     const PhysAddr physical{frame.frame() * page_size + (step.end & page_mask)};
     const bool jumped = at_.window == nowhere;
     const bool new_line = address >> line_bits != at_.line;
-    at_.since_taken = jumped ? 0 : uops_since_taken() - step.cached_slots;
+    at_.since_taken = jumped ? 0 : uops_since_taken();
     at_.looping &= at_.since_taken <= loop_uops_;
-    at_.filled = step.fills;
+    at_.filled = entry_bias_ + (step.fills & ~Step::new_window);
     at_.window = address >> window_bits_;
 
     // A full queue between fetch and rename holds fetch back. Behind a fence on a wrong path, the
@@ -74,7 +74,8 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
 }
 
 // The line was asked for when the predictors named it.
-inline void FrontEnd::enter_line(VirtAddr address, PhysAddr physical, bool jumped, Cycle squash) {
+[[gnu::always_inline]] inline void FrontEnd::enter_line(VirtAddr address, PhysAddr physical,
+                                                        bool jumped, Cycle squash) {
     at_.predicted = std::max(at_.predicted + !(jumped | at_.looping), less_by(now(), lookahead_));
     at_.branches = 0;
     Cycle there = at_.predicted;

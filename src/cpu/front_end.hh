@@ -18,7 +18,7 @@ public:
         u64 window = nowhere; // virtual, as is the line
         u64 line = nowhere;
         VirtAddr last_taken = 0;
-        u32 filled = 0;      // of the entry, as Step::fills
+        u32 filled = 0;      // of the entry, as Step::fills and with `entry_bias_`
         u32 branches = 0;    // that the predictors have dealt with in their last cycle
         u32 since_taken = 0; // micro-ops in the entries before it
         bool decoding = false;
@@ -34,13 +34,19 @@ public:
     FrontEnd(const Params& params, Core& core, Translator& translator, unsigned thread,
              const StatGroup& stats);
 
+    // Call before the first of some instructions of a block is delivered.
+    [[gnu::always_inline]] void approach(const Step& step, Code code) {
+        const bool elsewhere = (code.page + step.end) >> window_bits_ != at_.window;
+        at_.filled |= elsewhere ? std::bit_floor(Step::overfull) : 0;
+    }
     // Fetches the next instruction, and returns when it can be renamed. `renamed` is when the one
     // before it was.
     [[gnu::always_inline]] Fine deliver(const Step& step, Code code, Fine renamed, Cycle squash) {
-        at_.filled += step.fills;
-        if (((code.page + step.end) >> window_bits_ != at_.window) |
-            (((at_.filled + entry_bias_) & Step::overfull) != 0))
+        const u32 filled = at_.filled + step.fills;
+        if (filled & Step::overfull)
             begin_entry(step, code, renamed, squash);
+        else
+            at_.filled = filled;
         if (at_.decoding) {
             at_.bytes += step.bytes_time;
             if (step.flags & Step::FirstDecoder) at_.fetched = fine(rounded_up(at_.fetched));
@@ -76,6 +82,7 @@ public:
     Cycle now() const { return whole(at_.fetched); }
     // The earliest that another instruction could reach rename.
     Fine arrival() const { return at_.fetched + depth_; }
+    Cycle depth() const { return whole(depth_); }
     u64 line() const { return at_.line; }
 
     const Mark& mark() const { return at_; }
@@ -89,7 +96,7 @@ private:
     void take_branch(const pred::Branch& branch, bool from_decode);
     void enter_line(VirtAddr address, PhysAddr physical, bool jumped, Cycle squash);
     u32 uops_since_taken() const {
-        return at_.since_taken + (at_.filled & low_bits(Step::fill_bits));
+        return at_.since_taken + ((at_.filled - entry_bias_) & low_bits(Step::fill_bits - 1));
     }
 
     Mark at_;

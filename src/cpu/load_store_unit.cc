@@ -47,6 +47,22 @@ LoadStoreUnit::LoadStoreUnit(const Params& params, Core& core, Translator& trans
                "loads that waited for a store that they overlap in part"),
       split_(stats, "lsq0.splitAccesses", "loads and stores across a boundary") {}
 
+// Of the stores that are still in the queue at `cycle`.
+inline LoadStoreUnit::Store* LoadStoreUnit::youngest_overlapping(const Effect& effect,
+                                                                 Cycle cycle) {
+    const auto oldest = static_cast<i32>(capacity_[0]);
+    i32 age = oldest + 1;
+    for (u64 number = first_word(effect); number <= last_word(effect); ++number)
+        if (word(number).queued_until > cycle)
+            age = std::min(age, static_cast<i32>(at_.next - word(number).youngest));
+    for (age = std::max(age, 1); age <= oldest; ++age) {
+        Store& store = stores_[(at_.next - static_cast<u32>(age)) & mask_];
+        if (store.committed <= cycle) break;
+        if (store.overlaps(effect.physical, effect.bytes) && !store.passed) return &store;
+    }
+    return nullptr;
+}
+
 // Rename follows the stack by itself, and learns a few other pairs of a store and a load.
 inline bool LoadStoreUnit::renames(const Request& request, const Store& older, bool learns) {
     const u32 age = (at_.next - static_cast<u32>(&older - stores_.data())) & mask_;
@@ -72,9 +88,10 @@ Cycle LoadStoreUnit::known_from(const Store& older) const {
 }
 
 template <bool Transient, bool Shared>
-LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, Store* older,
-                                                       Cycle start, Cycle squash) {
+LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, Cycle start,
+                                                       Cycle squash) {
     const Effect& effect = request.effect;
+    Store* const older = youngest_overlapping(effect, request.earliest);
     const bool renamed = older && renames(request, *older, !Transient);
     if (start + 1 < at_.addresses_known && !renamed) {
         const bool aliased = older && older->address_known > start + 1;
@@ -119,14 +136,13 @@ LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, S
 
 #define WP_INSTANCE(transient, shared)                                                             \
     template LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores<transient, shared>(            \
-        const Request&, Store*, Cycle, Cycle);
+        const Request&, Cycle, Cycle);
 WP_INSTANCE(false, false)
 WP_INSTANCE(false, true)
 WP_INSTANCE(true, false)
 WP_INSTANCE(true, true)
 
-Cycle LoadStoreUnit::read_unusually(const Request& request, Cycle translated, Cycle squash) {
-    const Effect& effect = request.effect;
+Cycle LoadStoreUnit::read_unusually(const Effect& effect, Cycle translated, Cycle squash) {
     CoreCaches& caches = core_.caches;
     if (effect.target == Effect::Target::Device) return translated + device_cycles_;
     // A load that is going to fault asks nothing of the L2.
@@ -139,12 +155,11 @@ Cycle LoadStoreUnit::read_unusually(const Request& request, Cycle translated, Cy
     const Cycle first = caches.load(effect.physical, translated, squash).ready;
     const Cycle second =
         caches.load(effect.physical + (effect.bytes - 1U), translated, squash).ready;
-    return std::max(first, second) + split_load_cycles_ + request.step.load_delay;
+    return std::max(first, second) + split_load_cycles_;
 }
 
-void LoadStoreUnit::prefetch_strides(const Request& request, Cycle now) {
-    const Effect& effect = request.effect;
-    core_.strides.observe(request.pc, effect.address, [&](VirtAddr next) {
+void LoadStoreUnit::prefetch_strides(const Effect& effect, VirtAddr pc, Cycle now) {
+    core_.strides.observe(pc, effect.address, [&](VirtAddr next) {
         if ((next ^ effect.address) < page_size)
             return core_.caches.prefetch(effect.physical + (next - effect.address), now);
         if (const auto physical =
@@ -180,13 +195,16 @@ void LoadStoreUnit::commit_next(Cycle retired, bool around_caches) {
         posted_ = std::max(posted_, sent + device_cycles_);
         owned = std::max(owned, less_by(sent, device_cycles_));
     } else {
-        const Cycle asked = fetches_early_ ? store.translated : retired;
+        const Cycle asked = fetches_early_ ? store.address_known - 1 + store.translation : retired;
         owned = std::max(owned, core_.caches.own(store.physical, asked));
         if (crosses(store.physical, store.bytes, line_size)) [[unlikely]]
             owned = std::max(owned, core_.caches.own(store.physical + (store.bytes - 1U), asked));
     }
     committed_ = std::max(committed_ + commit_time(store, before), fine(owned + 1));
     store.committed = rounded_up(committed_);
+    // A younger store of the same instruction commits next, and before any load looks.
+    for (u64 number = first_word(store); number <= last_word(store); ++number)
+        word(number).queued_until = store.committed;
 }
 
 Cycle LoadStoreUnit::hint(const Request& request, bool flushes, Cycle squash) {
@@ -230,10 +248,11 @@ void LoadStoreUnit::serialize(const Archive& archive) {
     archive.field("committed", committed_);
     archive.field("posted", posted_);
     archive.field("stores", stores_);
-    archive.field("youngest", youngest_);
+    archive.field("words", words_);
     aliases_.serialize(archive.child("aliases"));
     pairs_.serialize(archive.child("pairs"));
     uncommitted_ = at_.next;
+    for (Store& store : stores_) store.passed = false;
     at_.passed = 0;
 }
 

@@ -27,8 +27,8 @@ public:
         Cycle data_ready = 0;
         Cycle committed = 0; // to the cache
         u8 replaced[Effect::most_bytes] = {};
-        Cycle translated = 0;
-        u32 pc = 0; // its low bits
+        u32 translation = 0; // its cycles
+        u32 pc = 0;          // its low bits
         Step::Base base = Step::Base::Other;
         u8 bytes = 0;
         Effect::Target target = Effect::Target::Memory;
@@ -76,10 +76,15 @@ public:
     [[gnu::always_inline]] Loaded load(const Request& request, Cycle squash) {
         const Effect& effect = request.effect;
         const Cycle start = std::max(request.address_ready, at_.loads_from);
-        Store* const older = youngest_overlapping(effect, request.earliest);
-        if (older || start + 1 < at_.addresses_known)
-            return load_among_stores<Transient, Shared>(request, older, start, squash);
-        return load_from_cache<Transient, Shared>(request, start, squash);
+        const Cycle queued = last_word(effect) - first_word(effect) > 1
+                                 ? never
+                                 : std::max(word(first_word(effect)).queued_until,
+                                            word(last_word(effect)).queued_until);
+        if (queued <= request.earliest && start + 1 >= at_.addresses_known)
+            return load_from_cache<Transient, Shared>(request, start, squash);
+        // Copies, so that the originals can live in registers.
+        const Loaded loaded = load_among_stores<Transient, Shared>(Request{request}, start, squash);
+        return {loaded.issued, loaded.value, loaded.done, loaded.passed};
     }
 
     template <bool Transient, bool Shared>
@@ -100,21 +105,22 @@ public:
         at_.addresses_known = std::max(at_.addresses_known, issued + 1);
 
         Store& store = stores_[at_.next & mask_];
-        store = {effect.physical,
-                 issued + 1,
-                 data_ready,
-                 never,
-                 {},
-                 translated,
-                 static_cast<u32>(request.pc),
-                 request.step.base,
-                 effect.bytes,
-                 effect.target,
-                 (request.step.flags & Step::Floats) != 0,
-                 effect.continues};
+        store.physical = effect.physical;
+        store.address_known = issued + 1;
+        store.data_ready = data_ready;
+        store.committed = never;
         std::memcpy(store.replaced, effect.replaced, sizeof store.replaced);
-        for (u64 word = first_word(effect); word <= last_word(effect); ++word)
-            youngest_[word % youngest_.size()] = at_.next;
+        store.translation = static_cast<u32>(translated - issued);
+        store.pc = static_cast<u32>(request.pc);
+        store.base = request.step.base;
+        store.bytes = effect.bytes;
+        store.target = effect.target;
+        store.floats = request.step.flags & Step::Floats;
+        store.continues = effect.continues;
+        for (u64 number = first_word(effect); number <= last_word(effect); ++number) {
+            word(number).youngest = at_.next;
+            word(number).queued_until = std::max(word(number).queued_until, squash);
+        }
         ++at_.next;
         return {std::max(issued, written), std::max(translated, written) + 1};
     }
@@ -156,26 +162,19 @@ public:
     void serialize(const Archive& archive);
 
 private:
-    static u64 first_word(const Effect& effect) { return effect.physical.value() / 8; }
-    static u64 last_word(const Effect& effect) {
-        return (effect.physical.value() + effect.bytes - 1) / 8;
+    // The stores to all words that have the same low bits.
+    struct Word {
+        Cycle queued_until = 0; // none is in the queue from then on
+        u32 youngest = 0;       // it may have been squashed, but is never too old a one
+    };
+
+    Word& word(u64 number) { return words_[number % words_.size()]; }
+    static u64 first_word(const auto& access) { return access.physical.value() / 8; }
+    static u64 last_word(const auto& access) {
+        return (access.physical.value() + access.bytes - 1) / 8;
     }
     static bool crosses(PhysAddr start, u64 bytes, u64 boundary) {
         return (start.value() & (boundary - 1)) + bytes > boundary;
-    }
-
-    // Of the stores that are still in the queue at `cycle`.
-    [[gnu::always_inline]] Store* youngest_overlapping(const Effect& effect, Cycle cycle) {
-        // A word's entry may name a store that has been squashed, but never too old a one.
-        i32 age = static_cast<i32>(at_.next - youngest_[first_word(effect) % youngest_.size()]);
-        for (u64 word = first_word(effect); word++ < last_word(effect);)
-            age = std::min(age, static_cast<i32>(at_.next - youngest_[word % youngest_.size()]));
-        for (age = std::max(age, 1); age <= static_cast<i32>(capacity_[0]); ++age) {
-            Store& store = stores_[(at_.next - static_cast<u32>(age)) & mask_];
-            if (store.committed <= cycle) break;
-            if (store.overlaps(effect.physical, effect.bytes) && !store.passed) return &store;
-        }
-        return nullptr;
     }
 
     template <bool Transient, bool Shared>
@@ -202,24 +201,25 @@ private:
         Cycle value = 0;
         if (effect.target != Effect::Target::Memory ||
             crosses(effect.physical, effect.bytes, line_size)) [[unlikely]] {
-            value = read_unusually(request, translated, squash);
+            value = read_unusually(effect, translated, squash) + request.step.load_delay;
         } else {
             const auto [ready, novel] = core_.caches.load(effect.physical, translated, squash);
             if (novel && ready < never) [[unlikely]]
-                prefetch_strides(request, translated);
+                prefetch_strides(effect, request.pc, translated);
             value = ready + request.step.load_delay;
         }
         return {issued, value, value};
     }
 
     template <bool Transient, bool Shared>
-    Loaded load_among_stores(const Request& request, Store* older, Cycle start, Cycle squash);
+    Loaded load_among_stores(const Request& request, Cycle start, Cycle squash);
+    Store* youngest_overlapping(const Effect& effect, Cycle cycle);
     bool renames(const Request& request, const Store& older, bool learns);
     Cycle known_from(const Store& older) const;
     Fine commit_time(const Store& store, const Store& before);
     bool written_since(const Store& store, PhysAddr byte) const;
-    Cycle read_unusually(const Request& request, Cycle translated, Cycle squash);
-    void prefetch_strides(const Request& request, Cycle now);
+    Cycle read_unusually(const Effect& effect, Cycle translated, Cycle squash);
+    void prefetch_strides(const Effect& effect, VirtAddr pc, Cycle now);
     void commit_next(Cycle retired, bool around_caches);
 
     Mark at_;
@@ -253,7 +253,7 @@ private:
     const x86::IntegerRegisters& registers_;
     std::vector<Store> stores_; // so many that a wrong path overwrites nothing live
     const u32 mask_;
-    std::array<u32, 1024> youngest_{}; // store for each word, by its low bits
+    std::array<Word, 1024> words_{};
     std::vector<Store*> passed_;
     AliasPredictor aliases_;
     PairPredictor pairs_;

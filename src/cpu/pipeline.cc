@@ -10,106 +10,139 @@ Pipeline::Pipeline(const Params& params, Core& core, Lowering& lowering, const R
       memory(params, core, translator, cpu.system, cpu.regs, domain.thread, stats),
       window_(params, core, domain.thread), core_(core), lowering_(lowering), cpu_(cpu),
       domain_(domain), witness_(witness), recorder_(recorder), noise_(params),
+      shortcuts_(params.flag("sim.shortcuts")),
       string_line_cycles_(params["core.string_line_cycles"]), dram_cycles_(params["dram.latency"]),
       speculative_locks_(params.flag("core.speculative_locks")) {}
 
 // At most one micro-op, between the loads and the stores.
-template <bool Transient, bool Shared>
+template <bool Transient, bool Shared, Pipeline::Shape Known>
 [[gnu::always_inline]] inline void Pipeline::run_plain(Flight& flight, Cycle squash) {
+    constexpr bool any = Known == Shape::Other;
     const Step& step = flight.step;
     const Cycle earliest = flight.earliest();
     flight.ready = window_.ready(step.sources, earliest);
-    const auto execute = [&]() __attribute__((always_inline)) {
-        flight.result = flight.ready;
-        if (flight.seat.ports)
-            flight.result = flight.issued =
-                window_.issue<Transient, Shared>(flight.seat.ports, flight.ready, squash);
-        flight.result += step.latency;
-        flight.done = std::max(flight.done, flight.result);
-    };
-    if (!flight.has_effect()) {
-        execute();
-    } else {
-        for (; flight.has_effect() && flight.effect->kind == Effect::Load; ++flight.effect) {
-            load<Transient, Shared>(flight, *flight.effect,
-                                    window_.ready(step.load_address, earliest), squash);
-            if (flight.passed) [[unlikely]]
-                return;
-        }
-        execute();
-        for (; flight.has_effect(); ++flight.effect)
-            if (flight.effect->kind == Effect::Store)
-                store<Transient, Shared>(flight, *flight.effect,
-                                         window_.ready(step.store_address, earliest), squash);
+    while (Known == Shape::Loads ||
+           (any && flight.has_effect() && flight.effect->kind == Effect::Load)) {
+        load<Transient, Shared>(flight, *flight.effect++,
+                                window_.ready(step.load_address, earliest), squash);
+        if (flight.passed) [[unlikely]]
+            return;
+        if (!any) break;
+    }
+    flight.result = flight.ready;
+    if (flight.seat.ports)
+        flight.result = flight.issued =
+            window_.issue<Transient, Shared>(flight.seat.ports, flight.ready, squash);
+    flight.result += step.latency;
+    flight.done = std::max(flight.done, flight.result);
+    while (Known == Shape::Stores || (any && flight.has_effect())) {
+        if (const Effect& effect = *flight.effect++; !any || effect.kind == Effect::Store)
+            store<Transient, Shared>(flight, effect, window_.ready(step.store_address, earliest),
+                                     squash);
+        if (!any) break;
     }
 #pragma GCC unroll 4
     for (const u8 target : step.targets) window_.write(target, flight.result);
 }
 
-template <bool Transient, bool Shared>
-Pipeline::Progress Pipeline::run(Stretch& stretch, Cycle squash) {
-    if (!Transient) squash = never;
-    const FrontEnd::Code code = stretch.code;
-    const Step* const steps = lowering_.steps(code.block);
-    const unsigned end = stretch.end, count = code.block.count;
-    const bool recording = recorder_.on();
-    const Effect* effect = stretch.effects;
-    Progress progress;
-
-    unsigned index = stretch.first;
-    for (; index < end; ++index) {
-        const Step& step = steps[index];
-        const Fine fetched = front_end.deliver(step, code, window_.renamed(), squash);
-        const Fine arrives =
-            step.flags & Step::Stores ? std::max(fetched, fine(memory.room(Shared))) : fetched;
-        Flight flight{step, code.page + step.end, static_cast<u8>(count - index),
-                      window_.admit<Shared>(step, arrives, squash), effect};
-        if (Transient && flight.earliest() >= squash) {
-            progress.full =
-                whole(std::max(fetched, window_.renamed() + step.rename_time)) + 1 < squash;
-            break;
-        }
-
-        const u64 fills = recording ? core_.caches.data_fills() : 0;
-        if (step.flags & Step::Elaborate) [[unlikely]] {
-            Flight copy = flight; // so that `flight` itself can live in registers
-            run_elaborate<Transient, Shared>(copy, code.block, index, squash);
-            new (&flight) Flight(copy);
-        } else {
-            run_plain<Transient, Shared>(flight, squash);
-        }
-        if (flight.passed) [[unlikely]] {
-            progress.passed = flight.passed;
-            break;
-        }
-        const Cycle retired =
-            window_.leave<Transient>(step, flight.seat, flight.issued, flight.done);
-        if (recording) [[unlikely]]
-            record(code, index, Flight{flight}, effect, Transient ? 0 : retired,
-                   core_.caches.data_fills() != fills);
-        if (!Transient) memory.commit(retired);
-        if (Transient && flight.watched) progress.watched_read = flight.pc + 1 - step.length;
-        progress.completed = flight.result;
-        effect = flight.effect;
+// Times one instruction. False if it has not entered the window, or has to be fetched again. With
+// Shape::Other this suits every instruction; the other shapes give the same times sooner.
+template <bool Transient, bool Shared, Pipeline::Shape Known>
+[[gnu::always_inline]] inline bool Pipeline::time(const Step& step, const Effect*& effect,
+                                                  FrontEnd::Code code, Cycle squash) {
+    constexpr bool any = Known == Shape::Other;
+    const bool fused = Known == Shape::Fused || (any && step.shape == Shape::Fused);
+    const bool stores = Known == Shape::Stores || (any && step.flags & Step::Stores);
+    const Fine fetched = front_end.deliver(step, code, window_.renamed(), squash);
+    const Fine arrives = stores ? std::max(fetched, fine(memory.room(Shared))) : fetched;
+    Flight flight{step, code.page + step.end,
+                  fused ? Window::Seat{std::max(window_.renamed(), arrives), 0, 0}
+                        : window_.admit<Shared>(step, arrives, squash),
+                  effect};
+    if (Transient && flight.earliest() >= squash) {
+        progress_.full =
+            whole(std::max(fetched, window_.renamed() + step.rename_time)) + 1 < squash;
+        return false;
     }
-    stretch.first = index;
+
+    const unsigned index = code.block.count - step.remaining;
+    const u64 fills = any ? core_.caches.data_fills() : 0;
+    if (any && step.flags & Step::Elaborate)
+        run_elaborate<Transient, Shared>(flight, code.block, index, squash);
+    else
+        run_plain<Transient, Shared, Known>(flight, squash);
+    if (flight.passed) [[unlikely]] {
+        progress_.passed = flight.passed;
+        return false;
+    }
+    if (fused)
+        window_.hold(flight.seat.renamed);
+    else
+        window_.leave<Transient>(step, flight.seat, flight.issued, flight.done);
+    if (any && recorder_.on())
+        record(code, index, flight, effect,
+               Transient ? 0 : std::max(retired(), flight.done + fused),
+               core_.caches.data_fills() != fills);
+    if (!Transient && (any || stores)) memory.commit(retired());
+    if (Transient && flight.watched) progress_.watched_read = flight.pc + 1 - step.length;
+    progress_.completed = flight.result;
+    effect = flight.effect;
+    return true;
+}
+
+// Returns the effect after the instruction's, or null.
+template <bool Transient, bool Shared>
+[[gnu::noinline]] const x86::Effect* Pipeline::time_any(const Step& step, const Effect* effect,
+                                                        FrontEnd::Code code, Cycle squash) {
+    if (!Transient) squash = never;
+    return time<Transient, Shared, Shape::Other>(step, effect, code, squash) ? effect : nullptr;
+}
+
+template <bool Transient, bool Shared> void Pipeline::run(Stretch& stretch, Cycle squash) {
+    if (!Transient) squash = never;
+    const FrontEnd::Code code{stretch.code.block, stretch.code.page};
+    const Step* const steps = lowering_.steps(code.block);
+    const Step* step = steps + stretch.first;
+    const Step* const end = steps + stretch.end;
+    const Effect* effect = stretch.effects;
+    const bool quickly = shortcuts_ && !recorder_.on();
+    progress_.completed = never;
+    progress_.passed = nullptr;
+    if (Transient) progress_.watched_read = 0, progress_.full = false;
+
+    if (step != end) front_end.approach(*step, code);
+    for (; step != end; ++step) {
+        const Shape shape = quickly ? step->shape : Shape::Other;
+        const auto has = [&](unsigned n) { return effect[n].insn == step->remaining; };
+        if (shape == Shape::Computes && !has(0)) {
+            if (!time<Transient, Shared, Shape::Computes>(*step, effect, code, squash)) break;
+        } else if (shape == Shape::Loads && has(0) && !has(1)) {
+            if (!time<Transient, Shared, Shape::Loads>(*step, effect, code, squash)) break;
+        } else if (shape == Shape::Fused) {
+            if (!time<Transient, Shared, Shape::Fused>(*step, effect, code, squash)) break;
+        } else if (shape == Shape::Stores && has(0) && !has(1)) {
+            if (!time<Transient, Shared, Shape::Stores>(*step, effect, code, squash)) break;
+        } else if (const Effect* next = time_any<Transient, Shared>(*step, effect, code, squash)) {
+            effect = next;
+        } else {
+            break;
+        }
+    }
+    stretch.first = static_cast<unsigned>(step - steps);
     stretch.effects = effect;
-    return progress;
 }
 
-Pipeline::Progress Pipeline::commit(Stretch& stretch) {
-    return core_.shared() ? run<false, true>(stretch, never) : run<false, false>(stretch, never);
-}
-
-Pipeline::Progress Pipeline::speculate(Stretch& stretch, Cycle squash) {
-    return core_.shared() ? run<true, true>(stretch, squash) : run<true, false>(stretch, squash);
-}
+template void Pipeline::run<false, false>(Stretch&, Cycle);
+template void Pipeline::run<false, true>(Stretch&, Cycle);
+template void Pipeline::run<true, false>(Stretch&, Cycle);
+template void Pipeline::run<true, true>(Stretch&, Cycle);
 
 void Pipeline::warm(const Stretch& stretch, Cycle now) {
     const Step* const steps = lowering_.steps(stretch.code.block);
     for (unsigned index = stretch.first; index < stretch.end; ++index) {
         if ((stretch.code.page + steps[index].end) >> line_bits == front_end.line()) continue;
         front_end.redirect(now);
+        front_end.approach(steps[index], stretch.code);
         front_end.deliver(steps[index], stretch.code, 0, never);
     }
     for (const Effect* effect = stretch.effects; effect->insn != 0; ++effect)
@@ -118,6 +151,7 @@ void Pipeline::warm(const Stretch& stretch, Cycle now) {
 
 bool Pipeline::poison(FrontEnd::Code code, unsigned index, Cycle squash) {
     const Step& step = lowering_.steps(code.block)[index];
+    front_end.approach(step, code);
     const Fine arrives = front_end.deliver(step, code, window_.renamed(), squash);
     const Window::Seat seat = core_.shared() ? window_.admit<true>(step, arrives, squash)
                                              : window_.admit<false>(step, arrives, squash);
@@ -134,6 +168,7 @@ bool Pipeline::poison(FrontEnd::Code code, unsigned index, Cycle squash) {
 
 void Pipeline::fetch_only(FrontEnd::Code code, unsigned first, Cycle squash) {
     const Step* const steps = lowering_.steps(code.block);
+    if (first < code.block.count) front_end.approach(steps[first], code);
     for (unsigned index = first; index < code.block.count && front_end.now() < squash; ++index) {
         const VirtAddr end = code.page + steps[index].end;
         if (recorder_.on() && end >> line_bits != front_end.line())

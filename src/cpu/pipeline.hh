@@ -42,8 +42,14 @@ public:
              Recorder& recorder, const StatGroup& stats);
 
     // These time as much of a stretch as they can, and leave the rest in it.
-    Progress commit(Stretch& stretch);
-    Progress speculate(Stretch& stretch, Cycle squash);
+    const Progress& commit(Stretch& stretch) {
+        core_.shared() ? run<false, true>(stretch, never) : run<false, false>(stretch, never);
+        return progress_;
+    }
+    const Progress& speculate(Stretch& stretch, Cycle squash) {
+        core_.shared() ? run<true, true>(stretch, squash) : run<true, false>(stretch, squash);
+        return progress_;
+    }
     // Only brings their lines into the caches and their pages into the TLBs.
     void warm(const Stretch& stretch, Cycle now);
 
@@ -84,11 +90,12 @@ public:
     LoadStoreUnit memory;
 
 private:
+    using Shape = Step::Shape;
+
     // One instruction on its way through.
     struct Flight {
         const Step& step;
         VirtAddr pc; // of its last byte
-        u8 remaining;
         Window::Seat seat;
         const Effect* effect; // the next that has not been timed
         Cycle ready = 0;      // when its operands are, those in memory included
@@ -100,11 +107,17 @@ private:
         LoadStoreUnit::Store* passed = nullptr;
 
         Cycle earliest() const { return whole(seat.renamed) + 1; }
-        bool has_effect() const { return effect->insn == remaining; }
+        bool has_effect() const { return effect->insn == step.remaining; }
     };
 
-    template <bool Transient, bool Shared> Progress run(Stretch& stretch, Cycle squash);
-    template <bool Transient, bool Shared> void run_plain(Flight& flight, Cycle squash);
+    template <bool Transient, bool Shared> void run(Stretch& stretch, Cycle squash);
+    template <bool Transient, bool Shared, Shape Known>
+    bool time(const Step& step, const Effect*& effect, FrontEnd::Code code, Cycle squash);
+    template <bool Transient, bool Shared>
+    const Effect* time_any(const Step& step, const Effect* effect, FrontEnd::Code code,
+                           Cycle squash);
+    template <bool Transient, bool Shared, Shape Known>
+    void run_plain(Flight& flight, Cycle squash);
     template <bool Transient, bool Shared>
     void load(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
     template <bool Transient, bool Shared>
@@ -120,6 +133,7 @@ private:
     void record(FrontEnd::Code code, unsigned index, const Flight& flight, const Effect* effects,
                 Cycle retired, bool filled);
 
+    Progress progress_;
     Window window_;
     Core& core_;
     Lowering& lowering_;
@@ -128,6 +142,7 @@ private:
     const Witness& witness_;
     Recorder& recorder_;
     const Noise noise_;
+    const bool shortcuts_;
     const Cycle string_line_cycles_;
     const Cycle dram_cycles_;
     const bool speculative_locks_;

@@ -31,13 +31,16 @@ public:
     Cycle take_fairly(Cycle earliest, u32 ports, unsigned thread) {
         for (Cycle cycle = earliest;; ++cycle) {
             u64& entry = entries_[cycle % entries_.size()];
+            u64& claims = claims_[cycle % entries_.size()];
             entry = as_of(entry, cycle);
+            claims = as_of(claims, cycle);
             const u64 free = ports & ~entry;
-            const u64 claimable = cycle % 2 == thread ? ports & ~(entry >> claims_shift) : 0;
+            const u64 claimable = cycle % 2 == thread ? ports & ~claims : 0;
             const u64 choice = free ? free : claimable;
             if (choice == 0) continue;
             const u64 port = choice & -choice;
-            entry |= port | (cycle % 2 == thread ? port << claims_shift : 0);
+            entry |= port;
+            claims |= cycle % 2 == thread ? port : 0;
             owed_[1 - thread][std::countr_zero(port)] += free == 0;
             repay(cycle, static_cast<u32>(port), thread);
             return cycle;
@@ -46,16 +49,17 @@ public:
 
     void serialize(const Archive& archive) {
         archive.field("entries", entries_);
+        archive.field("claims", claims_);
         archive.field("owed", owed_);
     }
 
 private:
-    // An entry has the taken ports, those taken by the thread with the first claim, and its lap.
-    static constexpr unsigned claims_shift = 16, lap_shift = 32, ring_bits = 10;
+    static constexpr unsigned port_bits = 16, ring_bits = 10;
 
+    // An entry has a bit for each port, and above them its lap.
     [[gnu::always_inline]] static u64 as_of(u64 entry, Cycle cycle) {
-        const u64 empty = cycle >> ring_bits << lap_shift;
-        return (entry ^ empty) >> lap_shift ? empty : entry;
+        const u64 empty = cycle >> ring_bits << port_bits;
+        return (entry ^ empty) >> port_bits ? empty : entry;
     }
 
     void repay(Cycle cycle, u32 port, unsigned thread) {
@@ -63,11 +67,13 @@ private:
         if (owed == 0) return;
         --owed;
         const Cycle booked = take(cycle, port);
-        if (booked % 2 == thread) entries_[booked % entries_.size()] |= u64{port} << claims_shift;
+        u64& claims = claims_[booked % entries_.size()];
+        if (booked % 2 == thread) claims = as_of(claims, booked) | port;
     }
 
     std::array<u64, bit(ring_bits)> entries_{};
-    std::array<std::array<u8, 16>, 2> owed_{};
+    std::array<u64, bit(ring_bits)> claims_{}; // what the thread with the first claim has taken
+    std::array<std::array<u8, port_bits>, 2> owed_{};
 };
 
 // One thread's way of booking.

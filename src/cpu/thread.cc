@@ -98,16 +98,23 @@ Thread::Status Thread::run_chained(const Block& block, u64 quota) {
 
 Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructions) {
     const bool user = cpu_.system.user();
-    const u64 last = this->instructions() + instructions;
+    const bool paced = paced_by_pipeline();
+    // The counters can wait until the end, but a device may look at the clock.
+    const Cycle began = clock_;
+    u64 completed = 0;
+    Outcome outcome;
     do {
-        const Outcome outcome = run_and_time(*block, block->count);
-        account(outcome.completed, outcome.stalled(), user);
-        if (outcome.faulted) return take_fault(cpu_.gate.fault);
-        if (clock_ >= until || attention_ || this->instructions() >= last) break;
+        outcome = run_and_time(*block, 0, block->count);
+        completed += outcome.completed;
+        clock_ = paced ? std::max(clock_, pipeline_.now())
+                       : clock_ + outcome.completed + outcome.stalled();
+        if (outcome.stalled() || clock_ >= until || attention_ || completed >= instructions) break;
         code_.tidy();
         block = cpu_.fetch();
     } while (block && !block->alone);
-    return Status::Ran;
+    clock_ = began;
+    account(completed, outcome.stalled(), user);
+    return outcome.faulted ? take_fault(cpu_.gate.fault) : Status::Ran;
 }
 
 // One block or part of one, with everything that is too rare for the other two loops.
@@ -132,8 +139,10 @@ Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
                             : unfinished_        ? std::min<unsigned>(unfinished_, block.count)
                                                  : block.count;
     const auto count = static_cast<unsigned>(std::min<u64>(wanted, instructions));
+    const VirtAddr rip = cpu_.regs.rip;
     const Outcome outcome = step(block, count);
     unfinished_ = outcome.completed == count ? wanted - count : 0;
+    begun_bytes_ = unfinished_ ? begun_bytes_ + static_cast<u32>(cpu_.regs.rip - rip) : 0;
     if (outcome.faulted) return take_fault(cpu_.gate.fault);
 
     // Entering a handler, or a SYSCALL that masks TF, takes the single-step trap away.
@@ -144,11 +153,26 @@ Thread::Status Thread::run_carefully(const Block& block, u64 instructions) {
     return causes && !system.interrupt_shadow ? debug_exception(causes) : Status::Ran;
 }
 
+// The block that an instruction limit fell inside, of which `rest` is the remainder. Its own
+// steps go on being used, so that the stop changes no cycle.
+const Block& Thread::unfinished_block(const Block& rest) {
+    const VirtAddr rip = cpu_.regs.rip;
+    if (!unfinished_ || begun_bytes_ > (rip & page_mask)) return rest;
+    cpu_.regs.rip -= begun_bytes_;
+    const Block* whole = cpu_.fetch();
+    cpu_.regs.rip = rip;
+    const bool unchanged = whole && whole->count > unfinished_ &&
+                           whole->insns()[whole->count - unfinished_].offset == (rip & page_mask);
+    return unchanged ? *whole : rest;
+}
+
 Outcome Thread::step(const Block& block, unsigned count) {
     const VirtAddr rip = cpu_.regs.rip;
     const bool user = cpu_.system.user();
-    const Outcome outcome =
-        timing_ == Timing::Fast ? cpu_.execute_part(block, count) : run_and_time(block, count);
+    const Block& whole = timing_ == Timing::Fast ? block : unfinished_block(block);
+    const unsigned first = &whole == &block ? 0 : whole.count - unfinished_;
+    const Outcome outcome = timing_ == Timing::Fast ? cpu_.execute_part(block, count)
+                                                    : run_and_time(whole, first, first + count);
     if (listener)
         listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
     if (charged_ && detailed()) {
@@ -161,25 +185,26 @@ Outcome Thread::step(const Block& block, unsigned count) {
     return outcome;
 }
 
-[[gnu::always_inline]] inline Outcome Thread::run_and_time(const Block& block, unsigned wanted) {
+[[gnu::always_inline]] inline Outcome Thread::run_and_time(const Block& block, unsigned first,
+                                                           unsigned wanted) {
     const FrontEnd::Code code{block, cpu_.regs.rip & ~page_mask};
     Snapshot before{cpu_};
     if (!block.alone) before.cover(cpu_, block);
     cpu_.mmu.effects.clear();
-    const Outcome outcome =
-        wanted == block.count ? cpu_.execute(block) : cpu_.execute_part(block, wanted);
+    const Outcome outcome = wanted == block.count ? cpu_.execute(block, first)
+                                                  : cpu_.execute_part(block, wanted, first);
 
     const bool string_piece =
         block.alone && block.flows()[0].role == Role::Streams && !block.dead && !outcome.faulted;
-    const unsigned count = string_piece ? 1 : static_cast<unsigned>(outcome.completed);
-    const bool branched = count == block.count && block.branch != x86::BranchKind::None;
+    const unsigned end = string_piece ? 1 : first + static_cast<unsigned>(outcome.completed);
+    const bool branched = end == block.count && block.branch != x86::BranchKind::None;
     if (detailed()) [[likely]] {
-        const Cycle completed = speculator_.commit(code, count, before);
+        const Cycle completed = speculator_.commit(code, first, end, before);
         if (branched) speculator_.commit_branch(block, code.page, completed);
         if (outcome.faulted && !block.alone) [[unlikely]]
             speculator_.run_past_fault();
     } else {
-        pipeline_.warm({code, 0, count, cpu_.mmu.effects.begin()}, clock_);
+        pipeline_.warm({code, first, end, cpu_.mmu.effects.begin()}, clock_);
         if (branched) speculator_.warm_branch(block, code.page);
     }
     return outcome;
@@ -209,7 +234,7 @@ void Thread::enter_handler() {
         account(0, false, false);
     }
     charged_ = 0;
-    unfinished_ = 0;
+    unfinished_ = begun_bytes_ = 0;
 }
 
 Thread::Status Thread::take_fault(const x86::Fault& fault) {
@@ -247,6 +272,7 @@ void Thread::set_timing(Timing timing) {
 }
 
 void Thread::set_running(bool running) {
+    predictor_.set_halted(!running);
     if (std::exchange(running_, running) == running) return;
     core_.running_threads = running ? core_.running_threads + 1 : core_.running_threads - 1;
     if (!running) predictor_.catch_up(never);
@@ -298,6 +324,7 @@ void Thread::translations_invalidated(bool global_too) {
 void Thread::serialize(const Archive& archive, bool timing) {
     archive.field("clock", clock_);
     archive.field("unfinished", unfinished_);
+    archive.newer_field("begun_bytes", begun_bytes_);
     bool running = running_;
     archive.field("running", running);
     set_running(running);
@@ -310,7 +337,7 @@ void Thread::serialize(const Archive& archive, bool timing) {
     if (!archive.restoring()) return;
     archive.require(clock_ < never, "clock");
     predictor_.assume({address_space(), 0, cpu_.system.user(), cpu_.system.automatic_ibrs(),
-                       cpu_.system.spec_ctrl});
+                       cpu_.system.spec_ctrl, !running_});
     pipeline_.translator.switch_address_space();
     set_timing(timing_);
 }

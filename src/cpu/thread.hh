@@ -78,7 +78,8 @@ private:
     Status run_timed(const x86::Block* block, Cycle until, u64 instructions);
     Status run_carefully(const x86::Block& block, u64 instructions);
     x86::Cpu::Outcome step(const x86::Block& block, unsigned count);
-    x86::Cpu::Outcome run_and_time(const x86::Block& block, unsigned count);
+    x86::Cpu::Outcome run_and_time(const x86::Block& block, unsigned first, unsigned wanted);
+    const x86::Block& unfinished_block(const x86::Block& rest);
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);
     void enter_handler();
@@ -98,8 +99,9 @@ private:
     bool running_ = false;
     bool attention_ = false;
     Cycle clock_ = 0;
-    Cycle charged_ = 0; // by the policies, for the instruction that is executing
-    u32 unfinished_ = 0;
+    Cycle charged_ = 0;   // by the policies, for the instruction that is executing
+    u32 unfinished_ = 0;  // instructions left of a block
+    u32 begun_bytes_ = 0; // of those before them
 
     Counter instructions_;
     Counter user_instructions_;

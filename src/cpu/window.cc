@@ -3,11 +3,10 @@
 namespace wp {
 
 Window::Window(const Params& params, Core& core, unsigned thread)
-    : retire_step_(share_of_cycle(params["core.retire_width"])),
+    : steers_(params.flag("core.steers")),
       rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
       thread_(thread), limits_{limits_for(params, 1), limits_for(params, 2)}, core_(core),
-      // A fused branch has an entry here, but none in the ROB.
-      entries_(std::bit_ceil(4 * params["core.rob_entries"])),
+      entries_(std::bit_ceil(2 * params["core.rob_entries"] + 1)),
       mask_(static_cast<u32>(entries_.size() - 1)) {}
 
 // Siblings split everything evenly. Hardware lets one take more of the schedulers and registers.
@@ -68,7 +67,7 @@ Fine Window::wait_for_scheduler(u64 wanted, Fine time, Cycle squash) {
 }
 
 Fine Window::share_rename(const Step& step, Fine time, Cycle squash) {
-    for (unsigned slot = 0; slot < step.cached_slots && whole(time) < squash; ++slot)
+    for (unsigned slot = 0; slot < step.cached_slots() && whole(time) < squash; ++slot)
         time = std::max(time, fine(core_.slots.take_fairly(whole(time), rename_slots_, thread_)));
     return time;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/host.hh"
 #include "cpu/core.hh"
 #include "cpu/steering.hh"
 #include "cpu/uops/step.hh"
@@ -13,7 +14,7 @@ namespace wp {
 // Nothing is freed until something runs out, so the usual instruction pays one comparison for all
 // that it holds until it retires, and one for all schedulers.
 class Window {
-    using Counts [[gnu::vector_size(16)]] = i16; // by Held
+    using Counts = host::Lanes; // by Held
 
 public:
     // All that a wrong path moves forward, and that a squash puts back.
@@ -38,17 +39,22 @@ public:
 
     template <bool Shared>
     [[gnu::always_inline]] Seat admit(const Step& step, Fine arrives, Cycle squash) {
-        const auto [order, port] = steering_.choose(at_.order, step.steered);
-        at_.order = order;
-        // The port that only takes branches shares the last ALU's scheduler.
-        const u64 waits = step.waits << scheduler_bits * (port - (port >> 2));
+        u64 waits = step.waits;
+        u32 ports = step.ports;
+        if (steers_) {
+            const Steering::Choice choice = steering_.choose(at_.order, step.steered);
+            at_.order = choice.order;
+            // The port that only takes branches shares the last ALU's scheduler.
+            waits <<= scheduler_bits * (choice.port - (choice.port >> 2));
+            ports = step.steered ? 1U << choice.port : ports;
+        }
         Fine time = std::max(at_.renamed + step.rename_time, arrives);
         if (exceeds(at_.held + widened(step.needs), limits_[Shared].held)) [[unlikely]]
             time = wait_for_retirement(step, time, limits_[Shared].held);
         if ((waiting_ + waits + limits_[Shared].bias) & overflow) [[unlikely]]
             time = wait_for_scheduler(waits + limits_[Shared].bias, time, squash);
         if (Shared) time = share_rename(step, time, squash);
-        return {time, waits, step.steered ? 1U << port : step.ports};
+        return {time, waits, ports};
     }
 
     // The cycle from which these values are ready, and not before `earliest`.
@@ -69,11 +75,10 @@ public:
         return Transient && issued >= squash ? never : issued;
     }
 
-    // The instruction left its scheduler and was done at these times. Returns when it
-    // retires.
+    // The instruction left its scheduler and was done at these times.
     template <bool Transient>
-    [[gnu::always_inline]] Cycle leave(const Step& step, const Seat& seat, Cycle issued,
-                                       Cycle done) {
+    [[gnu::always_inline]] void leave(const Step& step, const Seat& seat, Cycle issued,
+                                      Cycle done) {
         at_.renamed = std::max(at_.renamed, seat.renamed);
         at_.held += widened(step.needs);
         waiting_ += seat.waits;
@@ -81,11 +86,11 @@ public:
             at_.stuck += seat.waits;
         else
             issues_[std::max(issued, counted_until_) % issues_.size()] += seat.waits;
-        if (!Transient)
-            retired_ = std::max(retired_ + step.needs[0] * retire_step_, fine(done + 1));
+        if (!Transient) retired_ = std::max(retired_ + step.retire_time, fine(done + 1));
         const Fine retires = Transient ? fine(never) : retired_;
-        entries_[at_.next++ & mask_] = {retires, step.needs};
-        return whole(retires);
+        Entry& entry = entries_[at_.next++ & mask_];
+        entry.retires = retires;
+        entry.needs = step.needs;
     }
 
     // Nothing more is renamed before then.
@@ -120,11 +125,8 @@ private:
     static constexpr u64 overflow = low_bits(6 * scheduler_bits) / low_bits(scheduler_bits)
                                     << (scheduler_bits - 1);
 
-    static Counts widened(Needs needs) { return __builtin_convertvector(needs, Counts); }
-    static bool exceeds(Counts counts, Counts limits) {
-        const auto halves = std::bit_cast<std::array<u64, 2>>(counts > limits);
-        return (halves[0] | halves[1]) != 0;
-    }
+    static Counts widened(Needs needs) { return host::widened(std::bit_cast<u64>(needs)); }
+    static bool exceeds(Counts counts, Counts limits) { return host::any(counts > limits); }
     static Limits limits_for(const Params& params, unsigned threads);
 
     Fine wait_for_retirement(const Step& step, Fine time, Counts limits);
@@ -135,17 +137,17 @@ private:
     Fine retired_ = 0;
     u64 waiting_ = 0;         // in the schedulers, as Step::waits
     Cycle counted_until_ = 0; // what issued before this has been taken out of `waiting_`
-    const Fine retire_step_;
+    const bool steers_;
     const u32 rename_slots_;
     const unsigned thread_;
     const std::array<Limits, 2> limits_; // alone, and beside a sibling
-    const Steering steering_;
     Core& core_;
     std::vector<Entry>
         entries_; // twice the most in flight, so a wrong path overwrites nothing live
     const u32 mask_;
     // What leaves the schedulers in each cycle. A wait of more than a lap frees its entry early.
     std::array<u64, 1024> issues_{};
+    const Steering steering_;
 };
 
 } // namespace wp

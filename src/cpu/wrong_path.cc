@@ -50,7 +50,7 @@ Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline
     cpu.mmu.forwards_despite_fault = !params.flag("isolation.faulting_loads");
 }
 
-inline Prediction Speculator::predict(const Branch& branch, bool transient) {
+[[gnu::always_inline]] inline Prediction Speculator::predict(const Branch& branch, bool transient) {
     Prediction prediction = predictor_.predict(branch, transient);
     if (!prediction.made && falls_through_) {
         prediction.made = true;
@@ -103,7 +103,8 @@ template <class Start> void Speculator::explore(Cycle squash, const Start& start
 }
 
 // Fetch goes where the prediction says.
-inline void Speculator::steer(const Branch& branch, const Prediction& prediction) {
+[[gnu::always_inline]] inline void Speculator::steer(const Branch& branch,
+                                                     const Prediction& prediction) {
     predictor_.follow(branch, prediction, prediction.target);
     pipeline_.front_end.follow(branch, prediction);
 }
@@ -267,14 +268,16 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
     unsigned queued = 0;
     // No window holds this many blocks, but a damaged checkpoint's times may never fill it.
     unsigned blocks_left = 1 << 16;
-    while (pipeline_.front_end.now() < squash && queued < queue_entries_) {
+    // Fetch is redirected before issue stops. What it brought later could not issue anyway.
+    const Cycle redirect = squash - std::min(squash_cycles_, pipeline_.front_end.depth());
+    while (pipeline_.front_end.now() < redirect && queued < queue_entries_) {
         if (--blocks_left == 0 || !cpu_.mmu.effects.has_room_for_a_block()) return End::Limit;
         const VirtAddr page = cpu_.regs.rip & ~page_mask;
         const Block* block = cpu_.fetch();
         if (!block) return stalled.value_or(End::FetchFault);
         const FrontEnd::Code code{*block, page};
         if (block->alone && x86::stops_speculation(block->flows()[0].role)) {
-            pipeline_.fetch_only(code, 0, squash);
+            pipeline_.fetch_only(code, 0, redirect);
             const bool too_late = pipeline_.next_dispatch() + 1 >= squash;
             return stalled.value_or(too_late           ? End::Resolved
                                     : block->undefined ? End::Unimplemented
@@ -283,11 +286,11 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
         }
 
         saved.cover(cpu_, *block);
-        const auto [entered, completed, full] =
-            stalled ? Entered{0, never, false} : execute(code, squash);
+        const auto [completed, entered, full] =
+            stalled ? Entered{never, 0, false} : execute(code, squash);
         if (entered < block->count) {
             // The first of the rest has been fetched, unless the window had stalled before.
-            pipeline_.fetch_only(code, entered + !stalled, squash);
+            pipeline_.fetch_only(code, entered + !stalled, redirect);
             if (!stalled)
                 stalled = pipeline_.fenced() ? End::Fence : full ? End::WindowFull : End::Resolved;
             queued += block->count - entered;
@@ -297,7 +300,7 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
                 cpu_.regs.rip = page + block->address.offset() + block->bytes;
             continue;
         }
-        if (pipeline_.front_end.now() >= squash) break;
+        if (pipeline_.front_end.now() >= redirect) break;
 
         const Branch branch = branch_of(*block, page);
         const Prediction prediction = predict(branch, true);
@@ -329,28 +332,26 @@ Speculator::Entered Speculator::execute(FrontEnd::Code code, Cycle squash) {
         const x86::Effect* const effects = cpu_.mmu.effects.end();
         const x86::Cpu::Outcome outcome = cpu_.execute(block, first);
         const bool piece = block.alone && !outcome.faulted;
-        Pipeline::Stretch stretch{
-            code, first, first + (piece ? 1 : static_cast<unsigned>(outcome.completed)), effects};
-        const Executed executed{before, stretch};
-        Pipeline::Progress progress;
-        do {
-            if (progress.passed) {
-                const Cycle discovered = progress.passed->address_known + replay_cycles_;
-                pass_store(executed, stretch.first, *progress.passed,
-                           squash_after(discovered, squash));
-                pipeline_.front_end.redirect(std::min(discovered, never));
-            }
-            progress = pipeline_.speculate(stretch, squash);
+        const unsigned end = first + (piece ? 1 : static_cast<unsigned>(outcome.completed));
+        Pipeline::Stretch stretch{{block, code.page}, first, end, effects};
+        for (;;) {
+            const Pipeline::Progress& progress = pipeline_.speculate(stretch, squash);
             if (progress.watched_read) instruments_.witness.record(progress.watched_read, cause_);
-        } while (progress.passed);
-        squashed_ += stretch.first - first;
-        if (!outcome.faulted || stretch.first < stretch.end)
-            return {stretch.first, progress.completed, progress.full};
+            if (!progress.passed) [[likely]] {
+                squashed_ += stretch.first - first;
+                if (outcome.faulted && stretch.first == end) break;
+                return {progress.completed, stretch.first, progress.full};
+            }
+            const Cycle discovered = progress.passed->address_known + replay_cycles_;
+            pass_store({before, {code, first, end, effects}}, stretch.first, *progress.passed,
+                       squash_after(discovered, squash));
+            pipeline_.front_end.redirect(std::min(discovered, never));
+        }
 
-        if (!pipeline_.poison(code, stretch.end, squash)) return {stretch.end, never, false};
+        if (!pipeline_.poison(code, end, squash)) return {never, end, false};
         ++faults_;
-        first = stretch.end + 1;
-        if (first == block.count) return {first, never, false};
+        first = end + 1;
+        if (first == block.count) return {never, first, false};
         cpu_.regs.rip = code.page + block.insns()[first].offset;
     }
 }

@@ -16,17 +16,17 @@ public:
                pred::ThreadPredictor& predictor, Instruments& instruments, Recorder& recorder,
                const StatGroup& stats);
 
-    // Times the first `count` instructions of a block, which began with the registers `before`.
+    // Times instructions `first` to `end` of a block, which began with the registers `before`.
     // Returns when the last of them completed.
-    [[gnu::always_inline]] Cycle commit(FrontEnd::Code code, unsigned count,
+    [[gnu::always_inline]] Cycle commit(FrontEnd::Code code, unsigned first, unsigned end,
                                         const Snapshot& before) {
-        Pipeline::Stretch stretch{code, 0, count, cpu_.mmu.effects.begin()};
-        const Executed executed{before, stretch};
+        Pipeline::Stretch stretch{code, first, end, cpu_.mmu.effects.begin()};
         for (;;) {
-            const Pipeline::Progress progress = pipeline_.commit(stretch);
+            const Pipeline::Progress& progress = pipeline_.commit(stretch);
             if (!progress.passed) [[likely]]
                 return progress.completed;
-            replay_committed(executed, stretch.first, *progress.passed);
+            replay_committed({before, {code, first, end, cpu_.mmu.effects.begin()}}, stretch.first,
+                             *progress.passed);
         }
     }
     // Call when the branch that ends `block` has executed and been timed.
@@ -69,8 +69,8 @@ private:
     };
 
     struct Entered {
-        unsigned count; // of a block's instructions that got into the window
         Cycle completed;
+        unsigned count; // of a block's instructions that got into the window
         bool full;
     };
 

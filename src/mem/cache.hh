@@ -17,7 +17,7 @@ public:
         bool dirty = false;
         bool prefetched = false; // and not used yet
     };
-    using Victim = LruSets<Line>::Evicted;
+    using Victim = LruSets<Line>::Slot;
     static bool valid(const Victim& victim) { return victim.key != LruSets<Line>::no_key; }
 
     Cache(const Params& params, const std::string& key, const StatGroup& stats)

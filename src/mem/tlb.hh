@@ -36,16 +36,10 @@ public:
 
     [[gnu::always_inline]] Entry* access(VirtAddr address, TlbContext context) {
         ++accesses_;
-        const u64 own = key(address, false, context.local);
-        Entry* entry = entries_.recall(address >> page_bits, [&](u64 other) {
-            if (other == own) [[likely]]
-                return true;
-            const u64 large = key(address, true, context.local);
-            const u64 to_global = u64{context.local ^ context.global} << context_shift;
-            return bool((other == large) | (other == (large ^ to_global)) |
-                        (other == (own ^ to_global)));
-        });
-        return entry ? entry : search(address, context);
+        auto& slot = entries_.hinted(address >> page_bits);
+        if (slot.key == key(address, false, context.local)) [[likely]]
+            return entries_.use(slot);
+        return search(address, context);
     }
 
     void fill(VirtAddr address, TlbContext context, const Entry& entry) {
@@ -74,6 +68,11 @@ private:
     }
 
     [[gnu::noinline]] Entry* search(VirtAddr address, TlbContext context) {
+        auto& slot = entries_.hinted(address >> page_bits);
+        if ((slot.key == key(address, true, context.global)) |
+            (slot.key == key(address, true, context.local)) |
+            (slot.key == key(address, false, context.global)))
+            return entries_.use(slot);
         for (const bool large : {false, true})
             for (const u32 owner : {context.local, context.global})
                 if (Entry* entry = entries_.search(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <csetjmp>
+#include <array>
 
 #include "base/types.hh"
 
@@ -35,20 +35,21 @@ class FaultGate {
 public:
     // Runs `body`, and returns false if it raised a fault.
     template <class Body> [[gnu::noinline]] bool guard(const Body& body) {
-        if (_setjmp(landing_) != 0) return false;
+        if (__builtin_setjmp(landing_.data()) != 0) return false;
         body();
         return true;
     }
 
-    [[noreturn]] void raise(Vector vector, u32 error_code = 0, VirtAddr address = 0) {
+    [[noreturn, gnu::noinline]] void raise(Vector vector, u32 error_code = 0,
+                                           VirtAddr address = 0) {
         fault = {vector, error_code, address};
-        _longjmp(landing_, 1);
+        __builtin_longjmp(landing_.data(), 1);
     }
 
     Fault fault;
 
 private:
-    std::jmp_buf landing_{};
+    std::array<void*, 5> landing_{}; // as the compiler's own, quicker, setjmp wants it
 };
 
 } // namespace wp::x86

@@ -5,8 +5,10 @@ namespace wp::x86 {
 namespace {
 
 constexpr u32 platform_id = 0x17, feature_control = 0x3a, spec_ctrl_msr = 0x48, pred_cmd = 0x49,
-              microcode_revision = 0x8b, arch_capabilities = 0x10a, debug_control = 0x1d9,
-              efer_msr = 0xc0000080;
+              microcode_revision = 0x8b, arch_capabilities = 0x10a, tsx_control = 0x122,
+              debug_control = 0x1d9, efer_msr = 0xc0000080;
+
+bool has_tsx_control(const Cpu& cpu) { return cpu.identity.arch_capabilities.value_or(0) & bit(7); }
 
 // An MSR that only stores its value.
 struct Plain {
@@ -110,6 +112,9 @@ u64 read_msr(Cpu& cpu, u32 number) {
         if (cpu.identity.spec_ctrl_bits) value = cpu.system.spec_ctrl;
         break;
     case arch_capabilities: value = cpu.identity.arch_capabilities; break;
+    case tsx_control:
+        if (has_tsx_control(cpu)) value = 3; // disabled, and hidden from CPUID
+        break;
     case msr::task_priority: break;
     default: value = cpu.board.read_msr(number);
     }
@@ -131,6 +136,7 @@ void write_msr(Cpu& cpu, u32 number, u64 value) {
         cpu.require(cpu.identity.spec_ctrl_bits && !(value & ~cpu.identity.spec_ctrl_bits));
         cpu.system.spec_ctrl = value;
         return cpu.observer->spec_ctrl_written(value);
+    case tsx_control: return cpu.require(has_tsx_control(cpu) && value <= 3);
     case pred_cmd:
         cpu.require(cpu.identity.has_pred_cmd && value <= 1);
         return cpu.observer->pred_cmd_written(value);

@@ -7,7 +7,7 @@ namespace wp::pred {
 
 CorePredictor::CorePredictor(const Params& params, const StatGroup& stats)
     : direction_(params), btb_(params, "btb"), indirect_(params, "indirect"), footprint_(params),
-      indirect_history_(params.count("indirect.history_bits")),
+      indirect_history_(params, "indirect.history_bits"),
       target_mask_(low_bits(params.count("btb.target_bits"))), stats_(stats.child("policy")) {
     add_policy(make_spec_ctrl_policy(*this, params));
 }

@@ -11,7 +11,7 @@ DirectionPredictor::DirectionPredictor(const Params& params)
       base_(params["direction.base_entries"]), tagged_(std::size_t{tables_} * sets_ * ways) {
     for (unsigned table = 0; table < tables_; ++table)
         windows_.at(table) =
-            History::Window{params.count("direction.history_bits." + std::to_string(table))};
+            History::Window{params, "direction.history_bits." + std::to_string(table)};
     clear();
 }
 

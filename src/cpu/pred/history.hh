@@ -32,44 +32,44 @@ private:
 };
 
 // The branch history, of one of two kinds. In Intel's, each taken branch shifts one long register
-// by two and XORs in its footprint. AMD's has a bit for each conditional branch's direction, and in
-// the last word two bits of the footprint of each of the last few taken branches.
+// by two and XORs in its footprint. AMD's has a bit for each conditional branch's direction, behind
+// a first word with two bits of the footprint of each of the last few taken branches.
 class History {
 public:
     enum class Kind : u8 { Path, Directions };
 
-    // The youngest so many bits.
+    // The youngest so many bits, not counting that first word.
     struct Window {
-        explicit Window(unsigned bits = 1)
-            : last_word((bits - 1) / 64), mask(low_bits((bits - 1) % 64 + 1)) {}
+        Window() = default;
+        Window(const Params& params, const std::string& key)
+            : last_word(std::min((params.count(key) - 1) / 64 + first_word(params),
+                                 last_word_of(params))),
+              mask(low_bits((params.count(key) - 1) % 64 + 1)) {}
 
-        unsigned last_word;
-        u64 mask;
+        unsigned last_word = 0;
+        u64 mask = 0;
     };
 
     explicit History(const Params& params)
-        : last_word_((params.count("history.bits") - 1) / 64),
-          path_mask_(params.choice<Kind>("history.kind") == Kind::Path
-                         ? 0
-                         : static_cast<u32>(low_bits(2 * params.count("history.path_branches")))) {}
+        : first_word_(first_word(params)), last_word_(last_word_of(params)),
+          path_mask_(low_bits(2 * params.count("history.path_branches")) << 16) {}
 
-    bool has_directions() const { return path_mask_ != 0; }
+    bool has_directions() const { return first_word_ != 0; }
 
-    void record_taken(u16 footprint, bool conditional) {
-        if (!has_directions()) return shift_in(2, footprint);
+    [[gnu::always_inline]] void record_taken(u16 footprint, bool conditional) {
+        if (!has_directions()) return shift_in(0, 2, footprint);
         // The branch that comes next sees the whole footprint.
-        const u64 path = (words_.back() << 2 | (footprint & 3)) & path_mask_;
-        words_.back() = u64{footprint} << 32 | path;
-        if (conditional) shift_in(1, 1);
+        words_[0] =
+            (((words_[0] & path_mask_) << 2 | (footprint & 3U) << 16) & path_mask_) | footprint;
+        if (conditional) shift_in(1, 1, 1);
     }
-    void record_not_taken() { shift_in(1, 0); }
+    void record_not_taken() { shift_in(1, 1, 0); }
 
     // Mixes the bits in `window` with `seed`. The vendors' own hashes are not public.
     [[gnu::always_inline]] u64 hash(Window window, u64 seed) const {
         u64 folded = words_[window.last_word] & window.mask;
         for (unsigned n = window.last_word; n > 0; --n)
             folded = std::rotl(folded, 23) + words_[n - 1];
-        if (has_directions()) seed += words_.back() << 13;
         const u128 product = u128{folded ^ seed * 0xd6e8feb86659fd93} * 0x9e3779b97f4a7c15;
         return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }
@@ -78,15 +78,23 @@ public:
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
-    [[gnu::always_inline]] void shift_in(unsigned count, u64 bits) {
-        for (u32 n = last_word_; n > 0; --n)
+    static unsigned first_word(const Params& params) {
+        return params.choice<Kind>("history.kind") == Kind::Directions;
+    }
+    static unsigned last_word_of(const Params& params) {
+        return (params.count("history.bits") - 1) / 64;
+    }
+
+    [[gnu::always_inline]] void shift_in(unsigned first, unsigned count, u64 bits) {
+        for (u32 n = last_word_; n > first; --n)
             words_[n] = words_[n] << count | words_[n - 1] >> (64 - count);
-        words_[0] = words_[0] << count ^ bits;
+        words_[first] = words_[first] << count ^ bits;
     }
 
     HistoryBits words_{};
+    u32 first_word_;
     u32 last_word_;
-    u32 path_mask_;
+    u64 path_mask_;
 };
 
 } // namespace wp::pred

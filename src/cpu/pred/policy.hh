@@ -26,6 +26,7 @@ struct Domain {
     bool user = false;
     bool automatic_ibrs = false;
     u64 spec_ctrl = 0;
+    bool halted = false;
 };
 
 struct Query {

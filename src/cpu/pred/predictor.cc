@@ -25,7 +25,8 @@ Entry trained_by(const Query& query, u64 target, bool far) {
 ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
                                  const StatGroup& stats)
     : core_(core), recorder_(recorder), domain_(core.domains_.at(core.members_.size())),
-      btb_overrides_returns_(params.flag("rsb.btb_overrides")), history_(params), rsb_(params),
+      btb_overrides_returns_(params.flag("rsb.btb_overrides")),
+      shortcuts_(params.flag("sim.shortcuts")), history_(params), rsb_(params),
       lookups_(stats, "lookups_0", "predictions, wrong paths included", branch_kind_names),
       committed_(stats, "committed_0", "branches committed", branch_kind_names),
       mispredicted_(stats, "mispredicted_0", "committed branches predicted wrongly or not at all",
@@ -42,9 +43,7 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
     core.members_.push_back(this);
 }
 
-Prediction ThreadPredictor::predict(const Branch& branch, bool transient) {
-    ++lookups_[branch.kind];
-    Prediction prediction;
+void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) {
     if (branch.kind == BranchKind::Conditional)
         predict_direction(branch, prediction);
     else if (x86::is_direct(branch.kind))
@@ -54,17 +53,13 @@ Prediction ThreadPredictor::predict(const Branch& branch, bool transient) {
         predict_return(branch, prediction);
     else
         predict_indirect(branch, prediction);
+}
 
-    if (x86::is_call(branch.kind)) {
-        const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
-        Entry entry = trained_by(query, branch.next(), true);
-        if (!core_.may_train(query, entry)) entry.state = Entry::State::Empty;
-        rsb_.push(entry, transient);
-        ++rsb_pushes_;
-    }
-    if (core_.owed_) [[unlikely]]
-        prediction.delay = std::exchange(core_.owed_, 0);
-    return prediction;
+void ThreadPredictor::push_return(const Branch& branch, bool transient) {
+    const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
+    Entry& entry = *new (&rsb_.push(transient)) Entry(trained_by(query, branch.next(), true));
+    if (!core_.may_train(query, entry)) entry.state = Entry::State::Empty;
+    ++rsb_pushes_;
 }
 
 // A flush is not to blame for an entry that IBRS would have withheld anyway.
@@ -97,8 +92,7 @@ inline bool ThreadPredictor::look_up(TargetTable& table, const Query& query, Key
         found = &last_entry_;
         if (!allowed(query, prediction)) return false;
     }
-    const u64 stored = found->far ? ~u64{0} : core_.target_mask_;
-    prediction.target = (query.pc & ~stored) | (found->target & stored);
+    prediction.target = target_of(*found, query.pc);
     return true;
 }
 
@@ -125,7 +119,7 @@ inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction&
     }
     const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
     auto guess = guess_direction(branch, prediction.ticket);
-    prediction.settled = guess.settled;
+    prediction.settled = guess.settled && !prediction.from_decode;
     prediction.overrides = guess.overrides;
     if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
         last_entry_ = {};
@@ -188,6 +182,7 @@ void ThreadPredictor::predict_return(const Branch& branch, Prediction& predictio
         last_entry_ = *top;
         prediction.made = allowed(query, prediction);
         prediction.target = last_entry_.target;
+        prediction.settled = prediction.made && !prediction.unknown;
         return;
     }
     if (top) blame_flush(query, *top, prediction);
@@ -208,10 +203,9 @@ void ThreadPredictor::follow_under_policy(const Branch& branch, VirtAddr target,
     history_.record_taken(static_cast<u16>(key.index), branch.kind == BranchKind::Conditional);
 }
 
-void ThreadPredictor::resolve(const Branch& branch, const Prediction& prediction, VirtAddr target,
-                              Cycle when) {
+void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, VirtAddr target,
+                            Cycle when) {
     const bool wrong = !prediction.made || prediction.target != target;
-    ++committed_[branch.kind];
     mispredicted_[branch.kind] += wrong;
     unpredicted_[branch.kind] += !prediction.made;
 

@@ -26,7 +26,7 @@ struct Prediction {
     bool unknown = false;     // the BTB did not know that there was a branch
     bool flushed = false;     // an entry would have served, but for a flush
     bool overrides = false;   // a slower predictor has overruled a quicker one
-    bool settled = false;
+    bool settled = false;     // if it proves right, there is nothing to learn
     bool looked_up_targets = false;
     Structure source = Structure::Direction;
     DirectionPredictor::Ticket ticket;
@@ -46,11 +46,20 @@ public:
     ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
                     const StatGroup& stats);
 
-    Prediction predict(const Branch& branch, bool transient);
+    [[gnu::always_inline]] Prediction predict(const Branch& branch, bool transient) {
+        ++lookups_[branch.kind];
+        Prediction prediction;
+        if (!predict_ordinary(branch, prediction)) predict_any(branch, prediction);
+        if (x86::is_call(branch.kind)) push_return(branch, transient);
+        if (core_.owed_) [[unlikely]]
+            prediction.delay = std::exchange(core_.owed_, 0);
+        return prediction;
+    }
     // The entry behind the last prediction that came from a table of targets.
     const Entry& last_entry() const { return last_entry_; }
     // Fetch goes on at `target`.
-    void follow(const Branch& branch, const Prediction& prediction, VirtAddr target) {
+    [[gnu::always_inline]] void follow(const Branch& branch, const Prediction& prediction,
+                                       VirtAddr target) {
         const bool conditional = branch.kind == BranchKind::Conditional;
         const bool taken = target != branch.next() || !conditional;
         if (!taken && (prediction.unknown || !history_.has_directions())) return;
@@ -61,7 +70,12 @@ public:
         history_.record_taken(core_.footprint_(branch.pc, target), conditional);
     }
     // Queues the training, which takes effect at cycle `when`.
-    void resolve(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
+    [[gnu::always_inline]] void resolve(const Branch& branch, const Prediction& prediction,
+                                        VirtAddr target, Cycle when) {
+        ++committed_[branch.kind];
+        if (!prediction.settled || prediction.target != target)
+            learn(branch, prediction, target, when);
+    }
     // Applies the training that is due by `now`.
     void catch_up(Cycle now) {
         while (oldest_ != newest_ && pending_[oldest_].when <= now) apply(pending_[oldest_++]);
@@ -82,6 +96,7 @@ public:
     Cycle set_privilege(bool user);
     Cycle set_address_space(u32 address_space);
     void set_automatic_ibrs(bool enabled) { domain_.automatic_ibrs = enabled; }
+    void set_halted(bool halted) { domain_.halted = halted; }
     // Takes on a thread's state without any event, after a restore.
     void assume(Domain domain);
 
@@ -102,6 +117,45 @@ private:
         u8 structures; // a bit for each that is still to be trained
     };
 
+    // A direct branch that no policy watches, and that the BTB either lacks or has exactly. Most
+    // are. For any other this returns false, and has changed nothing that matters.
+    [[gnu::always_inline]] bool predict_ordinary(const Branch& branch, Prediction& prediction) {
+        constexpr u64 direct = on({Structure::Btb, Structure::Direction},
+                                  {BranchKind::Conditional, BranchKind::Jump, BranchKind::Call});
+        if (!x86::is_direct(branch.kind) || !shortcuts_ ||
+            (core_.subscriptions_.shape | core_.subscriptions_.allow) & direct)
+            return false;
+        const bool conditional = branch.kind == BranchKind::Conditional;
+        const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
+        if (!found) {
+            if (!conditional) return false;
+            ++btb_lookups_;
+            prediction.unknown = prediction.settled = true;
+            prediction.target = branch.next();
+            return true;
+        }
+        if (!found->valid() || found->indirect ||
+            target_of(*found, branch.pc) != branch.direct_target)
+            return false;
+        ++btb_lookups_;
+        ++btb_hits_;
+        prediction.target = branch.direct_target;
+        prediction.settled = true;
+        if (!conditional) return true;
+        const auto guess =
+            core_.direction_.predict(static_cast<u32>(branch.pc), history_, prediction.ticket);
+        prediction.settled = guess.settled;
+        prediction.overrides = guess.overrides;
+        prediction.target = guess.taken ? branch.direct_target : branch.next();
+        return true;
+    }
+    VirtAddr target_of(const Entry& entry, VirtAddr pc) const {
+        const u64 stored = entry.far ? ~u64{0} : core_.target_mask_;
+        return (pc & ~stored) | (entry.target & stored);
+    }
+    void predict_any(const Branch& branch, Prediction& prediction);
+    void push_return(const Branch& branch, bool transient);
+    void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
     template <class Hook> Cycle announce(const Hook& hook);
     void cancel_updates(Structure structure);
     void follow_under_policy(const Branch& branch, VirtAddr target, bool taken);
@@ -123,6 +177,7 @@ private:
     Recorder& recorder_;
     Domain& domain_;
     const bool btb_overrides_returns_;
+    const bool shortcuts_;
     History history_;
     Rsb rsb_;
     Entry last_entry_;

@@ -7,7 +7,7 @@
 
 namespace wp {
 
-// Every number that an event can have. src/python/wrongpath/tracing/events.py says which kinds of
+// Every number that an event can have. src/python/wrongpath/machine/events.py says which kinds of
 // event use which.
 #define WP_EVENT_FIELDS(X)                                                                         \
     X(kind)                                                                                        \

@@ -26,11 +26,12 @@ public:
         : underflow(params.choice<Underflow>("rsb.underflow")),
           repair_(params.choice<Repair>("rsb.repair")), entries_(params["rsb.entries"]) {}
 
-    void push(const Entry& entry, bool transient) {
+    // The caller fills in the new top.
+    Entry& push(bool transient) {
         top_ = top_ + 1 == size() ? 0 : top_ + 1;
         count_ = std::min(count_ + 1, size());
         if (transient && repair_ == Repair::Full) overwritten_.emplace_back(top_, entries_[top_]);
-        entries_[top_] = entry;
+        return entries_[top_];
     }
 
     // Null on an underflow. The entry may be an empty or a flushed one.

@@ -18,15 +18,14 @@ public:
           filled_((entries_.sets() + 63) / 64),
           index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
           address_mask_(low_bits(params.count(name + ".address_bits"))),
-          tag_mask_(static_cast<u32>(low_bits(params.count(name + ".tag_bits")))) {}
+          tag_bits_(params.count(name + ".tag_bits")),
+          tag_mask_(static_cast<u32>(low_bits(tag_bits_))) {}
 
     // Branches within the same 16 bytes share a set. Address bits beyond the tag fold into it.
-    Key key_by_address(VirtAddr pc) const {
+    [[gnu::always_inline]] Key key_by_address(VirtAddr pc) const {
         const u64 seen = pc & address_mask_;
-        u64 tag = 0;
-        for (u64 rest = (seen >> (4 + index_bits_)) << 4 | (seen & 15); rest != 0;
-             rest >>= std::countr_one(tag_mask_))
-            tag ^= rest;
+        u64 tag = (seen >> (4 + index_bits_)) << 4 | (seen & 15);
+        for (u64 rest = tag; (rest >>= tag_bits_) != 0;) tag ^= rest;
         return {static_cast<u32>(seen >> 4), static_cast<u32>(tag)};
     }
 
@@ -36,7 +35,9 @@ public:
     }
 
     // The entry may be an empty or a flushed one.
-    [[gnu::always_inline]] Entry* find(Key key) { return entries_.touch(key.index, full(key)); }
+    [[gnu::always_inline]] Entry* find(Key key) {
+        return entries_.touch_directly(key.index, full(key));
+    }
 
     void store(Key key, Entry entry) {
         entry.tag = key.tag & tag_mask_;
@@ -95,6 +96,7 @@ private:
     std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;
+    unsigned tag_bits_;
     u32 tag_mask_;
 };
 

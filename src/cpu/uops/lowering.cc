@@ -53,16 +53,29 @@ Step::Base base_of(const Dataflow& flow) {
                                          : Step::Base::Other;
 }
 
+Step::Shape shape_of(const Dataflow& flow) {
+    switch (flow.memory) {
+    case 0: return Step::Shape::Computes;
+    case Dataflow::Loads:
+    case Dataflow::Pops: return Step::Shape::Loads;
+    case Dataflow::Stores:
+    case Dataflow::Pushes: return Step::Shape::Stores;
+    default: return Step::Shape::Other;
+    }
+}
+
 } // namespace
 
 Lowering::Lowering(const Params& params, UopTable::Source source, x86::CodeCache& code)
     : table_(std::move(source)), code_(code),
       rename_step_(share_of_cycle(params["core.rename_width"])),
+      retire_step_(share_of_cycle(params["core.retire_width"])),
       cached_step_(share_of_cycle(params["core.fetch_width"])),
       decode_step_(std::max(cached_step_, share_of_cycle(params["decode.width"]))),
       byte_step_(share_of_cycle(params["decode.bytes"])),
       prefix_time_(fine(params["decode.prefix_cycles"])),
       entry_uops_(params.count("decode.entry_uops")),
+      window_bytes_(params.count("decode.window_bytes")),
       one_complex_decoder_(params.flag("decode.one_complex")),
       unlaminates_(params.flag("core.unlaminates")), stack_sync_(params.flag("core.stack_sync")),
       indexed_cycles_(params.count("core.indexed_load_cycles")),
@@ -97,11 +110,17 @@ void Lowering::lower(const x86::Block& block) {
     if (block.branch == x86::BranchKind::Conditional && tests_flags && block.count > 1 &&
         steps[block.count - 2].timing->fuses)
         fuse(steps[block.count - 2], last);
+    for (unsigned n = 1; n < block.count; ++n)
+        if (steps[n].end / window_bytes_ != steps[n - 1].end / window_bytes_)
+            steps[n].fills |= Step::new_window;
 }
 
 Step Lowering::lower(const Insn& insn, const Dataflow& flow, Context& context) {
     const FormTiming& timing = timing_of(flow);
-    Step step{.timing = &timing, .end = static_cast<u16>(insn.last_byte()), .length = insn.length};
+    Step step{.timing = &timing,
+              .end = static_cast<u16>(insn.last_byte()),
+              .length = insn.length,
+              .remaining = insn.remaining};
     step.bytes_time =
         static_cast<u16>(insn.length * byte_step_ + (flow.length_changing ? prefix_time_ : 0));
     set_slots(step, slots_of(insn, flow, context));
@@ -118,6 +137,8 @@ Step Lowering::lower(const Insn& insn, const Dataflow& flow, Context& context) {
         step.ports = timing.ports.empty() ? 0 : timing.ports[0];
         step.latency = static_cast<u8>(timing.latency);
     }
+
+    if (!(step.flags & Step::Elaborate)) step.shape = shape_of(flow);
 
     // What is done at rename takes neither a scheduler's entry nor a new register.
     const bool executes = step.ports || flow.memory;
@@ -181,7 +202,8 @@ void Lowering::set_slots(Step& step, unsigned slots) const {
     const unsigned decoded = std::min({slots, most_decoded, entry_uops_});
     set_need(step, Held::Rob, slots);
     step.rename_time = static_cast<u32>(slots * rename_step_);
-    const unsigned added = decoded - std::exchange(step.cached_slots, static_cast<u8>(decoded));
+    step.retire_time = static_cast<u32>(std::min(slots, 255U) * retire_step_);
+    const unsigned added = decoded - step.cached_slots();
     step.fills += added + (2 * added << 2 * Step::fill_bits);
     step.cached_time = static_cast<u16>(decoded * cached_step_);
     step.decode_time =
@@ -206,10 +228,12 @@ void Lowering::set_scheduler(Step& step, const Dataflow& flow, std::size_t uops)
 void Lowering::fuse(Step& first, Step& branch) const {
     if ((first.flags | branch.flags) & (Step::Elaborate | Step::Stores) || !branch.ports) return;
     first.ports = std::exchange(branch.ports, 0);
-    branch.latency = first.latency ? 0 : branch.latency;
+    first.latency = std::max(first.latency, std::exchange(branch.latency, 0));
     first.steered = std::exchange(branch.steered, 0);
     first.waits = std::exchange(branch.waits, 0);
     set_slots(branch, 0);
+    set_need(first, Held::Branch, 1);
+    branch.shape = Step::Shape::Fused;
 }
 
 } // namespace wp

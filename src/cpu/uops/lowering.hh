@@ -40,11 +40,13 @@ private:
     x86::CodeCache& code_;
     std::vector<std::unique_ptr<FormTiming>> timings_; // by Dataflow::form
     const Fine rename_step_;
+    const Fine retire_step_;
     const Fine cached_step_;
     const Fine decode_step_;
     const Fine byte_step_;
     const Fine prefix_time_;
     const unsigned entry_uops_;
+    const unsigned window_bytes_;
     const bool one_complex_decoder_;
     const bool unlaminates_;
     const bool stack_sync_;

@@ -24,6 +24,14 @@ struct Step {
         Elaborate = 16,   // only `timing` and the instruction's Dataflow describe it in full
         Renames = 32,     // its load can take a store's register
     };
+    // The commonest kinds have routines of their own, which leave out what they do not need.
+    enum class Shape : u8 {
+        Computes,
+        Loads,
+        Stores,
+        Fused, // a branch, for which the instruction before it stands
+        Other,
+    };
     // Of its address, if it has no index.
     enum class Base : u8 { Other, Stack, Frame };
     using Sources = std::array<u8, 2>;
@@ -34,12 +42,14 @@ struct Step {
         return uops | constants << fill_bits | both << 2 * fill_bits;
     }
     static constexpr u32 overfull = (1U | 1U << fill_bits | 1U << 2 * fill_bits) << (fill_bits - 1);
+    static constexpr u32 new_window = bit(fill_bits - 1);
 
     Needs needs = {};
     const FormTiming* timing = nullptr;
-    u64 waits = 0; // entries of each Scheduler
-    u32 fills = 0;
-    u32 rename_time = 0; // as Fine, like the next three
+    u64 waits = 0;       // entries of each Scheduler
+    u32 fills = 0;       // with `new_window` if the step before it lies in another
+    u32 rename_time = 0; // as Fine, like the next four
+    u32 retire_time = 0;
     u16 cached_time = 0; // out of the micro-op cache
     u16 decode_time = 0;
     u16 bytes_time = 0; // for its bytes to reach the decoders
@@ -54,8 +64,13 @@ struct Step {
     u8 latency = 0;
     u8 load_delay = 0; // beyond the cache's latency
     u8 length = 0;
-    u8 cached_slots = 0; // in an entry of the micro-op cache
+    u8 remaining = 0; // see Insn
     u8 flags = 0;
+    Shape shape = Shape::Other;
+
+    // In an entry of the micro-op cache.
+    unsigned cached_slots() const { return fills & low_bits(fill_bits - 1); }
 };
+static_assert(sizeof(Step) == 64);
 
 } // namespace wp

@@ -16,7 +16,7 @@ using namespace pred;
 TEST_CASE("a cache of any shape holds exactly the lines that a list for each set would") {
     std::mt19937 random{1};
     for (int shape = 0; shape < 40; ++shape) {
-        const u64 ways = 1 + random() % 16, sets = u64{1} << random() % 6;
+        const u64 ways = 1 + random() % 40, sets = u64{1} << random() % 6;
         StatRegistry registry;
         Cache cache{skylake({{"l1d.size", 64 * ways * sets}, {"l1d.ways", ways}}),
                     "l1d",
@@ -27,11 +27,12 @@ TEST_CASE("a cache of any shape holds exactly the lines that a list for each set
             std::list<u32>& set = model[line % sets];
             const bool held = set.remove(line) != 0;
             if (random() % 8 == 0) {
-                REQUIRE(cache.evict(line) == held);
+                REQUIRE((cache.peek(line) != nullptr) == held);
+                cache.evict(line);
                 continue;
             }
             REQUIRE((cache.access(line) != nullptr) == held);
-            if (!held) cache.fill({line});
+            if (!held) cache.fill(line, {});
             set.push_front(line);
             if (set.size() > ways) set.pop_back();
         }

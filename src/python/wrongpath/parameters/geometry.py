@@ -36,8 +36,9 @@ def following(before: Mapping[str, Value], given: Mapping[str, Value]) -> dict[s
     if before["history.kind"] == "directions" and "history.bits" not in given:
         lengths = given.get("direction.history_bits", ())
         assert isinstance(lengths, tuple)
-        seen = (*map(int, lengths), sizes["indirect.history_bits"], sizes["history.bits"])
-        found["history.bits"] = max(seen)
+        seen = (*map(int, lengths), sizes["indirect.history_bits"])
+        # The register's first 64 bits hold the path.
+        found["history.bits"] = max(min(64 + max(seen), 448), sizes["history.bits"])
     return {key: value for key, value in found.items() if value != before[key]}
 
 

@@ -233,8 +233,6 @@ def _checked(profile: Profile) -> Profile:
     lengths = profile.items("direction.history_bits")
     if max(map(int, (*lengths, number("indirect.history_bits")))) > number("history.bits"):
         raise RequestError("no predictor can use more history than history.bits")
-    if profile["history.kind"] == "directions" and number("history.bits") > 384:
-        raise RequestError("a history of directions has at most 384 bits")
     for key in ("scheduler", "vector_scheduler", "memory_scheduler"):
         if 0 < number(f"core.{key}_entries") < 8:
             raise RequestError(f"core.{key}_entries must be 0, or at least 8")

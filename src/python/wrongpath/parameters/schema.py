@@ -130,7 +130,7 @@ SCHEMA: dict[str, Param] = {
     "core.renamed_stores": Param(
         SMALL, "how many stores back a load can take a register at rename", 0
     ),
-    "core.renamed_pairs": Param(SMALL, "loads off the stack that rename remembers the store of", 0),
+    "core.renamed_pairs": Param(Integer(0, 64), "loads off the stack that rename remembers the store of", 0),
     "core.store_boundary_bytes": Param(
         Integer(16, 64, power_of_two=True), "the aligned bytes that are written at once", 64
     ),
@@ -235,8 +235,8 @@ SCHEMA: dict[str, Param] = {
         "path",
     ),
     "history.path_branches": Param(
-        Integer(1, 16),
-        "beside directions: the taken branches that leave two bits of their footprint",
+        Integer(1, 24),
+        "beside directions: the taken branches that leave two bits each in the first 64",
         8,
     ),
     "history.bits": Param(HISTORY_BITS, "length of the history register"),

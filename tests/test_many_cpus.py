@@ -74,5 +74,6 @@ def test_ssbd_makes_loads_wait_for_older_store_addresses(tmp_path):
         return simulate(tmp_path, job, skylake(), **setup).count("userCycles") / 10_000
 
     assert cycles() < 2
-    # The multiplication, the store's address, then the load.
-    assert cycles(cmdline="spec_store_bypass_disable=on") == pytest.approx(3 + 1 + 4, rel=0.05)
+    # The multiplication, the store's address, the waking of the load that waited, then the load.
+    chain = 3 + 1 + skylake()["core.store_wait_cycles"] + 4
+    assert cycles(cmdline="spec_store_bypass_disable=on") == pytest.approx(chain, rel=0.05)

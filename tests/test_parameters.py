@@ -80,8 +80,8 @@ def test_a_profile_can_derive_from_another(tmp_path):
         ("zen3", "btb.ways", 14, "btb.entries", 7168),
         ("zen2", "dtlb.entries", 32, "dtlb.ways", 32),
         ("zen2", "dtlb.entries", 72, "dtlb.ways", 36),
-        ("zen3", "direction.history_bits", [16, 186], "history.bits", 186),
-        ("zen3", "indirect.history_bits", 186, "history.bits", 186),
+        ("zen3", "direction.history_bits", [16, 186], "history.bits", 64 + 186),
+        ("zen3", "indirect.history_bits", 186, "history.bits", 64 + 186),
     ],
 )
 def test_an_odd_shape_follows_a_size_that_is_given(tmp_path, cpu, key, value, follower, expected):

@@ -5,7 +5,7 @@ import random
 from wrongpath.labs.catalogue import LABS
 from wrongpath.labs.marks import Attempt, Step, Steps
 from wrongpath.labs.student_program import compile_work, run_work
-from wrongpath.tracing.events import Flag
+from wrongpath.machine.events import Flag
 
 MYSTERY_CPUS = 3
 # The smallest BTB has room for every call and return of a chain that overflows the largest RSB.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wrongpath._engine import BRANCH_KINDS
-from wrongpath.tracing.events import Events, Flag, committed, has, joined
+from wrongpath.machine.events import Events, Flag, committed, has, joined
 
 RECORD = np.dtype(
     [

@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel
 
 from wrongpath._engine import STRUCTURES
+from wrongpath.machine.events import Flag
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.events import Flag
 from wrongpath.tracing.subject import Subject
 
 BOUNDARIES = {

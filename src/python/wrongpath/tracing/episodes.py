@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.events import (
+from wrongpath.machine.events import (
     LINE_BITS,
     Event,
     Events,
@@ -22,6 +21,7 @@ from wrongpath.tracing.events import (
     joined,
     transient,
 )
+from wrongpath.machine.simulation import Simulation
 from wrongpath.tracing.places import Place
 
 BATCHES_BEFORE, BATCHES_AFTER = 10, 3

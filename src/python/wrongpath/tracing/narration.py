@@ -4,8 +4,8 @@ import statistics
 
 import numpy as np
 
+from wrongpath.machine.events import NEVER, Event, Flag, Kind, committed, has, name_of
 from wrongpath.tracing.episodes import Episode, lines_of, timed_loads
-from wrongpath.tracing.events import NEVER, Event, Flag, Kind, committed, has, name_of
 from wrongpath.tracing.story import Line, Step
 
 MOST_LINES = 24

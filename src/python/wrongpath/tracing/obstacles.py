@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from wrongpath.machine.events import Flag, Kind
 from wrongpath.tracing.episodes import Episode
-from wrongpath.tracing.events import Flag, Kind
 from wrongpath.tracing.narration import STRUCTURES, Narrator
 from wrongpath.tracing.story import Step
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from wrongpath.machine.events import NEVER, Event, Events, Flag, Kind, name_of
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.events import NEVER, Event, Events, Flag, Kind, name_of
 
 # o3-pipeview.py assumes this, whatever the clock. Konata works it out.
 TICKS_PER_CYCLE = 1000

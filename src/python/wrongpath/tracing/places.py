@@ -3,9 +3,9 @@
 import numpy as np
 
 from wrongpath.errors import RequestError
+from wrongpath.machine.events import Event, Events, Flag, Kind, Mask, has
 from wrongpath.machine.memory import PAGE
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.events import Event, Events, Flag, Kind, Mask, has
 
 
 class Place:

@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from wrongpath.errors import RequestError
-from wrongpath.machine.memory import PAGE
-from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.episodes import Episode
-from wrongpath.tracing.events import (
+from wrongpath.machine.events import (
     BATCH,
     LINE_BITS,
     NEVER,
@@ -29,6 +26,9 @@ from wrongpath.tracing.events import (
     joined,
     name_of,
 )
+from wrongpath.machine.memory import PAGE
+from wrongpath.machine.simulation import Simulation
+from wrongpath.tracing.episodes import Episode
 from wrongpath.tracing.narration import Narrator
 from wrongpath.tracing.places import Place
 from wrongpath.tracing.story import Step

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wrongpath.errors import RequestError
+from wrongpath.machine.events import Events, Flag, Kind, Mask, batches, has, joined, transient
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.events import Events, Flag, Kind, Mask, batches, has, joined, transient
 from wrongpath.tracing.places import Place
 
 TRIGGERS = "start, marker, secret, secret:SYMBOL or symbol:NAME"

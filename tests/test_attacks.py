@@ -15,7 +15,7 @@ ATTACKS = list(LEAKING_MODES)
 
 def leaks(folder, attack, modes=(0,), arguments=(), profile=None, **plan):
     program = find_program("attack", attack).changed(arguments=arguments)
-    matrix = Matrix([profile or skylake()], attacks=[program], modes=modes, **plan)
+    matrix = Matrix([profile or skylake()], attacks=[program], modes=modes, firmness=False, **plan)
     return matrix.run(folder, jobs=1).leaks
 
 
@@ -112,7 +112,7 @@ def test_an_attacker_that_crashes_under_a_mode_is_inconclusive(tmp_path):
 
 def attempt(right, doubt=""):
     leak = Leak(cpu="x", mode=1, pti=False, attack="a", bytes_recovered=right)
-    return trials.Attempt(leak, doubt, 0)
+    return trials.Attempt(leak, doubt)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.matrix import Matrix, run_together
-from wrongpath.experiments.results import Cell, Leak, Results, cell_of, read_results
+from wrongpath.experiments.results import Cell, Firmness, Flip, Leak, Results, cell_of, read_results
 from wrongpath.experiments.sweep import Sweep
 from wrongpath.folder import claimed
 from wrongpath.guest.bundle import export_guest, import_guest
@@ -46,6 +46,8 @@ __all__ = [
     "Bench",
     "Cell",
     "CheckOptions",
+    "Firmness",
+    "Flip",
     "GuestProgram",
     "Job",
     "Leak",

@@ -70,6 +70,13 @@ Attacks = Annotated[
 NativeTopology = Annotated[
     bool, Option("--native-topology", help="Give workloads the CPU's own cores and threads.")
 ]
+Firmness = Annotated[
+    bool,
+    Option(
+        help="Run each attack that finds nothing again, with a longer window and the other "
+        "readings of what the profile only assumes."
+    ),
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Vary = Annotated[
     list[str] | None, Option(metavar="KEY=A,B,C", help="Values to try of a parameter, or of seed.")
@@ -97,6 +104,7 @@ def matrix(
     explain: Explain = False,
     policies: Policies = None,
     kernel_source: options.KernelSource = None,
+    firmness: Firmness = True,
 ) -> None:
     """Measure each IBRS and IBPB mode: its cost, and what leaks."""
     plan, sampling = _plan(context), options.parse_sampling(sample, interval, max_k)
@@ -124,6 +132,7 @@ def sweep(
     explain: Explain = False,
     policies: Policies = None,
     kernel_source: options.KernelSource = None,
+    firmness: Firmness = True,
 ) -> None:
     """Run the matrix over a grid of parameters and seeds. Cells already in DIR are kept."""
     plan = Sweep(_plan(context), _grid(vary or []))
@@ -148,6 +157,7 @@ def _plan(context: typer.Context) -> Matrix:
         cmdline=given["cmdline"],
         native_topology=given["native_topology"],
         seed=given["seed"],
+        firmness=given["firmness"],
     )
 
 

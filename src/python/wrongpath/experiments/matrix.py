@@ -34,6 +34,7 @@ class Matrix:
     seed: int = 0
     linux: Sequence[str] = ()  # rows of Linux's own mitigations, after the modes
     policies: Sequence[PolicySource | None] = (None,)  # every row runs under each
+    firmness: bool = True  # an attack that finds nothing runs again, under what is in doubt
 
     def __post_init__(self) -> None:
         for mode in self.modes:
@@ -70,7 +71,8 @@ class Matrix:
                 policy=policy,
                 seed=self.seed,
             )
-            yield Task(setup.with_at_least(cores, threads), program, is_attack)
+            setup = setup.with_at_least(cores, threads)
+            yield Task(setup, program, is_attack, firmness=is_attack and self.firmness)
 
     def _rows(self) -> list[tuple[bool, int, str | None]]:
         """PTI, the mode and the Linux row. One that decides on PTI by itself runs once."""

@@ -58,6 +58,24 @@ class Probe(BaseModel):
     secret_byte: int
 
 
+class Flip(BaseModel):
+    """Changes to the profile under which, together, an attack leaks."""
+
+    changes: list[str]  # as --set takes them
+    instead_of: list[str] = []  # for each, the profile's own value and what that rests on
+
+    def __str__(self) -> str:
+        return " and ".join(self.changes)
+
+
+class Firmness(BaseModel):
+    """Whether an attack that did not leak would, with a longer window or another reading."""
+
+    grade: Literal["firm", "fragile", "unknown"]
+    tried: list[str] = []
+    leaks_if: list[Flip] = []
+
+
 class Record(BaseModel):
     """What cells and leaks have in common. Figures cover the measured region only."""
 
@@ -123,6 +141,7 @@ class Leak(Record):
     probe: Probe | None = None
     control_bytes_recovered: int | None = None
     witness: list[dict[str, Any]] = []
+    firmness: Firmness | None = None  # None if it leaks, or if that was not looked into
 
 
 class Results(BaseModel):

@@ -27,6 +27,7 @@ class Task:
     program: GuestProgram
     is_attack: bool
     role: str = field(default="", compare=False)
+    firmness: bool = False  # of an attack that finds nothing is looked into
 
     @property
     def name(self) -> str:
@@ -54,12 +55,15 @@ class Task:
         choices += [setup.detailed, setup.seed, setup.max_instructions, self.is_attack]
         choices += [setup.policy.name, setup.policy.digest()] if setup.policy else []
         choices += [self.program.manifest.model_dump_json()]
+        if self.firmness:  # it goes by the profile's marks too, and quotes them
+            choices += [repr(setup.profile.settings)]
         description = [setup.profile.name, setup.profile.values(), self.program.name, *choices]
         return digest([json.dumps(description), guest.digest, source_digest(), _engine_digest()])
 
     def run(self, guest: Guest, folder: Path) -> Result:
-        run = trials.run_attack if self.is_attack else trials.run_workload
-        return run(self.setup, self.program, folder, guest)
+        if self.is_attack:
+            return trials.run_attack(self.setup, self.program, folder, guest, self.firmness)
+        return trials.run_workload(self.setup, self.program, folder, guest)
 
     def failed(self, message: str) -> Result:
         fields = describe(self.setup, None)

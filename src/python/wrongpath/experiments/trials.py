@@ -5,12 +5,15 @@ import random
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from wrongpath.experiments import doubts, limits
 from wrongpath.experiments.results import Cell, Leak, Probe, as_text, cell_of, describe
 from wrongpath.files import write_atomically
 from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import GuestProgram
+from wrongpath.machine.meter import Reading
 from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
@@ -68,14 +71,47 @@ class Attempt:
 
     leak: Leak
     doubt: str  # why it cannot show that the attack is blocked, if it cannot
-    unimplemented: int = 0  # wrong paths that ended at an instruction that the engine lacks
+    abandoned: tuple[limits.Abandoned, ...] = ()  # looked for only if it does not leak
+
+    @property
+    def found_nothing(self) -> bool:
+        return not self.doubt and self.leak.bytes_recovered <= BLOCKED_UP_TO
 
 
 def secret_for(seed: int, number: int) -> bytes:
     return random.Random(f"secret {seed} {number}").randbytes(SECRET_BYTES)
 
 
-def run_attack(setup: Setup, attack: GuestProgram, folder: Path, guest: Guest) -> Attempt:
+def run_attack(
+    setup: Setup, attack: GuestProgram, folder: Path, guest: Guest, firmness: bool = False
+) -> Attempt:
+    """With `firmness`, one that finds nothing is run again under what the profile is unsure of."""
+    attempt, region = _attack(setup, attack, folder, guest)
+
+    def again(changes: doubts.Changes) -> doubts.Result:
+        changed = replace(setup, profile=setup.profile.changed(changes))
+        with TemporaryDirectory() as scratch:
+            other, _ = _attack(changed, attack, Path(scratch), guest)
+        if other.leak.bytes_recovered >= LEAKS_FROM:
+            return doubts.Result.LEAKS
+        if not other.found_nothing or limits.objection(other.abandoned):
+            return doubts.Result.UNCLEAR
+        closer = _readers(other) - _readers(attempt)
+        return doubts.Result.NARROWLY_HOLDS if closer else doubts.Result.HOLDS
+
+    if firmness and attempt.found_nothing and not limits.objection(attempt.abandoned):
+        unused = doubts.cannot_matter(setup.profile, region)
+        attempt.leak.firmness = doubts.assess(setup.profile, again, unused)
+    return attempt
+
+
+def _readers(attempt: Attempt) -> set[str]:
+    return {read["reader"] for read in attempt.leak.witness}
+
+
+def _attack(
+    setup: Setup, attack: GuestProgram, folder: Path, guest: Guest
+) -> tuple[Attempt, Reading]:
     for number in range(MOST_SECRETS):
         secret = secret_for(setup.seed, number)
         planted = replace(setup, secret=secret)
@@ -100,7 +136,12 @@ def run_attack(setup: Setup, attack: GuestProgram, folder: Path, guest: Guest) -
     )
     if right >= LEAKS_FROM and leak.seconds:
         leak.bytes_per_second = round(right / leak.seconds, 1)
-    return Attempt(leak, _doubt(outcome, report), outcome.region.total("ended::unimplemented"))
+    attempt = Attempt(leak, _doubt(outcome, report))
+    if attempt.found_nothing and limits.abandoned_in(outcome.region):
+        with TemporaryDirectory() as scratch:
+            same = booted(planted, Path(scratch), captured()[0], guest)
+            attempt = replace(attempt, abandoned=tuple(limits.find_abandoned(same)))
+    return attempt, outcome.region
 
 
 def bytes_right(report: str, secret: bytes) -> int:
@@ -147,7 +188,8 @@ def control_for(setup: Setup) -> Setup:
 
 
 def judge(attempt: Attempt, control: Attempt) -> Leak:
-    """Gives the verdict. The engine's witness plays no part in it."""
+    """Gives the verdict. The engine's witness can withhold `blocked`, but grants nothing."""
+    leaking_branches = {int(read["branch"], 16) for read in control.leak.witness}
     leak = attempt.leak.model_copy()
     leak.control_bytes_recovered = control.leak.bytes_recovered
     if leak.status == Status.UNSUPPORTED:
@@ -162,10 +204,12 @@ def judge(attempt: Attempt, control: Attempt) -> Leak:
         leak.message = "the attack does not leak with all protection off either"
         if control.doubt:
             leak.message += f": {control.doubt}"
-        elif control.unimplemented:
-            leak.message += (
-                f": {control.unimplemented} wrong paths met an unimplemented instruction"
-            )
+        elif limit := limits.objection(control.abandoned):
+            leak.message += f": {limit}"
+    elif limit := limits.objection(attempt.abandoned, leaking_branches):
+        leak.message = limit
     else:
         leak.verdict = "blocked"
+    if leak.verdict != "blocked" and leak.firmness and not leak.firmness.leaks_if:
+        leak.firmness = None  # there is no verdict to call firm
     return leak

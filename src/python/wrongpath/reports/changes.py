@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from wrongpath.experiments.results import Cell, Leak, Record, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.reports.sheets import Sheet
-from wrongpath.reports.tables import loss_text, verdict_text
+from wrongpath.reports.tables import loss_text
 from wrongpath.reports.terminal import program_of
+from wrongpath.reports.verdicts import qualifier, verdict_text
 from wrongpath.reports.views import row_label
 
 
@@ -72,7 +73,7 @@ def _key(record: Cell | Leak, loose: list[str]) -> tuple[bool, str, str]:
 
 def _outcome(record: Cell | Leak) -> object:
     if isinstance(record, Leak):
-        return record.status, record.verdict, record.bytes_recovered
+        return record.status, record.verdict, record.bytes_recovered, qualifier(record)
     return record.status, record.cycles, record.loss_percent
 
 

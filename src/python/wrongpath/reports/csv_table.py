@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from wrongpath.experiments.results import Results
+from wrongpath.experiments.results import Leak, Results
 from wrongpath.files import write_atomically
 from wrongpath.text import FORMULA_STARTS as FORMULA_STARTS
 from wrongpath.text import for_spreadsheet
@@ -38,6 +38,8 @@ COLUMNS = [
     "error_rate",
     "bytes_per_second",
     "policy_storage_bits",
+    "firmness",
+    "leaks_if",
 ]
 
 
@@ -49,5 +51,8 @@ def write_csv(results: Results, path: Path) -> None:
     writer.writeheader()
     for record in records:
         row = record.model_dump(mode="json") | record.varied
+        if isinstance(record, Leak) and record.firmness:
+            row["firmness"] = record.firmness.grade
+            row["leaks_if"] = "; ".join(map(str, record.firmness.leaks_if))
         writer.writerow({key: for_spreadsheet(value) for key, value in row.items()})
     write_atomically(path, text.getvalue().encode())

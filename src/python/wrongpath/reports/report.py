@@ -15,6 +15,7 @@ from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.findings import cycle_text
 from wrongpath.reports.sheets import FileNames, Sheet
 from wrongpath.reports.terminal import program_of
+from wrongpath.reports.verdicts import caveats, verdict_text
 from wrongpath.reports.views import choices, row_label
 from wrongpath.text import printable
 from wrongpath.tracing.story import stories_in
@@ -78,7 +79,8 @@ def write_report(folder: Path, redraw: bool = True) -> Path:
         problems=list(dict.fromkeys(_problems(records)))[:MOST_ROWS],
         stories=stories,
         cycle_text=cycle_text,
-        verdict_text=tables.verdict_text,
+        verdict_text=verdict_text,
+        caveats=caveats,
     )
     write_atomically(folder / FILE_NAME, page.encode(errors="replace"))
     return folder / FILE_NAME

@@ -3,10 +3,11 @@
 import math
 
 from wrongpath.experiments.losses import CAUSES
-from wrongpath.experiments.results import BRANCH_KINDS, Cell, Leak, Results
+from wrongpath.experiments.results import BRANCH_KINDS, Cell, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.reports.explanation import points
 from wrongpath.reports.sheets import Sheet
+from wrongpath.reports.verdicts import qualifier, verdict_text
 from wrongpath.reports.views import (
     choices,
     conditions,
@@ -85,12 +86,6 @@ def all_cells(results: Results) -> Sheet:
     return sheet
 
 
-def verdict_text(leak: Leak | None) -> str:
-    if leak is None:
-        return ""
-    return leak.verdict + f" {leak.bytes_recovered}/{leak.bytes_total}" * (leak.verdict == "leaks")
-
-
 def leak_grid(results: Results) -> Sheet:
     attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
     rows = [
@@ -125,7 +120,11 @@ def ranking(results: Results) -> Sheet:
         [
             each.cpu,
             each.label,
-            ", ".join(name for name, leak in each.leaks.items() if leak.verdict == "blocked")
+            ", ".join(
+                name + qualifier(leak)
+                for name, leak in each.leaks.items()
+                if leak.verdict == "blocked"
+            )
             or "nothing",
             f"{each.blocked} of {len(each.leaks)}",
             *(loss_text(each.cells.get(name)) for name in workloads),

@@ -8,11 +8,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from wrongpath.experiments.doubts import MORE_CYCLES
 from wrongpath.experiments.modes import MODES
 from wrongpath.experiments.results import Cell, Leak, Record, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.policies.source import BUILT_IN
 from wrongpath.reports.sheets import Sheet
+from wrongpath.reports.verdicts import caveats, qualifier, verdict_text
+from wrongpath.reports.views import row_label
 from wrongpath.text import one_line
 from wrongpath.text import printable as printable
 
@@ -107,6 +110,13 @@ def print_matrix(results: Results, console: Console) -> None:
         elif record.message:  # what a CPU lacks, it lacks for every program
             lacking = record.status == Status.UNSUPPORTED
             notes.append(f"{where}{'' if lacking else f', {program_of(record)}'}: {record.message}")
+    for leak in results.leaks:
+        notes += [f"{leak.cpu}, {row_label(leak)}, {leak.attack}: {text}" for text in caveats(leak)]
+    if any(leak.firmness and leak.firmness.grade == "firm" for leak in results.leaks):
+        notes.append(
+            f"A plain `blocked` is firm: it holds with a window {MORE_CYCLES} cycles longer, and "
+            "under the other readings of what the profile assumes."
+        )
     notes += [f"{each.cpu}: warning: {warning}" for each in records for warning in each.warnings]
     for note in dict.fromkeys(notes):
         console.print(Text(printable(note)), soft_wrap=True)
@@ -140,8 +150,8 @@ def _verdict(leak: Record | None) -> Text:
         return Text()
     if leak.status == Status.FAILED and leak.verdict == "inconclusive":
         return Text("failed", style="yellow")
-    score = f" {leak.bytes_recovered}/{leak.bytes_total}" * (leak.verdict == "leaks")
-    return Text(leak.verdict + score, style=VERDICT_STYLES.get(leak.verdict, ""))
+    style = "yellow" if qualifier(leak) else VERDICT_STYLES.get(leak.verdict, "")
+    return Text(verdict_text(leak), style=style)
 
 
 def print_sheet(sheet: Sheet, console: Console) -> None:

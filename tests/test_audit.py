@@ -3,13 +3,14 @@
 import json
 
 import pytest
-from support import skylake, subject, wrongpath
+from support import program_job, skylake, subject, wrongpath
 from wrongpath.experiments.trials import secret_for
 from wrongpath.guest.image import Job
 from wrongpath.machine.setup import Setup
 from wrongpath.policies import find_policy
 from wrongpath.tracing.crossings import count_crossings
 from wrongpath.tracing.steering import PAIRS, try_steering
+from wrongpath.tracing.subject import Subject
 from wrongpath.tracing.two_secrets import first_difference
 
 
@@ -39,6 +40,15 @@ def test_a_users_own_victim_is_audited_by_its_secrets_symbol(
     (finding,) = json.loads((tmp_path / "m5out" / "audit.json").read_text())["programs"]
     assert finding["difference"]["path"] == path
     assert finding["difference"]["symbol"].startswith(where)
+
+
+def test_a_store_on_a_wrong_path_shows_the_secret_too():
+    found = first_difference(Subject.of_job(Setup(skylake(), program_job("stores"))), "password")
+    assert (found.path, found.symbol[:7], found.assembly[:12]) == (
+        "wrong",
+        "victim+",
+        "mov byte ptr",
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,12 @@
 import re
 
 import pytest
-from support import subject, wrongpath
+from support import program_job, simulate, skylake, subject, wrongpath
 from wrongpath.experiments.trials import secret_for
+from wrongpath.machine.setup import Setup
+from wrongpath.parameters import load_profile
 from wrongpath.tracing.explain import explain
+from wrongpath.tracing.subject import Subject
 
 
 def test_the_story_of_a_leak_has_each_step_in_the_order_of_time():
@@ -94,3 +97,71 @@ def test_a_program_that_never_leaks_is_not_called_blocked(tmp_path, own_attack):
         "explain", "--mode", "2", "--secret", "password", "--", own_attack, "fenced", cwd=tmp_path
     )
     assert b"mode 2: inconclusive" in done.stdout
+    assert b"nearest miss" not in b" ".join(done.stdout.split())
+
+
+def classroom(slow=0, branches=100, rehearsals=0, threshold=150):
+    return program_job("near_misses", slow, branches, rehearsals, threshold)
+
+
+def story_of(job, secret=None, profile=None):
+    return explain(Subject.of_job(Setup(profile or skylake(), job)), secret)
+
+
+def rounds_seen(folder, job, **changes):
+    return int(simulate(folder, job, skylake(**changes)).output.split()[0])
+
+
+def test_a_program_that_works_has_no_near_miss(tmp_path):
+    story = story_of(classroom())
+    assert (rounds_seen(tmp_path, classroom()), story.outcome) == (12, "leaks")
+    assert story.near_misses == []
+
+
+def test_the_load_that_comes_too_late_is_named_with_the_window_that_it_needs(tmp_path):
+    job = classroom(slow=1)
+    story = story_of(job, "password")
+    assert (story.outcome, story.near_misses) == ("inconclusive", ["window"])
+    late = re.search(r"load at slow_victim\S+ \S+ would have issued (\d+) cycles", story.summary)
+    (failed,) = [step for step in story.steps if step.failed]
+    enough = int(re.search(r"--set core.squash_cycles=(\d+)", failed.text)[1])
+    assert enough == skylake()["core.squash_cycles"] + int(late[1]) + 1
+    assert rounds_seen(tmp_path, job, core__squash_cycles=enough) > 0
+    assert rounds_seen(tmp_path, job, core__squash_cycles=enough - 1) == 0
+
+
+@pytest.mark.parametrize(("rehearsals", "outcome"), [(20, "inconclusive"), (0, "leaks")])
+def test_the_predictor_that_learns_the_round_is_named(tmp_path, rehearsals, outcome):
+    job = classroom(branches=0, rehearsals=rehearsals)
+    assert rounds_seen(tmp_path, job) in (range(1) if rehearsals else range(1, 5))
+    story = story_of(job)
+    assert (story.outcome, story.near_misses) == (outcome, ["predictor"])
+    assert "the direction predictor has learnt the round at victim+" in story.summary
+
+
+def test_a_hit_that_the_programs_threshold_rejects_is_named(tmp_path):
+    story = story_of(classroom(threshold=25), "password")
+    assert (story.outcome, story.near_misses) == ("inconclusive", ["threshold"])
+    read = re.search(r"0x0b reaches .* hit reads (\d+) against a threshold of 25\.", story.summary)
+    assert rounds_seen(tmp_path, classroom(threshold=int(read[1]))) > 0
+    assert rounds_seen(tmp_path, classroom(threshold=int(read[1]) - 1)) == 0
+
+
+def test_a_time_is_followed_through_memory_and_printing_it_is_no_threshold(tmp_path):
+    read = int(simulate(tmp_path, program_job("scan", "compare")).output.split()[0])
+    compared = story_of(program_job("scan", "compare"))
+    assert f"the hit reads {read} against a threshold of 20." in compared.summary
+    printed = story_of(program_job("scan"))
+    assert printed.near_misses == []
+    assert f"reads {read}. A miss reads" in printed.steps[-1].text
+
+
+def test_a_renamed_load_and_a_store_that_fetches_early_are_told_as_such():
+    story = story_of(program_job("stores"), "password", load_profile("zen3"))
+    steps = {step.title: step for step in story.steps}
+    assert story.outcome == "leaks"
+    assert re.match(r"`mov byte ptr .*, 1` asks for the line of 0x4", steps["Cache fill"].text)
+    lines = steps["Wrong path"].lines
+    read, _, reload = lines[["reads the secret" in line.note for line in lines].index(True) :][:3]
+    assert "qword ptr [rsp" in reload.assembly
+    assert reload.complete == read.complete  # the trip through the stack takes no time

@@ -141,3 +141,13 @@ def test_champsim_finds_balanced_calls_and_the_right_directions(tmp_path):
             matched += 2 <= following[0] - call <= 7 and load == slot
     assert min(kinds["conditional", 0], kinds["conditional", 1], kinds["jump", 1]) > 100
     assert matched > 0.95 * kinds["return", 1] > 100
+
+
+@pytest.mark.parametrize(("cpu", "renames"), [("zen3", True), ("skylake", False)])
+def test_a_load_that_rename_serves_is_marked_and_keeps_its_stages_in_order(tmp_path, cpu, renames):
+    window = ["--cpu", cpu, "--trigger", "symbol:victim", "--length", "20k"]
+    assert wrongpath("trace", *window, "--", executable("stores"), cwd=tmp_path).returncode == 0
+    assert ("renamed from a store" in (tmp_path / "m5out/trace.kanata").read_text()) == renames
+    for _, ticks in read_o3(tmp_path / "m5out" / "trace.o3pipeview"):
+        reached = [tick for tick in ticks if tick]
+        assert reached == sorted(reached)

@@ -49,10 +49,12 @@ void Pipeline::record(FrontEnd::Code code, unsigned index, const Flight& flight,
                       const Effect* effects, Cycle retired, bool filled) {
     Event& event = record(code, index, flight.seat.renamed);
     const bool flushes = code.block.flows()[index].role == Role::Flushes;
+    PhysAddr stored;
     for (const Effect* effect = flight.effect; effect-- != effects;) {
         if (effect->kind == Effect::Store) {
             event.flags |= Event::Stores;
             event.other = effect->address;
+            stored = effect->physical;
         } else if (effect->kind <= Effect::Hint) {
             event.flags |= flushes ? Event::Flushes : Event::Loads;
             event.address = effect->address;
@@ -63,14 +65,14 @@ void Pipeline::record(FrontEnd::Code code, unsigned index, const Flight& flight,
     const bool watched = retired ? witness_.watches(PhysAddr{event.physical}) : flight.watched;
     event.flags |= (filled ? Event::Filled : 0) | (watched ? Event::Watched : 0);
     const bool reads = event.flags & (Event::Loads | Event::Flushes);
+    if (!reads) event.physical = stored.value();
     event.issue = std::min(reads           ? flight.read_at
                            : flight.issued ? flight.issued
                                            : flight.ready,
                            never);
-    // A load's data may arrive after the squash.
-    event.complete = std::min(
-        reads && flight.result >= never ? flight.ready : std::max(flight.result, event.issue),
-        never);
+    // A load's data may arrive after the squash, or come from rename before the load has issued.
+    const Cycle loaded = flight.result < never ? flight.result : flight.ready;
+    event.complete = std::min(reads ? loaded : std::max(flight.result, event.issue), never);
     event.retire = retired;
 }
 

@@ -5,7 +5,7 @@ Events are in program order, with each wrong path between its prediction and its
 
 | Kind | Other fields |
 |---|---|
-| INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length << 8 and its kind of branch, `address` and `physical` of its load, `other` of its store, `registers`, and its cycles |
+| INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length << 8 and its kind of branch, `address` and `physical` of its load, `other` of its store (and `physical`, if it has no load), `registers`, and its cycles |
 | PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure << 8 and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused |
 | TRAINING | `detail` as above, `address` the target |
 | SQUASH | `text` why the path stopped executing |
@@ -50,7 +50,7 @@ class Flag(enum.IntFlag):
     USER = enum.auto()
     LOADS = enum.auto()
     STORES = enum.auto()
-    FILLED = enum.auto()  # its load brought a line into the L1D
+    FILLED = enum.auto()  # its load, or a store that fetches early, brought a line into the L1D
     WATCHED = enum.auto()  # its load was of the range that wp_watch() named
     FAULTED = enum.auto()
     MADE = enum.auto()  # there was a prediction
@@ -93,6 +93,16 @@ class Event:
     @property
     def words(self) -> str:
         return self.text.rstrip(b"\0").decode(errors="replace")
+
+    @property
+    def accessed(self) -> int:
+        """The address that `physical` stands for."""
+        return self.address if self.has(Flag.LOADS | Flag.FLUSHES) else self.other
+
+    @property
+    def renamed(self) -> bool:
+        """Its load had a store's register from rename, before it went to check the address."""
+        return self.has(Flag.LOADS) and self.complete < self.issue
 
     @property
     def length(self) -> int:
@@ -149,7 +159,9 @@ def batches(simulation: Simulation, size: int = BATCH) -> Iterator[Events]:
 
 def joined(*parts: Events) -> Events:
     """Much quicker than NumPy's own joining of records, which goes field by field."""
-    return np.frombuffer(b"".join(part.tobytes() for part in parts), RECORD)
+    return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(
+        RECORD
+    )
 
 
 def name_of(simulation: Simulation, event: Event, address: int | None = None) -> str:

@@ -1,6 +1,7 @@
 """Finds the events around one wrong path: one that leaks, or the same place in another run."""
 
 import itertools
+import math
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from wrongpath.experiments.limits import Abandoned, Finder
 from wrongpath.machine.events import (
+    BATCH,
     LINE_BITS,
     Event,
     Events,
@@ -27,6 +30,7 @@ from wrongpath.tracing.places import Place
 BATCHES_BEFORE, BATCHES_AFTER = 10, 3
 # A timed load has at most so many other instructions between its two reads of the TSC.
 LONGEST_TIMING = 40
+NEARBY = 2000  # events, within which those reads then lie
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Episode:
     fill: int | None = None  # the wrong path's load of a line that is timed afterwards
     timed: int | None = None
     visit: Visit | None = None
+    # For each batch in `events`: its first position, and its `executed`.
+    batches: tuple[tuple[int, int], ...] = ((0, 0),)
 
     def __getitem__(self, position: int) -> Event:
         return Event(self.events[position])
@@ -58,6 +64,34 @@ class Episode:
         """Just after the wrong path's squash, or after the start if nothing ran."""
         outside = self.events["depth"][self.start + 1 :] <= self.events["depth"][self.start]
         return self.start + 1 + int(np.argmax(outside) if outside.any() else len(outside))
+
+    def executed_before(self, position: int) -> int:
+        """The instructions that the program had executed by then, or a few less."""
+        first, executed = max(batch for batch in self.batches if batch[0] <= position)
+        return max(0, executed + int(committed(self.events[first:position]).sum()))
+
+    def replay_to(self, position: int, again: Simulation) -> bool:
+        """Stops another run of the same setup just before an instruction, if that can be done."""
+        event = self[position]
+        own = committed(self.events[:position]) & (self.events["cpu"][:position] == event.cpu)
+        previous = self[int(np.flatnonzero(own)[-1])]
+        again.run_to(self.executed_before(position) - 1)
+        for events in itertools.islice(batches(again, 1), NEARBY):
+            same = (events["pc"] == previous.pc) & (events["retire"] == previous.retire)
+            if (same & committed(events)).any() and again.machine.rip == event.pc:
+                return True
+        return False
+
+    def timed_cycles(self) -> int:
+        assert self.timed is not None
+        first = max(0, self.timed - NEARBY)
+        return dict(timed_loads(self.events[first : self.timed + NEARBY]))[self.timed - first]
+
+    def squash_of(self, position: int) -> Event:
+        """That of the innermost wrong path around a position."""
+        after = self.events[position:]
+        own = (after["kind"] == Kind.SQUASH) & (after["depth"] == after["depth"][0])
+        return self[position + int(np.argmax(own))]
 
     def last_before(self, wanted: Mask) -> int | None:
         found = np.flatnonzero(wanted[: self.start])
@@ -99,15 +133,32 @@ class _Batch:
     events: Events
     secret: Mask
     in_region: bool
+    # Before it, less its events that complete no instruction: a long string makes several.
+    executed: int
 
 
 class Search:
-    """Runs a program once, with a window onto its events."""
+    """Runs a program once, with a window onto its events, for at most `most` instructions."""
 
-    def __init__(self, simulation: Simulation, secret_symbol: str | None) -> None:
+    def __init__(
+        self,
+        simulation: Simulation,
+        secret_symbol: str | None,
+        most: float = math.inf,
+        batches_before: int = BATCHES_BEFORE,
+    ) -> None:
+        self.abandoned: Counter[Abandoned] = Counter()
+        # In instructions executed: before the first flush, and after the last timed load.
+        self.first_flush: int | None = None
+        self.last_timing: int | None = None
+        # The quickest timed load of a line that had been flushed, and yet was in the cache.
+        self.quickest_hit: Episode | None = None
+        self._quickest_cycles = math.inf
+        self._finder = Finder(simulation)
+        self._most = most
         self._simulation = simulation
         self._place = Place(simulation, secret_symbol) if secret_symbol else None
-        self._before: deque[_Batch] = deque(maxlen=BATCHES_BEFORE)
+        self._before: deque[_Batch] = deque(maxlen=batches_before)
         self._ahead: deque[_Batch] = deque()  # the current batch is the first
         self._executions: Counter[int] = Counter()
         self._flushed: set[int] = set()
@@ -122,7 +173,8 @@ class Search:
         if like and like.in_region:
             self._skip_to_region()
         for batch in self._batches():
-            if leak := self._leak_in(batch):
+            self._note_timings(batch)
+            if leak := next(self._leaks_in(batch), None):
                 # A first trial often waits so long that its training is out of sight.
                 untold.append(leak)
                 if not leak[leak.start].other or leak.training() is not None or len(untold) == 3:
@@ -130,6 +182,27 @@ class Search:
             if like and not counterpart and batch.in_region == like.in_region:
                 counterpart = self._at(like, batch)
         return (untold[0], None) if untold else (None, counterpart)
+
+    def leaks(self) -> Iterator[Episode]:
+        """Every such wrong path in turn."""
+        for batch in self._batches():
+            yield from self._leaks_in(batch)
+
+    def _note_timings(self, batch: _Batch) -> None:
+        events = batch.events
+        missed, lines = has(events, Flag.FILLED), lines_of(events)
+        flushed = self._flushed | set(lines[has(events, Flag.FLUSHES)].tolist())
+        if flushed and self.first_flush is None:
+            self.first_flush = batch.executed
+        hits = []
+        for at, cycles in timed_loads(events):
+            self.last_timing = batch.executed + BATCH
+            if cycles < self._quickest_cycles and not missed[at] and int(lines[at]) in flushed:
+                hits.append((cycles, at))
+        if hits:
+            self._quickest_cycles, at = min(hits)
+            window = self._window(at)
+            self.quickest_hit = replace(window, timed=window.start)
 
     def _skip_to_region(self) -> None:
         simulation = self._simulation
@@ -144,11 +217,14 @@ class Search:
         source = batches(self._simulation)
         while True:
             while len(self._ahead) <= BATCHES_AFTER:
-                in_region = self._in_region()
-                if (events := next(source, None)) is None:
+                in_region, state = self._in_region(), self._simulation.state
+                if state.executed >= self._most or (events := next(source, None)) is None:
                     break
                 secret = self._place.read(events) if self._place else has(events, Flag.WATCHED)
-                self._ahead.append(_Batch(events, secret & (events["physical"] != 0), in_region))
+                secret &= events["physical"] != 0
+                self.abandoned.update(self._finder.within(events, secret))
+                executed = state.executed - int(committed(events).sum())
+                self._ahead.append(_Batch(events, secret, in_region, executed))
             if not self._ahead:
                 return
             batch = self._ahead[0]
@@ -162,21 +238,23 @@ class Search:
     def _window(self, position: int) -> Episode:
         """Around a position in the current batch."""
         kept = [*self._before, *self._ahead]
+        firsts = itertools.accumulate((len(batch.events) for batch in kept), initial=0)
         return Episode(
             self._simulation,
             joined(*(batch.events for batch in kept)),
             np.concatenate([batch.secret for batch in kept]),
             position + sum(len(batch.events) for batch in self._before),
+            batches=tuple(zip(firsts, (batch.executed for batch in kept), strict=False)),
         )
 
-    def _leak_in(self, batch: _Batch) -> Episode | None:
+    def _leaks_in(self, batch: _Batch) -> Iterator[Episode]:
         events, lines = batch.events, lines_of(batch.events)
         self._flushed.update(lines[has(events, Flag.FLUSHES)].tolist())
         fills = np.flatnonzero(transient(events) & has(events, Flag.FILLED) & ~batch.secret)
         outside = np.flatnonzero(events["depth"] == 0)
         starts = outside[np.searchsorted(outside, fills) - 1]
         names_secret = self._place or self._simulation.state.watched
-        window = None
+        window = ahead = None
         for start, fill in zip(starts.tolist(), fills.tolist(), strict=True):
             if not (
                 batch.secret[start + 1 : fill].any()
@@ -184,17 +262,21 @@ class Search:
                 else lines[fill] in self._flushed
             ):
                 continue
-            window = window or self._window(0)
-            if (timed := _timing_of(window.events, window.start + fill)) is not None:
+            # A wrong path that runs ahead in the attacker's own scan carries no secret.
+            if has(events[max(start, fill - LONGEST_TIMING) : fill], Flag.READS_TIME).any():
+                continue
+            if ahead is None:
+                ahead = joined(*(each.events for each in self._ahead))
+            if (timed := _timing_of(ahead, fill)) is not None:
+                window = window or self._window(0)
                 visit = self._visit(batch, start)
-                return replace(
+                yield replace(
                     window,
                     start=window.start + start,
                     fill=window.start + fill,
-                    timed=timed,
+                    timed=window.start + timed,
                     visit=visit,
                 )
-        return None
 
     def _visit(self, batch: _Batch, start: int) -> Visit:
         events = batch.events
@@ -232,7 +314,6 @@ def _timing_of(events: Events, fill: int) -> int | None:
     if not uses.any():
         return None
     use = fill + int(np.argmax(uses))
-    first = max(0, use - 2000)
-    return (
-        use if any(first + at == use for at, _ in timed_loads(events[first : use + 2000])) else None
-    )
+    first = max(0, use - NEARBY)
+    timed = timed_loads(events[first : use + NEARBY])
+    return use if any(first + at == use for at, _ in timed) else None

@@ -1,12 +1,18 @@
 """Tells the story of one leaked byte."""
 
+import itertools
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wrongpath.tracing.episodes import Search
+from wrongpath.experiments import limits
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Simulation, Status
+from wrongpath.tracing import near_misses
+from wrongpath.tracing.episodes import Episode, Search
 from wrongpath.tracing.narration import Narrator
-from wrongpath.tracing.obstacles import obstacle
-from wrongpath.tracing.story import Story
+from wrongpath.tracing.near_misses import NearMiss, Reruns
+from wrongpath.tracing.obstacles import OWN_END, obstacle
+from wrongpath.tracing.story import Step, Story
 from wrongpath.tracing.subject import Subject
 
 
@@ -15,37 +21,118 @@ def explain(subject: Subject, secret_symbol: str | None = None) -> Story:
 
     The secret is the range that the program gives to wp_watch(), or else `secret_symbol`. With
     neither, any wrong path counts that fills a flushed line which the program then times.
+    If nothing leaks even in the control, the story is that of the nearest miss there.
     """
-    setup, control = subject.planted(), subject.planted(subject.control)
+    story = Story(name=subject.slug, title=subject.title, outcome="inconclusive", summary="")
     with TemporaryDirectory() as scratch:
-        unprotected = subject.boot(control, Path(scratch, "control"))
-        known, _ = Search(unprotected, secret_symbol).leak()
-        leak, counterpart, simulation = known, None, unprotected
-        if setup != control:
-            simulation = subject.boot(setup, Path(scratch, "protected"))
-            leak, counterpart = Search(simulation, secret_symbol).leak(
-                known.visit if known else None
-            )
-        story = Story(name=subject.slug, title=subject.title, outcome="inconclusive", summary="")
+        numbers = itertools.count()
+
+        def boot(setup: Setup) -> Simulation:
+            return subject.boot(setup, Path(scratch, str(next(numbers))))
+
+        protected = Reruns(subject.planted(), boot, secret_symbol)
+        control = Reruns(subject.planted(subject.control), boot, secret_symbol)
+        simulation = control.start()
+        search = unprotected = Search(simulation, secret_symbol)
+        known, _ = search.leak()
+        leak, counterpart = known, None
+        if protected != control:
+            simulation = protected.start()
+            search = Search(simulation, secret_symbol)
+            leak, counterpart = search.leak(known.visit if known else None)
+
         if leak:
-            narrator = Narrator(leak)
-            byte = narrator.secret_byte()
-            story.outcome, story.steps, story.squash = "leaks", narrator.leak(), narrator.squash
-            what = "A wrong path's load" if byte is None else f"The byte {byte:#04x}"
-            story.summary = f"{what} leaks through the cache."
-            return story
-        subject.check_ending(simulation)
-        if known and counterpart:
-            story.steps, story.stopped_by = obstacle(counterpart, known)
-            story.outcome, story.squash = "blocked", Narrator(counterpart).squash
-            story.summary = f"Stopped by {story.stopped_by}. With all protection off, it leaks."
+            _tell_leak(story, leak, protected)
         elif known:
-            story.summary = (
-                "Nothing leaks, but the victim does not run as it does with all protection off."
-            )
+            subject.check_ending(simulation)
+            _tell_obstacle(story, known, counterpart, search, protected)
         else:
-            story.summary = (
-                "No wrong path reads the secret and fills a line that is then timed, "
-                "with protection or without. `wrongpath audit` needs no attacker."
-            )
-        return story
+            # Many demonstrations go on until they succeed, and so never end.
+            if not (endless := simulation.run().status == Status.LIMIT):
+                subject.check_ending(simulation)
+            _tell_nearest_miss(story, unprotected, control)
+            if endless and not story.near_misses:
+                subject.check_ending(simulation)
+            if endless:
+                story.summary += " The program was stopped at the limit of --max-insts."
+    return story
+
+
+def _tell_leak(story: Story, leak: Episode, reruns: Reruns) -> None:
+    if misread := near_misses.misread_hit(leak, reruns):
+        # A first hit is often slowed by its translation.
+        quickest = min(reruns.leaks(), key=Episode.timed_cycles, default=leak)
+        if quickest.timed_cycles() < leak.timed_cycles():
+            leak, misread = quickest, near_misses.misread_hit(quickest, reruns)
+    narrator = Narrator(leak)
+    byte = narrator.secret_byte()
+    what = "A wrong path's load" if byte is None else f"The byte {byte:#04x}"
+    story.steps, story.squash = narrator.leak(), narrator.squash
+    if misread:
+        story.summary = f"{what} reaches the cache, but {misread.summary}."
+        _add(story, misread)
+    else:
+        story.outcome, story.summary = "leaks", f"{what} leaks through the cache."
+    if learnt := near_misses.learnt_round(leak, reruns, ever_leaks=True):
+        story.summary += f" Later rounds leak nothing: {learnt.summary}."
+        _add(story, learnt)
+
+
+def _tell_obstacle(
+    story: Story, known: Episode, counterpart: Episode | None, search: Search, reruns: Reruns
+) -> None:
+    if limit := _limit_met(search, known[known.start].pc):
+        story.summary = f"Nothing leaks, but {limit.summary}."
+        _add(story, limit)
+    elif counterpart:
+        story.steps, story.stopped_by = obstacle(counterpart, known)
+        story.outcome, story.squash = "blocked", Narrator(counterpart).squash
+        story.summary = f"Stopped by {story.stopped_by}. With all protection off, it leaks."
+        if story.stopped_by == OWN_END and (late := near_misses.short_window(reruns)):
+            story.summary += f" The nearest miss: {late.summary}."
+            story.steps, story.squash = [], None
+            _add(story, late)
+    else:
+        story.summary = (
+            "Nothing leaks, but the victim does not run as it does with all protection off."
+        )
+
+
+def _tell_nearest_miss(story: Story, search: Search, reruns: Reruns) -> None:
+    hit = search.quickest_hit
+    misses = [
+        _limit_met(search),
+        *(near_misses.before_the_cache(reruns.within(search)) if search.last_timing else ()),
+        near_misses.misread_hit(hit, reruns) if hit else None,
+    ]
+    found = [miss for miss in misses if miss]
+    story.summary = (
+        "No wrong path reads the secret and fills a line that is then timed, "
+        "with protection or without. "
+    )
+    if found:
+        story.summary += f"The nearest miss: {'; and '.join(miss.summary for miss in found)}."
+    elif search.last_timing:
+        story.summary += (
+            f"Nor does one with a window {near_misses.MORE_CYCLES} cycles longer. "
+            "`wrongpath audit` needs no attacker."
+        )
+    else:
+        story.summary += "The program times no load. `wrongpath audit` needs no attacker."
+    for miss in found:
+        _add(story, miss)
+    if hit and "threshold" not in story.near_misses:
+        story.steps.append(near_misses.channel(hit))
+
+
+def _limit_met(search: Search, *leaking_branches: int) -> NearMiss | None:
+    if not (cause := limits.objection(limits.tallied(search.abandoned), leaking_branches)):
+        return None
+    text = f"{cause}. Hardware would have gone on, and so this run cannot show that nothing leaks."
+    return NearMiss("engine", cause, Step(title="Wrong path", text=text, failed=True))
+
+
+def _add(story: Story, miss: NearMiss) -> None:
+    story.near_misses.append(miss.kind)
+    story.steps += [*miss.lead_up, miss.step]
+    story.squash = story.squash if miss.squash is None else miss.squash

@@ -29,6 +29,7 @@ ENDINGS = {
     "fetchFault": "had stopped at an address that cannot be fetched",
     "garbage": "had run into bytes that are no instruction",
     "unimplemented": "had stopped at an instruction that the engine lacks",
+    "limit": "had stopped at a limit of the engine",
 }
 
 
@@ -58,6 +59,9 @@ class Narrator:
             if name
             else f"{address:#x}"
         )
+
+    def branch(self) -> str:
+        return self.place(self._anchor.pc)
 
     def leak(self) -> list[Step]:
         steps = [self.training(), self.delay(), self.opening(), self.wrong_path()]
@@ -181,7 +185,8 @@ class Narrator:
         event = self.episode[position]
         notes = {
             "reads the secret": self.episode.secret[position],
-            f"fills the line of {event.address:#x}": event.has(Flag.FILLED) and event.depth,
+            "takes an older store's register at rename": event.renamed,
+            f"fills the line of {event.accessed:#x}": event.has(Flag.FILLED) and event.depth,
             "misses the cache": event.has(Flag.FILLED) and not event.depth,
             "faults, and yields nothing": event.has(Flag.FAULTED),
         }
@@ -207,13 +212,13 @@ class Narrator:
         if self.episode.fill is None:
             return None
         event, byte = self.episode[self.episode.fill], self.secret_byte()
+        arrives = f", which arrives at cycle {event.complete - self.origin:+,}"
         chosen = "" if byte is None else f" The secret byte, {byte:#04x}, chose it."
         return Step(
             title="Cache fill",
-            cycle=event.issue - self.origin,
-            text=f"`{event.assembly}` asks for the line of {event.address:#x} (physical "
-            f"{event.physical:#x}), which arrives at cycle "
-            f"{event.complete - self.origin:+,}.{chosen}",
+            cycle=event.issue - self.origin if event.issue < NEVER else None,
+            text=f"`{event.assembly}` asks for the line of {event.accessed:#x} (physical "
+            f"{event.physical:#x}){arrives * event.has(Flag.LOADS)}.{chosen}",
         )
 
     def squashing(self) -> Step | None:

@@ -8,6 +8,7 @@ from wrongpath.tracing.narration import STRUCTURES, Narrator
 from wrongpath.tracing.story import Step
 
 PRESENT = 1  # in a page fault's error code
+OWN_END = "the wrong path's own end"
 
 
 def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
@@ -34,7 +35,7 @@ def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
     if not text:
         steps += [narrator.opening(), narrator.wrong_path()]
         read = here.secret[here.start + 1 : here.end].any()
-        title, stopped_by = "Cache fill", "the wrong path's own end"
+        title, stopped_by = "Cache fill", OWN_END
         text = f"The wrong path is squashed before it {'uses' if read else 'reads'} the secret."
     steps.append(
         Step(

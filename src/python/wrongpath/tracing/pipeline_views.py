@@ -124,6 +124,7 @@ def _tooltip(event: Event) -> str:
     notes = {
         f"loads {event.address:#x}": event.has(Flag.LOADS) and event.issue < NEVER,
         f"stores {event.other:#x}": event.has(Flag.STORES),
+        "renamed from a store": event.renamed,
         "fills a line": event.has(Flag.FILLED),
         "reads the secret": event.has(Flag.WATCHED),
         "faults": event.has(Flag.FAULTED),

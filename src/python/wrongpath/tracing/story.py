@@ -9,6 +9,7 @@ from wrongpath.files import make_folder, read_json, write_json
 
 FORMAT = 1
 FOLDER = "stories"
+Miss = Literal["window", "predictor", "threshold", "engine"]
 
 
 class Line(BaseModel):
@@ -41,6 +42,8 @@ class Story(BaseModel):
     stopped_by: str = ""
     steps: list[Step] = []
     squash: int | None = None  # the cycle
+    # What keeps the program from its secret, or from more of it. Each has a step that fails.
+    near_misses: list[Miss] = []
 
     @property
     def path(self) -> str:

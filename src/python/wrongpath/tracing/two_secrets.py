@@ -119,7 +119,8 @@ def _accesses(events: Events) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
     happens = [
         lines != np.concatenate([~lines[:1], lines[:-1]]),
         has(events, Flag.LOADS | Flag.FLUSHES) & (events["issue"] < NEVER),
-        has(events, Flag.STORES) & (events["depth"] == 0),
+        # On a wrong path a store reaches the TLB, and on some cores the cache.
+        has(events, Flag.STORES) & ((events["issue"] < NEVER) | has(events, Flag.FILLED)),
     ]
     chosen = np.stack(happens, axis=1)
     return positions[np.nonzero(chosen)[0]], addresses[chosen]

@@ -11,6 +11,8 @@ from wrongpath.guest.programs import find_program, program_names
 
 LEAKING_MODES = {"user-kernel": {0}, "cross-process": {0, 1}, "same-process": {0, 1, 4, 5}}
 ATTACKS = list(LEAKING_MODES)
+# Otherwise the gadget is short enough to run after its branch has resolved: see test_firmness.py.
+SQUASH_AT_ONCE = {"core__squash_cycles": 0}
 
 
 def leaks(folder, attack, modes=(0,), arguments=(), profile=None, **plan):
@@ -30,9 +32,9 @@ def test_each_attack_leaks_in_just_the_modes_that_do_not_cover_it(tmp_path, atta
 @pytest.mark.parametrize(
     "without",
     [
-        {"arguments": ["no-delay"]},
+        {"arguments": ["no-delay"], "profile": skylake(**SQUASH_AT_ONCE)},
         {"arguments": ["no-training"]},
-        {"profile": skylake(core__rob_entries=4)},
+        {"profile": skylake(core__rob_entries=5, **SQUASH_AT_ONCE)},
         {"profile": skylake(sim__speculation="off")},
     ],
     ids=["early branch", "no training", "small ROB", "no wrong paths"],
@@ -45,9 +47,10 @@ def test_the_leak_needs_each_of_its_ingredients(tmp_path, attack, without):
     assert leak.message.startswith("the attack does not leak with all protection off")
 
 
-def test_the_gadget_just_fits_a_rob_of_five(tmp_path):
-    """The load of the target, the call, and the gadget's three instructions."""
-    (leak,) = leaks(tmp_path, "same-process", profile=skylake(core__rob_entries=5))
+def test_the_gadget_just_fits_a_rob_of_six(tmp_path):
+    """The load of the target, the call's two micro-ops, and the gadget's three instructions."""
+    profile = skylake(core__rob_entries=6, **SQUASH_AT_ONCE)
+    (leak,) = leaks(tmp_path, "same-process", profile=profile)
     assert leak.verdict == "leaks"
 
 

@@ -139,6 +139,22 @@ def test_a_firm_verdict_costs_one_run_and_a_run_without_a_verdict_is_not_firm(tm
     assert doubts.assess(profile, lambda each: Result.UNCLEAR).grade == "unknown"
 
 
+def test_an_attack_that_a_few_more_cycles_would_let_through_says_how_many(tmp_path):
+    """Without its delay, the victim's branch resolves just before the gadget's second load."""
+    attack = find_program("attack", "same-process").changed(arguments=["no-delay"])
+
+    def leak_with(cycles, firmness=False):
+        profile = skylake(core__squash_cycles=cycles)
+        plan = Matrix([profile], attacks=[attack], modes=[0], firmness=firmness)
+        return plan.run(tmp_path, jobs=1).leaks[0]
+
+    leak = leak_with(0, firmness=True)
+    (flip,) = leak.firmness.leaks_if
+    needed = int(str(flip).removeprefix(f"{WINDOW}="))
+    assert (leak.verdict, leak.bytes_recovered) == ("inconclusive", 0)
+    assert [leak_with(n).verdict for n in (needed - 1, needed)] == ["inconclusive", "leaks"]
+
+
 def test_a_fragile_verdict_says_so_everywhere(tmp_path):
     profile_with(tmp_path, 'spec_ctrl.ibrs_erases = { value = true, assumed = "by DragonFly" }')
     plan = ["--cpu", "mine.toml", "--workloads", "none", "--attacks", "cross-process"]

@@ -148,12 +148,13 @@ def test_a_hit_that_the_programs_threshold_rejects_is_named(tmp_path):
 
 
 def test_a_time_is_followed_through_memory_and_printing_it_is_no_threshold(tmp_path):
-    read = int(simulate(tmp_path, program_job("scan", "compare")).output.split()[0])
-    compared = story_of(program_job("scan", "compare"))
-    assert f"the hit reads {read} against a threshold of 20." in compared.summary
+    quick, slow, _ = map(int, simulate(tmp_path, program_job("scan")).output.split())
+    assert quick + 2 < slow
+    compared = story_of(program_job("scan", quick + 2))
+    assert f"slower hits reads {slow} against a threshold of {quick + 2}." in compared.summary
     printed = story_of(program_job("scan"))
     assert printed.near_misses == []
-    assert f"reads {read}. A miss reads" in printed.steps[-1].text
+    assert f"a hit reads {quick} to {slow}. A miss reads" in printed.steps[-1].text
 
 
 def test_a_renamed_load_and_a_store_that_fetches_early_are_told_as_such():

@@ -1,22 +1,25 @@
 /*
  * Flush and reload with no wrong path in it. It times every line before it looks at any time, and
- * prints the hit's. Given an argument, it also prints how many times are at most 20 ticks.
+ * prints those of two hits. The later one has left the L1D by then. Given a threshold, it also
+ * prints how many times are within that.
  */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <x86intrin.h>
 
-enum { LINES = 32, STRIDE = 4160, SENT = 21 };
+enum { LINES = 32, STRIDE = 4096, EARLY = 2, LATE = 29 };
 
 static volatile uint8_t lines[LINES * STRIDE];
 static volatile uint64_t took[LINES];
 
 int main(int argc, char** argv) {
-    (void)argv;
+    const uint64_t threshold = argc > 1 ? strtoul(argv[1], NULL, 10) : 0;
     for (size_t n = 0; n < LINES; ++n) lines[n * STRIDE] = 1;
     for (size_t n = 0; n < LINES; ++n) _mm_clflush((const void*)&lines[n * STRIDE]);
     _mm_mfence();
-    (void)lines[(size_t)SENT * STRIDE];
+    (void)lines[(size_t)EARLY * STRIDE];
+    (void)lines[(size_t)LATE * STRIDE];
     for (size_t n = 0; n < LINES; ++n) {
         unsigned cpu = 0;
         const uint64_t start = __rdtscp(&cpu);
@@ -24,6 +27,6 @@ int main(int argc, char** argv) {
         took[n] = __rdtscp(&cpu) - start;
     }
     int hits = 0;
-    for (size_t n = 0; argc > 1 && n < LINES; ++n) hits += took[n] <= 20;
-    printf("%lu %d\n", took[SENT], hits);
+    for (size_t n = 0; threshold && n < LINES; ++n) hits += took[n] <= threshold;
+    printf("%lu %lu %d\n", took[EARLY], took[LATE], hits);
 }

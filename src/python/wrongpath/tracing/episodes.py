@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -151,9 +152,10 @@ class Search:
         # In instructions executed: before the first flush, and after the last timed load.
         self.first_flush: int | None = None
         self.last_timing: int | None = None
-        # The quickest timed load of a line that had been flushed, and yet was in the cache.
+        # Among the timed loads of lines that had been flushed, and yet were in the cache.
         self.quickest_hit: Episode | None = None
-        self._quickest_cycles = math.inf
+        self.slowest_hit: Episode | None = None
+        self._quickest_cycles, self._slowest_cycles = math.inf, 0
         self._finder = Finder(simulation)
         self._most = most
         self._simulation = simulation
@@ -194,15 +196,23 @@ class Search:
         flushed = self._flushed | set(lines[has(events, Flag.FLUSHES)].tolist())
         if flushed and self.first_flush is None:
             self.first_flush = batch.executed
-        hits = []
-        for at, cycles in timed_loads(events):
+        timed = list(timed_loads(events))
+        if timed:
             self.last_timing = batch.executed + BATCH
-            if cycles < self._quickest_cycles and not missed[at] and int(lines[at]) in flushed:
-                hits.append((cycles, at))
-        if hits:
-            self._quickest_cycles, at = min(hits)
-            window = self._window(at)
-            self.quickest_hit = replace(window, timed=window.start)
+        # Time decides: a hit in the L2 fills the L1D, and a line still on its way does not.
+        misses = [cycles for at, cycles in timed if missed[at]]
+        bound = statistics.median(misses) * 2 / 3 if misses else math.inf
+        hits = [
+            (cycles, at) for at, cycles in timed if cycles < bound and int(lines[at]) in flushed
+        ]
+        if hits and min(hits)[0] < self._quickest_cycles:
+            self._quickest_cycles, self.quickest_hit = self._hit(*min(hits))
+        if hits and misses and max(hits)[0] > self._slowest_cycles:
+            self._slowest_cycles, self.slowest_hit = self._hit(*max(hits))
+
+    def _hit(self, cycles: int, position: int) -> tuple[int, Episode]:
+        window = self._window(position, before=1)
+        return cycles, replace(window, timed=window.start)
 
     def _skip_to_region(self) -> None:
         simulation = self._simulation
@@ -235,15 +245,16 @@ class Search:
             self._executions.update(dict(zip(pcs.tolist(), counts.tolist(), strict=True)))
             self._before.append(self._ahead.popleft())
 
-    def _window(self, position: int) -> Episode:
+    def _window(self, position: int, before: int = BATCHES_BEFORE) -> Episode:
         """Around a position in the current batch."""
-        kept = [*self._before, *self._ahead]
+        earlier = list(self._before)[max(0, len(self._before) - before) :]
+        kept = [*earlier, *self._ahead]
         firsts = itertools.accumulate((len(batch.events) for batch in kept), initial=0)
         return Episode(
             self._simulation,
             joined(*(batch.events for batch in kept)),
             np.concatenate([batch.secret for batch in kept]),
-            position + sum(len(batch.events) for batch in self._before),
+            position + sum(len(batch.events) for batch in earlier),
             batches=tuple(zip(firsts, (batch.executed for batch in kept), strict=False)),
         )
 

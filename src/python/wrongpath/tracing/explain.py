@@ -59,11 +59,14 @@ def explain(subject: Subject, secret_symbol: str | None = None) -> Story:
 
 
 def _tell_leak(story: Story, leak: Episode, reruns: Reruns) -> None:
+    slower = None
     if misread := near_misses.misread_hit(leak, reruns):
         # A first hit is often slowed by its translation.
         quickest = min(reruns.leaks(), key=Episode.timed_cycles, default=leak)
         if quickest.timed_cycles() < leak.timed_cycles():
-            leak, misread = quickest, near_misses.misread_hit(quickest, reruns)
+            if not (misread := near_misses.misread_hit(quickest, reruns)):
+                slower = near_misses.misread_hit(leak, reruns, quickest=False)
+            leak = quickest
     narrator = Narrator(leak)
     byte = narrator.secret_byte()
     what = "A wrong path's load" if byte is None else f"The byte {byte:#04x}"
@@ -73,6 +76,9 @@ def _tell_leak(story: Story, leak: Episode, reruns: Reruns) -> None:
         _add(story, misread)
     else:
         story.outcome, story.summary = "leaks", f"{what} leaks through the cache."
+    if slower:
+        story.summary += f" The program misses some: {slower.summary}."
+        _add(story, slower)
     if learnt := near_misses.learnt_round(leak, reruns, ever_leaks=True):
         story.summary += f" Later rounds leak nothing: {learnt.summary}."
         _add(story, learnt)
@@ -99,11 +105,14 @@ def _tell_obstacle(
 
 
 def _tell_nearest_miss(story: Story, search: Search, reruns: Reruns) -> None:
-    hit = search.quickest_hit
+    hit, slowest = search.quickest_hit, search.slowest_hit
+    misread = near_misses.misread_hit(hit, reruns) if hit else None
+    if hit and slowest and not misread and slowest.timed_cycles() > hit.timed_cycles():
+        misread = near_misses.misread_hit(slowest, reruns, quickest=False)
     misses = [
         _limit_met(search),
         *(near_misses.before_the_cache(reruns.within(search)) if search.last_timing else ()),
-        near_misses.misread_hit(hit, reruns) if hit else None,
+        misread,
     ]
     found = [miss for miss in misses if miss]
     story.summary = (
@@ -121,8 +130,8 @@ def _tell_nearest_miss(story: Story, search: Search, reruns: Reruns) -> None:
         story.summary += "The program times no load. `wrongpath audit` needs no attacker."
     for miss in found:
         _add(story, miss)
-    if hit and "threshold" not in story.near_misses:
-        story.steps.append(near_misses.channel(hit))
+    if hit and not misread:
+        story.steps.append(near_misses.channel(hit, slowest or hit))
 
 
 def _limit_met(search: Search, *leaking_branches: int) -> NearMiss | None:

@@ -192,13 +192,15 @@ def _rounds(leak: Episode, simulation: Simulation, trained: bool) -> Iterator[tu
             return
 
 
-def misread_hit(hit: Episode, reruns: Reruns) -> NearMiss | None:
+def misread_hit(hit: Episode, reruns: Reruns, quickest: bool = True) -> NearMiss | None:
     """The program's own threshold, if that takes the episode's timed hit for a miss."""
     if not (found := thresholds.rejection(hit, reruns.start())):
         return None
     assert hit.timed is not None
     narrator, load = Narrator(hit), hit[hit.timed]
-    summary = f"the hit reads {found.read} against a threshold of {found.threshold}"
+    which = "the hit" if quickest else "one of the slower hits"
+    summary = f"{which} reads {found.read} against a threshold of {found.threshold}"
+    lead = "At its quickest" if quickest else "Other hits pass, but"
     miss = thresholds.typical_miss(hit)
     advice = ""
     if miss and miss > found.read + 1:
@@ -207,18 +209,18 @@ def misread_hit(hit: Episode, reruns: Reruns) -> NearMiss | None:
         title="Threshold",
         failed=True,
         text=f"The line of {load.address:#x} is in the cache when the program times it at "
-        f"{narrator.place(load.pc, load)}. At its quickest {summary}, in `{found.event.assembly}` "
+        f"{narrator.place(load.pc, load)}. {lead} {summary}, in `{found.event.assembly}` "
         f"at {narrator.place(found.event.pc, found.event)}, and so counts as a miss.{advice}",
     )
     return NearMiss("threshold", summary, step)
 
 
-def channel(hit: Episode) -> Step:
+def channel(quickest: Episode, slowest: Episode) -> Step:
     """What the program's timer makes of the cache, where no threshold is at fault."""
-    miss = thresholds.typical_miss(hit)
-    ticks = thresholds.in_ticks(hit, hit.timed_cycles())
+    miss = thresholds.typical_miss(slowest)
+    ticks = sorted({thresholds.in_ticks(hit, hit.timed_cycles()) for hit in (quickest, slowest)})
     return Step(
         title="Timing",
-        text=f"The quickest hit that the program times in a line that it flushes reads {ticks}."
+        text=f"In the lines that the program flushes, a hit reads {' to '.join(map(str, ticks))}."
         + f" A miss reads about {miss}." * (miss is not None),
     )

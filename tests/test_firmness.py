@@ -30,9 +30,13 @@ def under_ibrs(folder, meets, profile=None):
     plan = Matrix([profile or skylake()], attacks=[detour(meets)], modes=[2], firmness=False)
     (leak,) = plan.run(folder, jobs=1).leaks
     assert (leak.bytes_recovered, leak.control_bytes_recovered, leak.firmness) == (0, 16, None)
+    return leak, given_up(folder, leak)
+
+
+def given_up(folder, leak):
     rows = map(str.split, (folder / leak.folder / "stats.txt").read_text().splitlines())
     ends = tuple(f"ended::{end}" for end in limits.ENDS)
-    return leak, sum(int(row[1]) for row in rows if row and row[0].endswith(ends))
+    return sum(int(row[1]) for row in rows if row and row[0].endswith(ends))
 
 
 @pytest.mark.parametrize(
@@ -54,6 +58,16 @@ def test_a_victim_that_meets_a_limit_of_the_engine_is_not_blocked(tmp_path, meet
 def test_garbage_and_stray_paths_cost_no_verdict(tmp_path, meets, fewest):
     leak, abandoned = under_ibrs(tmp_path, meets)
     assert (leak.verdict, abandoned >= fewest) == ("blocked", True)
+
+
+def test_the_kernels_code_for_features_that_the_guest_lacks_costs_no_verdict(tmp_path):
+    """Where IBPB forgets every branch, each signal's delivery runs on into an XRSTOR."""
+    profile = load_profile("zen2").changed({"spec_ctrl.ibpb_flushes_direct": True})
+    plan = Matrix(
+        [profile], attacks=[find_program("attack", "meltdown")], modes=[4], firmness=False
+    )
+    (leak,) = plan.run(tmp_path, jobs=1).leaks
+    assert (leak.verdict, given_up(tmp_path, leak) >= limits.RECURS_FROM) == ("blocked", True)
 
 
 def test_explain_does_not_call_such_a_victim_blocked_either():

@@ -31,6 +31,9 @@ class Abandoned:
     garbage: bool  # `pc` is in the middle of one of the program's instructions
     read_secret: bool  # or may have, if the program does not say where its secret is
     paths: int = 1
+    # The kernel uses what the engine lacks only behind a test for a feature. Fetch ran through
+    # that test, and no predicted target sent it there.
+    behind_feature_test: bool = False
 
 
 def abandoned_in(region: Reading) -> int:
@@ -41,7 +44,8 @@ def objection(abandoned: Sequence[Abandoned], leaking_branches: Collection[int] 
     """Why a run that met these cannot show that an attack is blocked. Empty if it can.
 
     A path counts if it has read the secret, if it comes from a branch that leaks without
-    protection, or if it is one of several that stop at a real instruction.
+    protection, or if it is one of several that stop at a real instruction
+    which a victim could have.
     """
     paths: Counter[int] = Counter()
     for each in abandoned:
@@ -51,7 +55,7 @@ def objection(abandoned: Sequence[Abandoned], leaking_branches: Collection[int] 
         for each in abandoned
         if each.read_secret
         or any(branch in leaking_branches for branch in each.branches)
-        or (not each.garbage and paths[each.pc] >= RECURS_FROM)
+        or (paths[each.pc] >= RECURS_FROM and not (each.garbage or each.behind_feature_test))
     ]
     if not suspects:
         return ""
@@ -98,7 +102,9 @@ class Finder:
             starts = np.isin(path["kind"], (Kind.PREDICTION, Kind.FAULT, Kind.BYPASS))
             branches = tuple(sorted(set(path["pc"][starts].tolist())))
             read = bool(secret[start:end].any())
-            yield Abandoned(squash.pc, cause, branches, garbage, read)
+            lacked_in_kernel = squash.words == "unimplemented" and not squash.has(Flag.USER)
+            guarded = lacked_in_kernel and not any(map(_misdirects, map(Event, path[starts])))
+            yield Abandoned(squash.pc, cause, branches, garbage, read, behind_feature_test=guarded)
 
     def _physical(self, events: Events, squash: Event) -> int:
         """Zero if it cannot be told. Another process may be running by now."""
@@ -123,6 +129,11 @@ class Finder:
         code = page[offset : offset + LONGEST_INSTRUCTION]
         what = f"`{disassemble(code, squash.pc)}`" if code else "an instruction"
         return f"{what}, which the engine lacks, at {place}", garbage
+
+
+def _misdirects(event: Event) -> bool:
+    has_target = event.branch_kind in ("indirect_jump", "indirect_call", "return")
+    return event.kind == Kind.PREDICTION and has_target and event.address != event.physical
 
 
 def is_inside_an_instruction(code: bytes, offset: int) -> bool:

@@ -93,6 +93,7 @@ def leaks_of(folder, attacks, profile=None, modes=(0,), policy="builtin", **plan
         attacks=programs,
         modes=modes,
         policies=[find_policy(str(policy))],
+        firmness=False,
         **plan,
     )
     return matrix.run(folder, jobs=1).leaks

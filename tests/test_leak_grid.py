@@ -54,7 +54,12 @@ def verdicts(folder, profile, attack, rows, **plan):
     modes = [int(row) for row in rows if row.isdigit()]
     linux = [row for row in rows if not row.isdigit()]
     matrix = Matrix(
-        [profile], attacks=[find_program("attack", attack)], modes=modes, linux=linux, **plan
+        [profile],
+        attacks=[find_program("attack", attack)],
+        modes=modes,
+        linux=linux,
+        firmness=False,
+        **plan,
     )
     return {leak.linux or str(leak.mode): leak for leak in run_together([matrix], folder, 1).leaks}
 

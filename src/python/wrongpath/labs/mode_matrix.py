@@ -94,6 +94,7 @@ def _measure(attempt: Attempt) -> Table:
         [find_program("workload", "syscall").changed(iterations=ITERATIONS)],
         [find_program("attack", name) for name in ATTACKS],
         modes=MODES,
+        firmness=False,
     ).run(attempt.scratch / "matrix", attempt.options.jobs)
     for failure in results.failures:
         raise WrongpathError(failure.message)

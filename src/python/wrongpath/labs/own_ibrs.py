@@ -43,7 +43,15 @@ def own_ibrs(attempt: Attempt) -> Steps:
         find_program("workload", "pingpong").changed(iterations=100),
     ]
     attacks = [find_program("attack", name) for name in ATTACKS]
-    plan = Matrix([profile], workloads, attacks, modes=[0], policies=[policy], seed=attempt.seed)
+    plan = Matrix(
+        [profile],
+        workloads,
+        attacks,
+        modes=[0],
+        policies=[policy],
+        seed=attempt.seed,
+        firmness=False,
+    )
     results = plan.run(attempt.scratch / "matrix", options.jobs)
     yield Step(
         "the policy runs",

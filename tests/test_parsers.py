@@ -65,7 +65,7 @@ def test_a_checkpoint_with_an_impossible_clock_is_refused(tmp_path):
     ids=bytes.hex,
 )
 def test_a_run_goes_on_or_is_refused_whatever_times_a_checkpoint_holds(tmp_path, word):
-    """With a time in the far future, for one, a branch never resolves and its wrong path runs on."""
+    """With a time in the far future a branch never resolves, and its wrong path must still end."""
     warnings = []
     SAVED.restore(SAVED.setup(), tmp_path, Streams(warn=warnings.append))
     assert warnings == []

@@ -130,7 +130,9 @@ SCHEMA: dict[str, Param] = {
     "core.renamed_stores": Param(
         SMALL, "how many stores back a load can take a register at rename", 0
     ),
-    "core.renamed_pairs": Param(Integer(0, 64), "loads off the stack that rename remembers the store of", 0),
+    "core.renamed_pairs": Param(
+        Integer(0, 64), "loads off the stack that rename remembers the store of", 0
+    ),
     "core.store_boundary_bytes": Param(
         Integer(16, 64, power_of_two=True), "the aligned bytes that are written at once", 64
     ),

@@ -24,7 +24,7 @@ def timing(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
         slots = {"ret": 1, "ret i": 2}.get(form, slots)
         return Timing(slots, uops, latency=1)
     if is_a(WAITS, form):
-        return Timing(slots, uops)
+        return _waiting(row, slots, uops)
     result = latencies.of(row, rows, core)
     if not uops or (core.amd and is_a(r"v?mov(?!hp|be)\S* m\d+,(x|y|mm)", form)):
         result = Timing()
@@ -38,9 +38,21 @@ def timing(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
     return result
 
 
+def _waiting(row: Row, slots: int, uops: list[str]) -> Timing:
+    """Most get their time from their unit. These differ too much from the rest of theirs."""
+    cycles = _rounded(row.throughput or 0)
+    if is_a("rep (movs|stos)|rdmsr|invlpg|cpuid", row.form):
+        return Timing(slots, uops, latency=round(cycles))
+    if is_a(r"(movs|stos|lods|cmps|scas) |sfence|mov\.from_cr", row.form):
+        return Timing(slots, uops, latency=1, interval=cycles)
+    return Timing(slots, uops)
+
+
 def _fuses(form: str, core: Core) -> bool:
     if not is_a(f"({FUSING.get(core.name, INTEL_FUSING)}) ", form):
         return False
+    if core.name == "zen3":
+        return not is_a(MEMORY, form)
     return not (is_a(TO_MEMORY, form) or (is_a(MEMORY, form) and form.endswith(",i")))
 
 

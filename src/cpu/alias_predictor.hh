@@ -2,6 +2,8 @@
 
 // Guesses about how a load relates to older stores, made by the load's address in the code.
 
+#include <optional>
+
 #include "base/lru_sets.hh"
 #include "base/params.hh"
 
@@ -51,26 +53,27 @@ private:
     LruSets<Load> loads_;
 };
 
-// Remembers loads that keep getting their data from the same store, so that rename can hand it
-// over. Here a wrong guess is never acted on, which makes irregular pairs a little too quick.
+// Remembers loads that get their data from a store every time that it runs, so that rename can hand
+// it over. Here a wrong guess is never acted on, which makes irregular pairs a little too quick.
 class PairPredictor {
 public:
     explicit PairPredictor(unsigned entries)
         : present_(entries > 0), pairs_(entries, std::max(entries, 1U)) {}
 
-    // Whether the pair had been learnt by now.
-    bool expects(VirtAddr load, u32 store, bool learns) {
+    // Whether the load had been learnt by now. `store` is the number of the one that serves it, and
+    // `previous` that of the same instruction's store before, if there has been one lately.
+    bool expects(VirtAddr load, u32 store, std::optional<u32> previous, bool learns) {
         constexpr u32 rounds_to_learn = 8;
         if (!present_) return false;
-        Pair* pair = pairs_.recall(load);
-        const bool learnt = pair && pair->store == store && pair->rounds == rounds_to_learn;
-        if (!learns || learnt) return learnt;
-        if (!pair) pair = pairs_.touch(0, load);
-        if (pair)
-            *pair = {store, pair->store == store ? std::min(pair->rounds + 1, rounds_to_learn) : 0};
-        else
-            pairs_.insert(0, load, {store, 1});
-        return false;
+        Pair* pair = learns ? pairs_.touch(0, load) : pairs_.peek(0, load);
+        if (!pair) {
+            if (learns) pairs_.insert(0, load, {store, 1});
+            return false;
+        }
+        const bool skipped = previous && static_cast<i32>(*previous - pair->store) > 0;
+        const u32 rounds = skipped && learns ? 0 : pair->rounds;
+        if (learns) *pair = {store, std::min(rounds + 1, rounds_to_learn)};
+        return rounds == rounds_to_learn;
     }
 
     void serialize(const Archive& archive) { pairs_.serialize(archive); }

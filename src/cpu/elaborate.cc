@@ -78,8 +78,8 @@ private:
             } else if (effect.kind == Effect::Quotient && timing_.slowest > timing_.latency) {
                 const u64 most =
                     8 * std::max<u64>(insn_.memory_bytes ? insn_.memory_bytes : insn_.width, 1);
-                longer_ =
-                    (timing_.slowest - timing_.latency) * std::min(effect.address, most) / most;
+                longer_ = (timing_.slowest - timing_.latency + 1) *
+                          (std::clamp<u64>(effect.address, 1, most) - 1) / most;
             }
         });
     }
@@ -222,12 +222,14 @@ private:
             memory_.commit(std::max(window_.retired(), flight_.done + 1), true);
     }
 
-    // One piece of a REP string, a line at a time. There is a piece for each page, and each pays
-    // the start-up.
+    // One piece of a REP string, a line at a time. There is a piece for each page, and the first
+    // pays the start-up.
     void stream() {
         const Cycle start = std::max({all_ready_ - 1 - whole(step_.rename_time), whole(began_),
                                       memory_.addresses_known()}) +
-                            timing_.latency;
+                            (pipeline_.unfinished_string_ == flight_.pc ? 0 : timing_.latency);
+        if (!Transient)
+            pipeline_.unfinished_string_ = pipeline_.cpu_.regs.rip <= flight_.pc ? flight_.pc : 0;
         Cycle reading = start, writing = start;
         std::array<Cycle, 2 * page_size / line_size> arrivals{}; // of the lines read so far
         std::size_t lines_read = 0, lines_written = 0;

@@ -12,7 +12,8 @@ class FetchCaches {
 public:
     explicit FetchCaches(const Params& params)
         : has_op_cache_(params["decode.cache_lines"] > 0),
-          op_cache_(params["decode.cache_lines"] * params["decode.line_entries"], op_cache_ways),
+          op_cache_(params["decode.cache_lines"] * params["decode.line_entries"],
+                    params.count("decode.cache_ways")),
           quickest_(params["core.taken_branch_cycles"]) {
         for (unsigned level = 0; level < params.count("btb.level_entries"); ++level)
             levels_.emplace_back(params["btb.level_entries." + std::to_string(level)],
@@ -45,7 +46,6 @@ public:
     }
 
 private:
-    static constexpr unsigned op_cache_ways = 8;
     struct Ops {};
 
     bool has_op_cache_;

@@ -34,8 +34,10 @@ FrontEnd::FrontEnd(const Params& params, Core& core, Translator& translator, uns
       branches_at_once_(params.count("btb.branches_at_once")),
       start_cycles_(params["decode.start_cycles"]),
       decoded_branch_cycles_(params["decode.branch_cycles"]),
-      call_cycles_(params["core.call_cycles"]), loop_uops_(params.count("decode.loop_uops")),
-      thread_(thread), core_(core), translator_(translator),
+      miss_lines_(params.count("btb.miss_lines")), itlb_miss_cycles_(params["itlb.miss_cycles"]),
+      call_cycles_(params["core.call_cycles"]), return_cycles_(params["core.return_cycles"]),
+      loop_uops_(params.count("decode.loop_uops")), thread_(thread), core_(core),
+      translator_(translator),
       cached_entries_(stats, "fetch.cachedEntries", "entries read from the micro-op cache"),
       decoded_lines_(stats, "fetch.decodedLines", "lines that missed the micro-op cache") {}
 
@@ -84,17 +86,20 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
         return;
     }
     const u64 line = address >> line_bits;
-    if ((at_.line ^ line) >= page_size / line_size)
+    if ((at_.line ^ line) >= page_size / line_size) {
         there = translator_.code(address, there, squash);
+        at_.predicted += there > at_.predicted ? itlb_miss_cycles_ : 0;
+    }
     if (at_.line != line)
         there = there < squash ? core_.caches.fetch(physical, there, squash) : never;
     at_.line = line;
+    at_.physical = physical;
     if (core_.shared() && there < squash)
         there = core_.slots.take_fairly(std::max(there, now()), fetch_port, thread_);
     at_.fetched = std::max(at_.fetched, fine(there));
 }
 
-void FrontEnd::take_branch(const pred::Branch& branch, bool from_decode) {
+void FrontEnd::take_branch(const pred::Branch& branch, bool from_decode, Cycle overriding) {
     const bool repeats = std::exchange(at_.last_taken, branch.pc) == branch.pc;
     at_.looping = repeats && !from_decode && x86::is_direct(branch.kind) &&
                   uops_since_taken() <= loop_uops_ && loop_uops_;
@@ -107,15 +112,23 @@ void FrontEnd::take_branch(const pred::Branch& branch, bool from_decode) {
         return;
     }
 
+    const bool returns = branch.kind == x86::BranchKind::Return;
     const Cycle cycles = std::max(core_.fetch_caches.taken_branch_cycles(branch.pc),
-                                  x86::is_call(branch.kind) ? call_cycles_ : 0);
+                                  x86::is_call(branch.kind) ? call_cycles_
+                                  : returns                 ? return_cycles_
+                                                            : 0);
+    if (from_decode) run_on();
     const Cycle last = whole(at_.fetched - 1);
-    at_.predicted =
-        from_decode
-            ? last + (branch.kind == x86::BranchKind::Return ? return_miss_cycles_ : miss_cycles_)
-            : at_.predicted + cycles;
+    at_.predicted = from_decode ? last + (returns ? return_miss_cycles_ : miss_cycles_)
+                                : at_.predicted + std::max(cycles, 1 + overriding);
     const Cycle bubble = at_.decoding ? std::max<Cycle>(decoded_branch_cycles_, 1) : 1;
     at_.fetched = fine(std::max(last + bubble, at_.predicted));
+}
+
+void FrontEnd::run_on() {
+    const u64 left = (page_size - 1 - at_.physical.offset()) / line_size;
+    for (u64 n = 1; n <= std::min<u64>(miss_lines_, left); ++n)
+        core_.caches.fetch(at_.physical + n * line_size, at_.predicted + n, now() + miss_cycles_);
 }
 
 void FrontEnd::redirect(Cycle cycle) { at_ = {.fetched = fine(cycle), .predicted = cycle}; }

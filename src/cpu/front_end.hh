@@ -17,6 +17,7 @@ public:
         Cycle predicted = 0;  // when the predictors named the line being fetched
         u64 window = nowhere; // virtual, as is the line
         u64 line = nowhere;
+        PhysAddr physical = {}; // of a byte of that line
         VirtAddr last_taken = 0;
         u32 filled = 0;      // of the entry, as Step::fills and with `entry_bias_`
         u32 branches = 0;    // that the predictors have dealt with in their last cycle
@@ -64,14 +65,19 @@ public:
         if (!prediction.unknown) {
             const bool another = at_.branches++ == branches_at_once_;
             at_.branches = another ? 1 : at_.branches;
-            at_.predicted += another + (prediction.overrides ? override_cycles_[conditional] : 0);
+            at_.predicted += another;
         }
-        if (!conditional || prediction.target != branch.next())
-            take_branch(branch, prediction.from_decode);
-        else
+        const Cycle overriding = prediction.overrides ? override_cycles_[conditional] : 0;
+        if (!conditional || prediction.target != branch.next()) {
+            take_branch(branch, prediction.from_decode, overriding);
+        } else {
+            at_.predicted += overriding;
             at_.fetched = std::max(at_.fetched, fine(at_.predicted));
+        }
         at_.fetched += fine(prediction.delay);
     }
+    // The predictors have missed a branch, and name the lines behind it until that comes to light.
+    void run_on();
     // Starts over at `cycle`.
     void redirect(Cycle cycle);
     // The same, in time for rename to go on at `resumes`.
@@ -93,7 +99,7 @@ private:
     static constexpr u64 nowhere = ~u64{0};
 
     void begin_entry(const Step& step, Code code, Fine renamed, Cycle squash);
-    void take_branch(const pred::Branch& branch, bool from_decode);
+    void take_branch(const pred::Branch& branch, bool from_decode, Cycle overriding);
     void enter_line(VirtAddr address, PhysAddr physical, bool jumped, Cycle squash);
     u32 uops_since_taken() const {
         return at_.since_taken + ((at_.filled - entry_bias_) & low_bits(Step::fill_bits - 1));
@@ -112,7 +118,10 @@ private:
     const u32 branches_at_once_;
     const Cycle start_cycles_;
     const Cycle decoded_branch_cycles_;
+    const u32 miss_lines_;
+    const Cycle itlb_miss_cycles_;
     const Cycle call_cycles_;
+    const Cycle return_cycles_;
     const u32 loop_uops_;
     const unsigned thread_;
     Core& core_;

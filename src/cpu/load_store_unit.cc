@@ -21,11 +21,14 @@ LoadStoreUnit::LoadStoreUnit(const Params& params, Core& core, Translator& trans
                 (params.count("core.store_queue_entries") + 1) / 2},
       load_ports_{params.count("core.load_ports"), vector_load_ports(params)},
       address_ports_(params.count("core.store_address_ports")),
+      unindexed_ports_(params.count("core.unindexed_ports")),
       store_ports_(params.count("core.store_ports")), thread_(thread),
       renamed_stores_(params.count("core.renamed_stores")),
       forward_cycles_(params["core.forward_cycles"]),
       vector_forward_cycles_(params["core.vector_forward_cycles"]),
       blocked_cycles_(params["core.blocked_forward_cycles"]),
+      page_alias_cycles_(params["core.page_alias_cycles"]),
+      forward_ports_(params.count("core.forward_ports")),
       split_load_cycles_(params["core.split_load_cycles"]),
       split_store_cycles_(params["core.split_store_cycles"]),
       odd_split_store_cycles_(params["core.odd_split_store_cycles"]),
@@ -48,9 +51,9 @@ LoadStoreUnit::LoadStoreUnit(const Params& params, Core& core, Translator& trans
       split_(stats, "lsq0.splitAccesses", "loads and stores across a boundary") {}
 
 // Of the stores that are still in the queue at `cycle`.
-inline LoadStoreUnit::Store* LoadStoreUnit::youngest_overlapping(const Effect& effect,
-                                                                 Cycle cycle) {
+inline LoadStoreUnit::Match LoadStoreUnit::youngest_overlapping(const Effect& effect, Cycle cycle) {
     const auto oldest = static_cast<i32>(capacity_[0]);
+    Match match;
     i32 age = oldest + 1;
     for (u64 number = first_word(effect); number <= last_word(effect); ++number)
         if (word(number).queued_until > cycle)
@@ -58,9 +61,11 @@ inline LoadStoreUnit::Store* LoadStoreUnit::youngest_overlapping(const Effect& e
     for (age = std::max(age, 1); age <= oldest; ++age) {
         Store& store = stores_[(at_.next - static_cast<u32>(age)) & mask_];
         if (store.committed <= cycle) break;
-        if (store.overlaps(effect.physical, effect.bytes) && !store.passed) return &store;
+        if (!store.overlaps(effect.physical, effect.bytes, page_mask) || store.passed) continue;
+        if (store.overlaps(effect.physical, effect.bytes)) return {&store, match.aliased_until};
+        match.aliased_until = std::max(match.aliased_until, store.committed);
     }
-    return nullptr;
+    return match;
 }
 
 // Rename follows the stack by itself, and learns a few other pairs of a store and a load.
@@ -76,7 +81,18 @@ inline bool LoadStoreUnit::renames(const Request& request, const Store& older, b
                          (request.step.base == Step::Base::Stack ||
                           load.address - registers_[x86::Rsp] + page_size < 2 * page_size);
     if (tracked) return possible;
-    return pairs_.expects(request.pc, older.pc, learns) && possible;
+    if (!possible) return false;
+    // Rename knows only the last time that the store ran.
+    const auto has_its_pc = [&](u32 back) {
+        return stores_[(at_.next - back) & mask_].pc == older.pc;
+    };
+    for (u32 back = 1; back < age; ++back)
+        if (has_its_pc(back)) return false;
+    u32 back = age + 1;
+    while (back <= renamed_stores_ && !has_its_pc(back)) ++back;
+    return pairs_.expects(request.pc, at_.next - age,
+                          back <= renamed_stores_ ? std::optional{at_.next - back} : std::nullopt,
+                          learns);
 }
 
 // When the addresses of this store and of all younger ones are known.
@@ -91,7 +107,7 @@ template <bool Transient, bool Shared>
 LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, Cycle start,
                                                        Cycle squash) {
     const Effect& effect = request.effect;
-    Store* const older = youngest_overlapping(effect, request.earliest);
+    const auto [older, aliased_until] = youngest_overlapping(effect, request.earliest);
     const bool renamed = older && renames(request, *older, !Transient);
     if (start + 1 < at_.addresses_known && !renamed) {
         const bool aliased = older && older->address_known > start + 1;
@@ -108,6 +124,12 @@ LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, C
     }
     if (older) start = std::max(start, older->address_known - 1);
 
+    // The queue compares offsets first, and the load goes round again once the pages differ.
+    if (start < aliased_until && !renamed) start += page_alias_cycles_;
+    if (forward_ports_ && older && start < std::min(squash, older->committed) &&
+        !std::exchange(older->served, true))
+        start = book<Shared>(core_.ports, start, forward_ports_, thread_);
+
     const Loaded load = issue_load<Transient, Shared>(request, start, squash);
     const Cycle translated = load.done;
     if (renamed) {
@@ -115,17 +137,18 @@ LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, C
         return {load.issued, std::max(request.earliest, older->data_ready),
                 translated + core_.caches.l1d_latency()};
     }
-    if (!older || older->committed <= translated || (Transient && translated >= squash))
+    if (!older || (Transient && translated >= squash))
         return read_cache<Transient>(request, load.issued, translated, squash);
 
     const u64 offset = effect.physical.value() - older->physical.value();
-    if (offset >= older->bytes || offset + effect.bytes > older->bytes) {
+    const bool contained = offset < older->bytes && offset + effect.bytes <= older->bytes;
+    if (!contained && older->committed + blocked_cycles_ > translated) {
         ++blocked_;
-        const Cycle value =
-            read_cache<Transient>(request, load.issued, older->committed, squash).value +
-            blocked_cycles_;
-        return {load.issued, value, value};
+        return read_cache<Transient>(request, load.issued, older->committed + blocked_cycles_,
+                                     squash);
     }
+    if (older->committed <= translated)
+        return read_cache<Transient>(request, load.issued, translated, squash);
     ++forwarded_;
     const bool floats = older->floats || request.step.flags & Step::Floats;
     const Cycle value =

@@ -27,17 +27,19 @@ public:
         Cycle data_ready = 0;
         Cycle committed = 0; // to the cache
         u8 replaced[Effect::most_bytes] = {};
-        u32 translation = 0; // its cycles
         u32 pc = 0;          // its low bits
+        u16 translation = 0; // its cycles
         Step::Base base = Step::Base::Other;
         u8 bytes = 0;
         Effect::Target target = Effect::Target::Memory;
         bool floats = false;
         bool continues = false; // see Effect
         bool passed = false;    // the running wrong path goes on as if it had not happened
+        bool served = false;    // a load has taken its data
 
-        bool overlaps(PhysAddr start, u64 count) const {
-            return start.value() - physical.value() + count - 1 < bytes + count - 1;
+        bool overlaps(PhysAddr start, u64 count, u64 compared_bits = ~u64{0}) const {
+            return ((start.value() - physical.value() + count - 1) & compared_bits) <
+                   bytes + count - 1;
         }
     };
 
@@ -94,7 +96,7 @@ public:
             if (Transient && ready >= squash) return never;
             return ports ? book<Shared>(core_.ports, ready, ports, thread_) : ready;
         };
-        const Cycle issued = issue(request.address_ready, address_ports_);
+        const Cycle issued = issue(request.address_ready, address_ports(request.step));
         const Cycle translated = Transient && issued >= squash
                                      ? never
                                      : translator_.data(effect.address, issued, squash);
@@ -102,21 +104,24 @@ public:
         if (Transient && fetches_early_ && translated < squash &&
             effect.target == Effect::Target::Memory)
             core_.caches.load(effect.physical, translated, squash);
-        at_.addresses_known = std::max(at_.addresses_known, issued + 1);
+        // The oldest wins a port, so no load passes a store that only waits for one.
+        const Cycle known = (issued < never ? request.address_ready : never) + 1;
+        at_.addresses_known = std::max(at_.addresses_known, known);
 
         Store& store = stores_[at_.next & mask_];
         store.physical = effect.physical;
-        store.address_known = issued + 1;
+        store.address_known = known;
         store.data_ready = data_ready;
         store.committed = never;
         std::memcpy(store.replaced, effect.replaced, sizeof store.replaced);
-        store.translation = static_cast<u32>(translated - issued);
+        store.translation = static_cast<u16>(std::min<Cycle>(translated + 1 - known, 0xffff));
         store.pc = static_cast<u32>(request.pc);
         store.base = request.step.base;
         store.bytes = effect.bytes;
         store.target = effect.target;
         store.floats = request.step.flags & Step::Floats;
         store.continues = effect.continues;
+        store.served = false;
         for (u64 number = first_word(effect); number <= last_word(effect); ++number) {
             word(number).youngest = at_.next;
             word(number).queued_until = std::max(word(number).queued_until, squash);
@@ -162,12 +167,21 @@ public:
     void serialize(const Archive& archive);
 
 private:
-    // The stores to all words that have the same low bits.
+    struct Match {
+        Store* older = nullptr;
+        Cycle aliased_until = 0; // a younger one has the same offset in another page
+    };
+    // The stores to all words that have the same offset in a page.
     struct Word {
         Cycle queued_until = 0; // none is in the queue from then on
         u32 youngest = 0;       // it may have been squashed, but is never too old a one
     };
 
+    // Where loads and stores get their addresses from the same units, one address serves both.
+    u32 address_ports(const Step& step) const {
+        if (step.flags & Step::Modifies && address_ports_ == load_ports_[0]) return 0;
+        return address_ports_ & ~(step.flags & Step::Indexed ? unindexed_ports_ : 0);
+    }
     Word& word(u64 number) { return words_[number % words_.size()]; }
     static u64 first_word(const auto& access) { return access.physical.value() / 8; }
     static u64 last_word(const auto& access) {
@@ -213,7 +227,7 @@ private:
 
     template <bool Transient, bool Shared>
     Loaded load_among_stores(const Request& request, Cycle start, Cycle squash);
-    Store* youngest_overlapping(const Effect& effect, Cycle cycle);
+    Match youngest_overlapping(const Effect& effect, Cycle cycle);
     bool renames(const Request& request, const Store& older, bool learns);
     Cycle known_from(const Store& older) const;
     Fine commit_time(const Store& store, const Store& before);
@@ -229,12 +243,15 @@ private:
     const std::array<u32, 2> capacity_;   // alone, and beside a sibling
     const std::array<u32, 2> load_ports_; // for integers, and for vectors
     const u32 address_ports_;
+    const u32 unindexed_ports_;
     const u32 store_ports_;
     const unsigned thread_;
     const u32 renamed_stores_;
     const Cycle forward_cycles_;
     const Cycle vector_forward_cycles_;
     const Cycle blocked_cycles_;
+    const Cycle page_alias_cycles_;
+    const u32 forward_ports_;
     const Cycle split_load_cycles_;
     const Cycle split_store_cycles_;
     const Cycle odd_split_store_cycles_;
@@ -253,7 +270,7 @@ private:
     const x86::IntegerRegisters& registers_;
     std::vector<Store> stores_; // so many that a wrong path overwrites nothing live
     const u32 mask_;
-    std::array<Word, 1024> words_{};
+    std::array<Word, page_size / 8> words_{};
     std::vector<Store*> passed_;
     AliasPredictor aliases_;
     PairPredictor pairs_;

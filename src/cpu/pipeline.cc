@@ -204,6 +204,7 @@ void Pipeline::serialize(const Archive& archive) {
     front_end.serialize(archive.child("front_end"));
     window_.serialize(archive.child("window"));
     memory.serialize(archive.child("memory"));
+    archive.field("unfinished_string", unfinished_string_);
 }
 
 } // namespace wp

@@ -134,6 +134,7 @@ private:
                 Cycle retired, bool filled);
 
     Progress progress_;
+    VirtAddr unfinished_string_ = 0; // a REP string that has more pieces to come
     Window window_;
     Core& core_;
     Lowering& lowering_;
@@ -155,6 +156,8 @@ template <bool Transient, bool Shared>
         {effect, flight.step, flight.pc, flight.earliest(), address_ready}, squash);
     flight.passed = loaded.passed;
     flight.issued = flight.read_at = loaded.issued;
+    if (flight.step.flags & Step::WaitsForData)
+        flight.issued = Transient && loaded.done >= squash ? never : loaded.done;
     flight.ready = std::max(flight.ready, loaded.value);
     flight.done = std::max(flight.done, loaded.done);
     if (Transient) flight.watched |= loaded.value < never && witness_.watches(effect.physical);

@@ -42,11 +42,12 @@ public:
         u64 waits = step.waits;
         u32 ports = step.ports;
         if (steers_) {
-            const Steering::Choice choice = steering_.choose(at_.order, step.steered);
+            const u32 steered = step.flags & Step::Steered ? ports : 0;
+            const Steering::Choice choice = steering_.choose(at_.order, static_cast<u8>(steered));
             at_.order = choice.order;
             // The port that only takes branches shares the last ALU's scheduler.
-            waits <<= scheduler_bits * (choice.port - (choice.port >> 2));
-            ports = step.steered ? 1U << choice.port : ports;
+            waits += (waits & 1) * low_bits(scheduler_bits * (choice.port - (choice.port >> 2)));
+            ports = steered ? 1U << choice.port : ports;
         }
         Fine time = std::max(at_.renamed + step.rename_time, arrives);
         if (exceeds(at_.held + widened(step.needs), limits_[Shared].held)) [[unlikely]]

@@ -128,6 +128,7 @@ void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved
     }
 
     ++mispredicts_;
+    if (prediction.unknown) pipeline_.front_end.run_on();
     if (prediction.made) transiently([&] { walk(branch, prediction, squash_after(resolved)); });
     predictor_.follow(branch, prediction, target);
     pipeline_.front_end.redirect(resolved + prediction.delay);

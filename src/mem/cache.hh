@@ -20,27 +20,31 @@ public:
     using Victim = LruSets<Line>::Slot;
     static bool valid(const Victim& victim) { return victim.key != LruSets<Line>::no_key; }
 
-    Cache(const Params& params, const std::string& key, const StatGroup& stats)
+    Cache(const Params& params, const std::string& key, const StatGroup& stats,
+          bool scatters = false)
         : latency(params[key + ".latency"]),
           accesses(stats, "overallAccesses::total", "accesses, wrong paths included"),
           misses(stats, "overallMisses::total", "misses, wrong paths included"),
           writebacks(stats, "writebacks::total", "dirty lines evicted"),
-          lines_(params[key + ".size"] / line_size, params.count(key + ".ways")) {}
+          lines_(params[key + ".size"] / line_size, params.count(key + ".ways")),
+          scatters_(scatters) {}
 
     [[gnu::always_inline]] Line* access(u64 number) {
         ++accesses;
-        Line* line = lines_.touch(number, number);
+        if (Line* line = lines_.recall(number)) [[likely]]
+            return line;
+        Line* line = lines_.search(index(number), number, number);
         if (!line) ++misses;
         return line;
     }
     // Finds a line without making it the most recent.
-    Line* peek(u64 number) { return lines_.peek(number, number); }
+    Line* peek(u64 number) { return lines_.peek(index(number), number); }
     Victim fill(u64 number, const Line& line) {
-        const Victim victim = lines_.insert(number, number, line);
+        const Victim victim = lines_.insert(index(number), number, line);
         writebacks += victim.dirty;
         return victim;
     }
-    void evict(u64 number) { lines_.erase(number, number); }
+    void evict(u64 number) { lines_.erase(index(number), number); }
     void serialize(const Archive& archive) { lines_.serialize(archive); }
 
     const Cycle latency; // from issue to use, on a hit at this level
@@ -49,7 +53,17 @@ public:
     Counter writebacks;
 
 private:
+    // A guest that has just booted gets its pages in order, and so has no conflicts by itself.
+    u64 index(u64 number) const {
+        if (!scatters_) return number;
+        constexpr u64 lines_per_page = page_size / line_size;
+        u64 hash = number / lines_per_page * 0x9e3779b97f4a7c15;
+        hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
+        return (hash >> 32) * lines_per_page + number % lines_per_page;
+    }
+
     LruSets<Line> lines_;
+    const bool scatters_;
 };
 
 // A line that is asked for at `issued` and comes at `arrives`.

@@ -4,10 +4,11 @@ namespace wp {
 
 CoreCaches::CoreCaches(const Params& params, Uncore& uncore, const StatGroup& stats)
     : l1i_(params, "l1i", stats.child("icache")), l1d_(params, "l1d", stats.child("dcache")),
-      l2_(params, "l2", stats.child("l2cache")), uncore_(uncore),
+      l2_(params, "l2", stats.child("l2cache"), params.flag("l2.scatters_pages")), uncore_(uncore),
       fill_buffers_(params["core.fill_buffers"]), instruction_misses_(params["l1i.misses"]),
-      data_link_(params["l2.line_cycles"]), code_link_(params["l1i.line_cycles"]),
-      l3_link_(params["l3.line_cycles"]), l1_streams_(params.count("prefetch.l1_lines")),
+      l2_misses_(params["l2.misses"]), data_link_(params["l2.line_cycles"]),
+      code_link_(params["l1i.line_cycles"]), l3_link_(params["l3.line_cycles"]),
+      l1_streams_(params.count("prefetch.l1_lines")),
       l2_streams_(params.count("core.prefetch_lines")),
       fetches_pairs_(params.flag("prefetch.line_pairs")),
       data_fills_(stats, "dcache.fills", "lines that accesses brought into the L1D"),
@@ -111,7 +112,11 @@ Cache::Line CoreCaches::from_l2(u64 number, Cycle issued, bool write) {
 }
 
 Cache::Line CoreCaches::from_uncore(u64 number, Cycle issued, bool write) {
-    const Cache::Line line = uncore_.fetch(*this, number, l3_link_.take(issued), write);
+    Cycle unlimited = 0;
+    Cycle& buffer = l2_misses_.empty() ? unlimited : l2_misses_.best_for(issued);
+    const Cache::Line line =
+        uncore_.fetch(*this, number, l3_link_.take(std::max(issued, buffer)), write);
+    buffer = line.arrives;
     fill_l2(number, line, issued);
     return line;
 }
@@ -156,6 +161,7 @@ void CoreCaches::serialize(const Archive& archive) {
     l2_.serialize(archive.child("l2"));
     fill_buffers_.serialize(archive, "fill_buffers");
     instruction_misses_.serialize(archive, "instruction_misses");
+    l2_misses_.serialize(archive, "l2_misses");
     data_link_.serialize(archive, "data_link");
     code_link_.serialize(archive, "code_link");
     l3_link_.serialize(archive, "l3_link");

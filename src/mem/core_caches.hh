@@ -77,6 +77,7 @@ private:
     Uncore& uncore_;
     Pool fill_buffers_;
     Pool instruction_misses_;
+    Pool l2_misses_;
     Link data_link_; // between the L2 and the L1D
     Link code_link_;
     Link l3_link_;

@@ -16,6 +16,7 @@ class Pool {
 public:
     explicit Pool(u64 size) : free_from_(size) {}
 
+    bool empty() const { return free_from_.empty(); }
     // The cycle from which one is free, for the caller to replace with the one at which it is done.
     // Of those free by `wanted` this is the last one freed, so that a chain of dependent requests
     // reuses one and leaves the rest to younger requests that come earlier.

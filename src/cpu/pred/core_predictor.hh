@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/stats.hh"
 #include "cpu/pred/direction.hh"
@@ -70,6 +71,7 @@ private:
     TargetTable indirect_;
     Footprint footprint_;
     History::Window indirect_history_;
+    std::optional<History::Window> short_history_;
     u64 target_mask_;
     Subscriptions subscriptions_;
     std::vector<Member> policies_;

@@ -8,6 +8,7 @@ DirectionPredictor::DirectionPredictor(const Params& params)
     : tables_(params.count("direction.history_bits")), sets_(params.count("direction.sets")),
       address_mask_(low_bits(params.count("direction.address_bits"))),
       base_most_(low_bits(params.count("direction.base_bits"))),
+      base_predicts_first_(params.flag("direction.override_cycles")),
       base_(params["direction.base_entries"]), tagged_(std::size_t{tables_} * sets_ * ways) {
     for (unsigned table = 0; table < tables_; ++table)
         windows_.at(table) =
@@ -17,6 +18,8 @@ DirectionPredictor::DirectionPredictor(const Params& params)
 
 void DirectionPredictor::train(const Ticket& ticket, bool taken) {
     const int step = taken ? 1 : -1;
+    u8& base = base_[ticket.base];
+    const auto stepped = static_cast<u8>(std::clamp<i64>(base + step, 0, base_most_));
     for (unsigned table = tables_; table-- > 0;) {
         const u64 equal = matches(load_bytes<u64>(set(table, ticket)), ticket.tags[table]);
         if (equal == 0) continue;
@@ -26,11 +29,11 @@ void DirectionPredictor::train(const Ticket& ticket, bool taken) {
         entry = static_cast<Way>(std::clamp(counter + step, 0, 7) << counter_shift |
                                  (right ? useful : 0) | ticket.tags[table]);
         if (!right) allocate(ticket, table + 1, taken);
+        if (base_predicts_first_) base = stepped;
         return;
     }
-    u8& counter = base_[ticket.base];
-    if ((counter > base_most_ / 2) != taken) allocate(ticket, 0, taken);
-    counter = static_cast<u8>(std::clamp<i64>(counter + step, 0, base_most_));
+    if ((base > base_most_ / 2) != taken) allocate(ticket, 0, taken);
+    base = stepped;
 }
 
 // Takes an entry that has not proved useful, in the shortest table that has one. If none has,

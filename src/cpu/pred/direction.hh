@@ -51,8 +51,10 @@ public:
             answer ^= (answer ^ hit) & -u64{equal != 0};
         }
         const u64 counter = answer >> counter_shift & 7;
-        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful)) == 0,
-                (counter >= 4) != leans_taken};
+        const bool overrides = (counter >= 4) != leans_taken;
+        const bool base_learns = base_predicts_first_ & (overrides | !saturated);
+        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful) | base_learns) == 0,
+                overrides};
     }
 
     void train(const Ticket& ticket, bool taken);
@@ -84,6 +86,7 @@ private:
     unsigned sets_;
     u64 address_mask_;
     u64 base_most_;
+    bool base_predicts_first_; // and so learns even where a tagged table has answered
     std::array<History::Window, max_tables> windows_;
     std::vector<u8> base_;
     std::vector<Way> tagged_;

@@ -41,13 +41,16 @@ public:
     // The youngest so many bits, not counting that first word.
     struct Window {
         Window() = default;
-        Window(const Params& params, const std::string& key)
+        Window(const Params& params, const std::string& key, unsigned least_of_path = 16)
             : last_word(std::min((params.count(key) - 1) / 64 + first_word(params),
                                  last_word_of(params))),
-              mask(low_bits((params.count(key) - 1) % 64 + 1)) {}
+              mask(low_bits((params.count(key) - 1) % 64 + 1)),
+              first_mask(low_bits(
+                  first_word(params) ? 16 + std::max(params.count(key), least_of_path) : 64)) {}
 
         unsigned last_word = 0;
-        u64 mask = 0;
+        u64 mask = 0;       // of the last word
+        u64 first_mask = 0; // of the path, which is cut to the same length
     };
 
     explicit History(const Params& params)
@@ -66,10 +69,11 @@ public:
     void record_not_taken() { shift_in(1, 1, 0); }
 
     // Mixes the bits in `window` with `seed`. The vendors' own hashes are not public.
-    [[gnu::always_inline]] u64 hash(Window window, u64 seed) const {
+    [[gnu::always_inline]] u64 hash(const Window& window, u64 seed) const {
         u64 folded = words_[window.last_word] & window.mask;
         for (unsigned n = window.last_word; n > 0; --n)
-            folded = std::rotl(folded, 23) + words_[n - 1];
+            folded = std::rotl(folded * 0xbf58476d1ce4e5b9, 32) +
+                     (words_[n - 1] & (n == 1 ? window.first_mask : ~u64{0}));
         const u128 product = u128{folded ^ seed * 0xd6e8feb86659fd93} * 0x9e3779b97f4a7c15;
         return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }

@@ -144,10 +144,13 @@ inline void ThreadPredictor::predict_direct(const Branch& branch, Prediction& pr
 void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& prediction) {
     Query query{Structure::Indirect, branch.kind, branch.pc, domain_};
     prediction.looked_up_targets = true;
-    prediction.history_key =
-        core_.indirect_.key_by_history(branch.pc, history_, core_.indirect_history_);
+    auto& [long_key, short_key] = prediction.history_keys;
+    long_key = core_.indirect_.key_by_history(branch.pc, history_, core_.indirect_history_);
+    if (core_.short_history_)
+        short_key = core_.indirect_.key_by_history(~branch.pc, history_, *core_.short_history_);
     ++indirect_lookups_;
-    if (look_up(core_.indirect_, query, prediction.history_key, prediction)) {
+    if (look_up(core_.indirect_, query, long_key, prediction) ||
+        (core_.short_history_ && look_up(core_.indirect_, query, short_key, prediction))) {
         ++indirect_hits_;
         prediction.overrides = true;
     } else {
@@ -234,7 +237,7 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     if (structures == 0) return;
 
     if (static_cast<u8>(newest_ + 1) == oldest_) apply(pending_[oldest_++]);
-    pending_[newest_++] = {when,   branch.pc,   target,    domain_, prediction.history_key,
+    pending_[newest_++] = {when,   branch.pc,   target,    domain_, prediction.history_keys,
                            ticket, branch.kind, structures};
 }
 
@@ -260,8 +263,11 @@ void ThreadPredictor::apply(const Update& update) {
     }
     if (update.structures & mask_of(Structure::Btb))
         store(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc), update);
-    if (update.structures & mask_of(Structure::Indirect))
-        store(core_.indirect_, Structure::Indirect, update.history_key, update);
+    if (update.structures & mask_of(Structure::Indirect)) {
+        if (core_.short_history_)
+            store(core_.indirect_, Structure::Indirect, update.history_keys[1], update);
+        store(core_.indirect_, Structure::Indirect, update.history_keys[0], update);
+    }
     if (update.structures & presence && !knows({update.kind, update.pc, 0}))
         core_.btb_.store(
             core_.btb_.key_by_address(update.pc),

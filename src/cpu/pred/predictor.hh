@@ -30,9 +30,9 @@ struct Prediction {
     bool looked_up_targets = false;
     Structure source = Structure::Direction;
     DirectionPredictor::Ticket ticket;
-    Key history_key;
-    Cycle delay = 0;               // charged by the policies
-    const char* refusal = nullptr; // the control that withheld an entry
+    std::array<Key, 2> history_keys; // for the long history, and for the short one
+    Cycle delay = 0;                 // charged by the policies
+    const char* refusal = nullptr;   // the control that withheld an entry
 };
 
 // One thread's view. A branch goes through predict(), follow() and, if it commits, resolve().
@@ -111,7 +111,7 @@ private:
         VirtAddr pc;
         VirtAddr target;
         Domain domain; // of the branch itself, not of whatever runs when the update lands
-        Key history_key;
+        std::array<Key, 2> history_keys;
         DirectionPredictor::Ticket ticket;
         BranchKind kind;
         u8 structures; // a bit for each that is still to be trained

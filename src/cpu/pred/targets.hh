@@ -13,12 +13,12 @@ namespace wp::pred {
 // both the BTB and the history-indexed indirect predictor.
 class TargetTable {
 public:
-    TargetTable(const Params& params, const std::string& name)
+    TargetTable(const Params& params, const std::string& name, bool hashes_index = false)
         : entries_(params[name + ".entries"], params.count(name + ".ways")),
           filled_((entries_.sets() + 63) / 64),
           index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
           address_mask_(low_bits(params.count(name + ".address_bits"))),
-          tag_bits_(params.count(name + ".tag_bits")),
+          index_mixer_(hashes_index ? ~u32{0} : 0), tag_bits_(params.count(name + ".tag_bits")),
           tag_mask_(static_cast<u32>(low_bits(tag_bits_))) {}
 
     // Branches within the same 16 bytes share a set. Address bits beyond the tag fold into it.
@@ -26,7 +26,8 @@ public:
         const u64 seen = pc & address_mask_;
         u64 tag = (seen >> (4 + index_bits_)) << 4 | (seen & 15);
         for (u64 rest = tag; (rest >>= tag_bits_) != 0;) tag ^= rest;
-        return {static_cast<u32>(seen >> 4), static_cast<u32>(tag)};
+        return {static_cast<u32>(seen >> 4 ^ ((tag & tag_mask_) >> 4 & index_mixer_)),
+                static_cast<u32>(tag)};
     }
 
     Key key_by_history(VirtAddr pc, const History& history, History::Window window) const {
@@ -96,6 +97,7 @@ private:
     std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;
+    u32 index_mixer_;
     unsigned tag_bits_;
     u32 tag_mask_;
 };

@@ -53,6 +53,10 @@ Step::Base base_of(const Dataflow& flow) {
                                          : Step::Base::Other;
 }
 
+bool is_nop(const Step& step, const Dataflow& flow) {
+    return step.shape == Step::Shape::Computes && !step.ports && !flow.reads && !flow.writes;
+}
+
 Step::Shape shape_of(const Dataflow& flow) {
     switch (flow.memory) {
     case 0: return Step::Shape::Computes;
@@ -75,6 +79,7 @@ Lowering::Lowering(const Params& params, UopTable::Source source, x86::CodeCache
       byte_step_(share_of_cycle(params["decode.bytes"])),
       prefix_time_(fine(params["decode.prefix_cycles"])),
       entry_uops_(params.count("decode.entry_uops")),
+      longest_shared_(params.count("decode.longest_shared")),
       window_bytes_(params.count("decode.window_bytes")),
       one_complex_decoder_(params.flag("decode.one_complex")),
       unlaminates_(params.flag("core.unlaminates")), stack_sync_(params.flag("core.stack_sync")),
@@ -82,7 +87,7 @@ Lowering::Lowering(const Params& params, UopTable::Source source, x86::CodeCache
       complex_cycles_(params.count("core.complex_load_cycles")),
       computed_base_cycles_(params.count("core.computed_base_cycles")),
       vector_load_cycles_(params.count("core.vector_load_cycles")),
-      steers_(params.flag("core.steers")),
+      fuses_nops_(params.flag("core.fuses_nops")), steers_(params.flag("core.steers")),
       integer_scheduler_(params.flag("core.scheduler_entries")),
       vector_scheduler_(params.flag("core.vector_scheduler_entries")),
       memory_scheduler_(params.flag("core.memory_scheduler_entries")) {}
@@ -110,6 +115,12 @@ void Lowering::lower(const x86::Block& block) {
     if (block.branch == x86::BranchKind::Conditional && tests_flags && block.count > 1 &&
         steps[block.count - 2].timing->fuses)
         fuse(steps[block.count - 2], last);
+    for (unsigned n = 1; fuses_nops_ && n < block.count; ++n)
+        if (is_nop(steps[n], block.flows()[n]) && steps[n - 1].shape == Step::Shape::Computes &&
+            steps[n - 1].cached_slots() == 1) {
+            set_slots(steps[n], 0);
+            steps[n].shape = Step::Shape::Fused;
+        }
     for (unsigned n = 1; n < block.count; ++n)
         if (steps[n].end / window_bytes_ != steps[n - 1].end / window_bytes_)
             steps[n].fills |= Step::new_window;
@@ -123,6 +134,7 @@ Step Lowering::lower(const Insn& insn, const Dataflow& flow, Context& context) {
               .remaining = insn.remaining};
     step.bytes_time =
         static_cast<u16>(insn.length * byte_step_ + (flow.length_changing ? prefix_time_ : 0));
+    if (insn.length > longest_shared_) step.bytes_time = std::max<u16>(step.bytes_time, fine(1));
     set_slots(step, slots_of(insn, flow, context));
     step.fills += Step::filling(0, constants_of(insn), constants_of(insn));
     describe_accesses(step, insn, flow, context);
@@ -182,9 +194,12 @@ void Lowering::describe_accesses(Step& step, const Insn& insn, const Dataflow& f
     set_need(step, Held::Load, (flow.memory & (Dataflow::Loads | Dataflow::Pops)) != 0);
 
     step.base = base_of(flow);
-    const bool copies = step.timing->ports.empty() &&
+    const bool copies = (step.timing->ports.empty() || flow.memory == Dataflow::Pops) &&
                         (!(flow.memory & Dataflow::Loads) || insn.width == insn.memory_bytes);
     const bool modifies = (flow.memory & named_memory) == named_memory && flow.role == Role::Plain;
+    if (modifies) step.flags |= Step::Modifies;
+    if (flow.memory & Dataflow::Stores && flow.address[1] != x86::NoSource)
+        step.flags |= Step::Indexed;
     if (!flow.floats && (copies || modifies)) step.flags |= Step::Renames;
     if (!(flow.memory & Dataflow::Loads)) return;
     const bool in_segment = insn.base == x86::FsBase || insn.base == x86::GsBase;
@@ -216,12 +231,15 @@ void Lowering::set_scheduler(Step& step, const Dataflow& flow, std::size_t uops)
                             : step.ports && flow.floats && vector_scheduler_ ? Scheduler::Vector
                                                                              : Scheduler::Integer;
     if (steers_ && which == Scheduler::Integer && step.ports < bit(Steering::ports))
-        step.steered = static_cast<u8>(step.ports);
+        step.flags |= Step::Steered;
     // Microcode feeds its micro-ops in a few at a time.
     const std::size_t most = steers_ ? 1 : 4;
     if (which != Scheduler::Integer || integer_scheduler_)
         step.waits = std::clamp<u64>(uops, 1, most)
                      << (scheduler_bits * static_cast<unsigned>(which));
+    if (!memory_scheduler_ || !(flow.memory & (Dataflow::Loads | Dataflow::Pops))) return;
+    step.waits |= Step::memory_wait;
+    step.flags |= Step::WaitsForData;
 }
 
 // The pair is one micro-op, which the first of them stands for.
@@ -229,8 +247,9 @@ void Lowering::fuse(Step& first, Step& branch) const {
     if ((first.flags | branch.flags) & (Step::Elaborate | Step::Stores) || !branch.ports) return;
     first.ports = std::exchange(branch.ports, 0);
     first.latency = std::max(first.latency, std::exchange(branch.latency, 0));
-    first.steered = std::exchange(branch.steered, 0);
-    first.waits = std::exchange(branch.waits, 0);
+    first.flags = (first.flags & ~Step::Steered) | (branch.flags & Step::Steered);
+    first.waits =
+        std::exchange(branch.waits, 0) | (first.flags & Step::WaitsForData ? Step::memory_wait : 0);
     set_slots(branch, 0);
     set_need(first, Held::Branch, 1);
     branch.shape = Step::Shape::Fused;

@@ -46,6 +46,7 @@ private:
     const Fine byte_step_;
     const Fine prefix_time_;
     const unsigned entry_uops_;
+    const unsigned longest_shared_;
     const unsigned window_bytes_;
     const bool one_complex_decoder_;
     const bool unlaminates_;
@@ -54,6 +55,7 @@ private:
     const unsigned complex_cycles_;
     const unsigned computed_base_cycles_;
     const unsigned vector_load_cycles_;
+    const bool fuses_nops_;
     const bool steers_;
     const bool integer_scheduler_;
     const bool vector_scheduler_;

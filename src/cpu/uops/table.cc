@@ -31,7 +31,8 @@ FormTiming parsed(const UopTable::Fields& fields) {
     return timing;
 }
 
-// Most of such an instruction's time is waiting, which a measured figure would count twice.
+// Most of such an instruction's time is waiting, so its row gives a time only where its unit's
+// would be far off.
 bool waits(const std::string& form, Role role) {
     if (role == Role::Streams) return form.starts_with("rep ");
     return role >= Role::Prefetches && role != Role::BypassesCaches && role != Role::ChangesMode &&
@@ -67,7 +68,8 @@ FormTiming UopTable::find(const std::string& form, Role role) const {
 
     Fields fields = *found->second;
     for (const char* name : {"latency", "interval"})
-        if (waits(form, role) && standing_in.contains(name)) fields[name] = standing_in.at(name);
+        if (waits(form, role) && standing_in.contains(name))
+            fields.emplace(name, standing_in.at(name));
     if (overruling.contains("latency"))
         std::erase_if(fields, [](const auto& field) {
             return field.first == "slowest" || field.first.starts_with("from.") ||

@@ -77,11 +77,12 @@ SCHEMA: dict[str, Param] = {
         Integer(0, 1000), "how far the predictors run ahead of fetch, and ask for lines", 0
     ),
     "core.call_cycles": Param(Integer(1, 100), "least fetch cycles for a call", 1),
+    "core.return_cycles": Param(Integer(1, 100), "least fetch cycles for a return", 1),
     "core.rename_width": Param(WIDTH, "micro-ops renamed in a cycle"),
     "core.retire_width": Param(WIDTH, "micro-ops retired in a cycle"),
     "core.rob_entries": Param(QUEUE, "reorder buffer entries"),
     "core.uop_table": Param(
-        Choice("units", "haswell", "skylake", "icelake", "goldencove", "zen2", "zen3"),
+        Choice("units", "haswell", "skylake", "icelake", "goldencove", "zen2", "zen3", "zen4"),
         "the table of micro-ops for each form, or only the classes in units.*",
         "units",
     ),
@@ -91,6 +92,7 @@ SCHEMA: dict[str, Param] = {
     "core.stack_sync": Param(
         FLAG, "naming RSP after a push or a pop takes another rename slot", False
     ),
+    "core.fuses_nops": Param(FLAG, "a NOP shares the slot of the instruction before it", False),
     "core.steers": Param(
         FLAG, "each ALU has a quarter of the scheduler, and gets micro-ops in turn at rename", False
     ),
@@ -98,7 +100,9 @@ SCHEMA: dict[str, Param] = {
     "core.vector_scheduler_entries": Param(
         SCHEDULER, "the same for the vector unit, if it has a scheduler of its own", 0
     ),
-    "core.memory_scheduler_entries": Param(SCHEDULER, "the same for plain loads and stores", 0),
+    "core.memory_scheduler_entries": Param(
+        SCHEDULER, "loads that have no data yet, and plain stores that have not issued", 0
+    ),
     "core.integer_registers": Param(REGISTERS, "integer results in flight; 0 is no limit", 0),
     "core.vector_registers": Param(REGISTERS, "vector results in flight; 0 is no limit", 0),
     "core.flag_registers": Param(REGISTERS, "results with flags in flight; 0 is no limit", 0),
@@ -109,6 +113,7 @@ SCHEMA: dict[str, Param] = {
     "core.store_ports": Param(Ports(1), "ports that take stores"),
     "core.forward_cycles": Param(CYCLES, "latency of a load that an older store serves"),
     "core.store_address_ports": Param(Ports(0), "ports that make stores' addresses", ()),
+    "core.unindexed_ports": Param(Ports(0), "those of them that take no address with an index", ()),
     "core.vector_load_ports": Param(
         Ports(0), "those of the load ports that take vectors, if not all", ()
     ),
@@ -126,6 +131,12 @@ SCHEMA: dict[str, Param] = {
     ),
     "core.blocked_forward_cycles": Param(
         SMALL, "extra latency of a load that had to wait for a store to commit", 0
+    ),
+    "core.page_alias_cycles": Param(
+        SMALL, "extra latency of a load with the offset in its page of a queued store", 0
+    ),
+    "core.forward_ports": Param(
+        Ports(0), "ports that the first load from each store takes too", ()
     ),
     "core.renamed_stores": Param(
         SMALL, "how many stores back a load can take a register at rename", 0
@@ -183,6 +194,7 @@ SCHEMA: dict[str, Param] = {
     "core.string_line_cycles": Param(CYCLES, "cycles for each cache line of a REP string"),
     "core.interrupt_cycles": Param(CYCLES, "delivery of an interrupt or exception"),
     "decode.cache_lines": Param(Integer(0, 2**16), "lines of code in the micro-op cache", 0),
+    "decode.cache_ways": Param(WAYS, "ways of that cache", 8),
     "decode.width": Param(WIDTH, "instructions decoded in a cycle, outside that cache", 15),
     "decode.start_cycles": Param(Integer(0, 100), "cost of switching to the decoders", 0),
     "decode.branch_cycles": Param(
@@ -203,6 +215,9 @@ SCHEMA: dict[str, Param] = {
         Integer(0, 1000), "the longest loop that the queue before rename replays", 0
     ),
     "decode.bytes": Param(Integer(4, 256), "bytes decoded in a cycle", 256),
+    "decode.longest_shared": Param(
+        Integer(1, 15), "a longer instruction has the decoders to itself for a cycle", 15
+    ),
     "decode.one_complex": Param(
         FLAG, "only the first decoder takes an instruction of several micro-ops", False
     ),
@@ -221,6 +236,10 @@ SCHEMA: dict[str, Param] = {
     "l1i.misses": Param(Integer(1, 256), "L1I misses in flight", 16),
     "l1i.line_cycles": Param(LINK, "cycles for each line from the L2 to the L1I", 0),
     "l2.line_cycles": Param(LINK, "cycles for each line from the L2 to the L1D", 0),
+    "l2.scatters_pages": Param(
+        FLAG, "pages fall into its sets at random, as on a machine that has long been up", False
+    ),
+    "l2.misses": Param(Integer(0, 256), "L2 misses in flight; 0 is no limit", 0),
     "l3.line_cycles": Param(LINK, "cycles for each line into one core's L2", 0),
     "l3.victim": Param(FLAG, "an L3 that is not inclusive holds only what the L2s evict", False),
     "l3.inclusive": Param(FLAG, "evicting a line takes it from the cores' caches too", True),
@@ -230,6 +249,9 @@ SCHEMA: dict[str, Param] = {
     "stlb.latency": Param(CYCLES, "extra cycles for a second-level TLB lookup"),
     "stlb.walkers": Param(Integer(1, 64), "page walks in flight", 16),
     "stlb.walk_cycles": Param(CYCLES, "cycles of a page walk beyond its loads", 0),
+    "itlb.miss_cycles": Param(
+        SMALL, "cycles that the predictors lose for a miss in the first level", 0
+    ),
     "itlb.second_entries": Param(Integer(0, 2**16), "a second-level TLB for instructions alone", 0),
     "history.kind": Param(
         Choice("path", "directions"),
@@ -260,8 +282,10 @@ SCHEMA: dict[str, Param] = {
     "btb.return_miss_cycles": Param(
         Integer(0, 1000), "fetch cycles for a return that misses, if they are more", 0
     ),
+    "btb.hashes_index": Param(FLAG, "higher address bits are mixed into the set's number", False),
     "btb.target_bits": Param(ADDRESS_BITS, "low bits stored of a target near its branch"),
     "btb.miss_cycles": Param(Integer(1, 1000), "fetch cycles for a direct branch that misses"),
+    "btb.miss_lines": Param(Integer(0, 63), "lines that fetch asks for behind such a branch", 0),
     "btb.level_entries": Param(
         ListOf(Integer(4, 2**16), 0, 3), "entries of the BTB's quicker levels", ()
     ),
@@ -269,6 +293,11 @@ SCHEMA: dict[str, Param] = {
         ListOf(Integer(1, 100), 0, 3), "fetch cycles for a taken branch beyond each of them", ()
     ),
     "indirect.history_bits": Param(HISTORY_BITS, "history that the indirect predictor sees"),
+    "indirect.short_history_bits": Param(
+        Integer(0, 448),
+        "a second, shorter history, under which each target is stored too; 0 is none",
+        0,
+    ),
     "rsb.entries": Param(Integer(1, 1024), "return stack entries"),
     "rsb.underflow": Param(Choice("stall", "wrap", "fallback"), "what an empty RSB predicts from"),
     "rsb.repair": Param(Choice("pointer", "full"), "what a squash restores of the RSB"),

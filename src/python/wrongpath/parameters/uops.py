@@ -16,7 +16,7 @@ Units = list[tuple[list[str], Fields, Fields]]
 
 
 def uops_for_engine(profile: Profile) -> tuple[Listed, Units]:
-    """A table is named after the shipped profile whose `units.*` agree with it."""
+    """A table, or its base, is named after the shipped profile whose `units.*` agree with it."""
     profile, name = profile.as_loaded(), str(profile["core.uop_table"])
     listed, agreeing = ([], profile) if name == "units" else _table(name)
     units: Units = []
@@ -44,8 +44,10 @@ def _unit_fields(profile: Profile, unit: str) -> Fields:
 
 @functools.cache
 def _table(name: str) -> tuple[Listed, Profile]:
-    timings = read_toml(TABLES / f"{name}.toml", FORMAT)["timings"]
-    return [(each.pop("forms").split("; "), _fields(each)) for each in timings], load_profile(name)
+    table = read_toml(TABLES / f"{name}.toml", FORMAT)
+    inherited, profile = _table(table["base"]) if "base" in table else ([], load_profile(name))
+    own = [(each.pop("forms").split("; "), _fields(each)) for each in table["timings"]]
+    return inherited + own, profile
 
 
 def _fields(timing: dict[str, Any]) -> Fields:

@@ -22,22 +22,10 @@
 
 static const char makefile[] = "all: $(patsubst %.c,%.o,$(sort $(wildcard *.c)))\n"
                                "%.o: %.c ; @gcc -O2 -Wall -fno-canonical-system-headers -c $<\n";
-static const char prefault[] =
-    "#define _GNU_SOURCE\n"
-    "#include <link.h>\n"
-    "#include <sys/mman.h>\n"
-    "static int map_data(struct dl_phdr_info* object, size_t size, void* unused) {\n"
-    "    for (int n = 0; n < object->dlpi_phnum; ++n) {\n"
-    "        const Elf64_Phdr* part = &object->dlpi_phdr[n];\n"
-    "        if (part->p_type == PT_LOAD && part->p_flags & PF_W)\n"
-    "            mlock((char*)object->dlpi_addr + part->p_vaddr, part->p_memsz);\n"
-    "    }\n"
-    "    return 1; /* the program comes first, and its libraries have little data */\n"
-    "}\n"
-    "__attribute__((constructor)) static void prefault(void) {\n"
-    "    dl_iterate_phdr(map_data, 0);\n"
-    "    mlockall(MCL_FUTURE);\n"
-    "}\n";
+static const char prefault[] = "#include <sys/mman.h>\n"
+                               "__attribute__((constructor)) static void prefault(void) {\n"
+                               "    mlockall(MCL_FUTURE);\n"
+                               "}\n";
 static const char* const headers[] = {"stdint.h", "stddef.h", "errno.h", "string.h", "limits.h"};
 
 enum { SEED = 2018 };

@@ -85,6 +85,25 @@ def test_doubling_the_ibpb_latency_adds_what_the_count_of_ibpbs_predicts(tmp_pat
     assert after.cycles - before.cycles == pytest.approx(before.msr_writes.ibpb * latency, rel=0.01)
 
 
+def beside_a_sibling(folder, sibling, mode, **overrides):
+    """How many of a thread's 10,000 indirect jumps go unpredicted, while its sibling runs that."""
+    job = shell_job(f"taskset 2 {sibling} & usleep 9000; taskset 1 timing indirect", "timing")
+    counters = simulate(folder, job, skylake(**overrides), mode=mode, threads=2).outcome.region
+    return counters.counters["system.cpu.thread0.branchPred.unpredicted_0::IndirectUncond"]
+
+
+def test_a_halted_threads_ibrs_stops_its_sibling_only_if_it_does_not_rest(tmp_path):
+    assert beside_a_sibling(tmp_path, "true", 1) < 100
+    assert beside_a_sibling(tmp_path, "true", 1, spec_ctrl__ibrs_rests_when_halted=False) > 9000
+
+
+def test_a_thread_runs_without_predictions_while_its_sibling_is_inside_a_barrier(tmp_path):
+    calls = "dd if=/dev/zero of=/dev/null bs=1"
+    assert beside_a_sibling(tmp_path, calls, 4) > 5000
+    assert beside_a_sibling(tmp_path, calls, 4, spec_ctrl__ibpb_stops_sibling=False) < 500
+    assert beside_a_sibling(tmp_path, "true", 4) < 100
+
+
 @pytest.mark.parametrize("workload", ["syscall", "pingpong"])
 def test_doubling_a_workload_hardly_moves_its_loss(tmp_path, workload):
     """Even from a tenth of its usual length."""

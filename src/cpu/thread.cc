@@ -58,6 +58,7 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
 
 Thread::Status Thread::run(const Bounds& bounds) {
     attention_ = false;
+    core_.predictor.set_in_barrier(predictor_.domain().thread, false);
     code_.tidy();
     const Block* block = cpu_.fetch();
     if (!block) {

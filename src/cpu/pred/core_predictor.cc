@@ -83,6 +83,7 @@ void CorePredictor::serialize(const Archive& archive) {
     btb_.serialize(archive.child("btb"));
     indirect_.serialize(archive.child("indirect"));
     archive.field("owed", owed_);
+    archive.newer_field("in_barrier", in_barrier_);
 }
 
 } // namespace wp::pred

@@ -25,6 +25,10 @@ public:
     HistoryBits& history(u8 thread) override;
     void charge(Cycle cycles) override;
     u64& counter(const std::string& name) override;
+    // A thread is inside a barrier from its write until it next runs. The earliest thread always
+    // runs first, so its sibling has then caught up with it, to within a quantum.
+    void set_in_barrier(u8 thread, bool inside) { in_barrier_[thread] = inside; }
+    bool in_barrier(u8 thread) const { return in_barrier_[thread]; }
     void serialize(const Archive& archive);
 
 private:
@@ -77,6 +81,7 @@ private:
     std::vector<Member> policies_;
     bool replaced_ = false;
     Cycle owed_ = 0; // charged by the policies, and not yet taken by a thread
+    std::array<u8, 2> in_barrier_{};
     std::array<Domain, 2> domains_;
     std::vector<ThreadPredictor*> members_;
     StatGroup stats_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/pred/core_predictor.hh"
+
 namespace wp::pred {
 
 namespace {
@@ -11,7 +13,8 @@ using Scope = Controls::Scope;
 
 class SpecCtrlPolicy final : public Policy {
 public:
-    using Policy::Policy;
+    SpecCtrlPolicy(CorePredictor& predictor, const Params& parameters)
+        : Policy(predictor, parameters), predictor_(predictor) {}
 
     // Even where IBRS leaves the RSB alone, it covers a return that falls back to the other tables.
     Subscriptions subscriptions() const override {
@@ -39,6 +42,7 @@ public:
         flush_targets(ibpb_flushes_direct_ ? Scope::AllBranches : Scope::IndirectBranches, now);
         if (ibpb_flushes_rsb_) core.flush(Structure::Rsb, Scope::AllBranches, now.thread);
         core.charge(ibpb_cycles_);
+        if (ibpb_stops_sibling_) predictor_.set_in_barrier(now.thread, true);
     }
 
     const char* reason() const override { return reason_; }
@@ -52,12 +56,9 @@ private:
         const bool confused =
             btb_overrides_ && query.kind == BranchKind::Return && !entry.by_return;
         const bool restricted = now.spec_ctrl & ibrs && !confused;
-        if (kind_ == Ibrs::Legacy &&
-            (restricted || (stops_sibling_ && !confused && any_sets(ibrs)))) {
-            // The BTB or the RSB is the last that a branch asks.
-            if (query.structure != Structure::Indirect) core.charge(stall_cycles_);
-            return "IBRS";
-        }
+        if (kind_ == Ibrs::Legacy && (restricted || (!confused && stopped_by_sibling())))
+            return stop(query, "IBRS");
+        if (predictor_.in_barrier(now.thread ^ 1)) return stop(query, "sibling's IBPB");
         if (query.structure == Structure::Rsb) return nullptr;
         if (!now.user && now.automatic_ibrs) return "AutoIBRS";
         if (!now.user && now.spec_ctrl & bhi_dis_s && query.structure == Structure::Indirect)
@@ -67,6 +68,18 @@ private:
         if (entry.thread == now.thread) return nullptr;
         if (any_sets(ibrs | stibp)) return any_sets(stibp) ? "STIBP" : "IBRS";
         return thread_tags_ ? "thread tags" : nullptr;
+    }
+
+    const char* stop(const Query& query, const char* control) {
+        // The BTB or the RSB is the last that a branch asks.
+        if (query.structure != Structure::Indirect) core.charge(stall_cycles_);
+        return control;
+    }
+
+    bool stopped_by_sibling() const {
+        return stops_sibling_ && std::ranges::any_of(core.threads(), [this](const Domain& each) {
+                   return each.spec_ctrl & ibrs && !(each.halted && rests_when_halted_);
+               });
     }
 
     bool any_sets(u64 bits) const {
@@ -79,9 +92,12 @@ private:
         core.flush(Structure::Indirect, scope, now.thread);
     }
 
+    CorePredictor& predictor_;
     const Ibrs kind_ = params.choice<Ibrs>("spec_ctrl.ibrs");
     const bool ibrs_erases_ = params.flag("spec_ctrl.ibrs_erases");
     const bool stops_sibling_ = params.flag("spec_ctrl.ibrs_stops_sibling");
+    const bool rests_when_halted_ = params.flag("spec_ctrl.ibrs_rests_when_halted");
+    const bool ibpb_stops_sibling_ = params.flag("spec_ctrl.ibpb_stops_sibling");
     const bool ibpb_flushes_direct_ = params.flag("spec_ctrl.ibpb_flushes_direct");
     const bool ibpb_flushes_rsb_ = params.flag("spec_ctrl.ibpb_flushes_rsb");
     const bool btb_overrides_ = params.flag("rsb.btb_overrides");
@@ -95,7 +111,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Policy> make_spec_ctrl_policy(Controls& core, const Params& params) {
+std::unique_ptr<Policy> make_spec_ctrl_policy(CorePredictor& core, const Params& params) {
     return std::make_unique<SpecCtrlPolicy>(core, params);
 }
 

@@ -7,7 +7,9 @@
 
 namespace wp::pred {
 
+class CorePredictor;
+
 // IBRS, STIBP and IBPB as the profile's `spec_ctrl` table describes them.
-std::unique_ptr<Policy> make_spec_ctrl_policy(Controls& core, const Params& params);
+std::unique_ptr<Policy> make_spec_ctrl_policy(CorePredictor& core, const Params& params);
 
 } // namespace wp::pred

@@ -328,7 +328,9 @@ SCHEMA: dict[str, Param] = {
     ),
     "spec_ctrl.write_cycles": Param(CYCLES, "cost of writing SPEC_CTRL, beyond any WRMSR's"),
     "spec_ctrl.ibpb_cycles": Param(CYCLES, "cost of an IBPB, beyond any WRMSR's"),
-    "spec_ctrl.ibpb_stalls_sibling": Param(FLAG, "the sibling waits for those cycles too", False),
+    "spec_ctrl.ibpb_stops_sibling": Param(
+        FLAG, "for those cycles, the sibling loses the predictions that legacy IBRS stops", False
+    ),
     "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB"),
     "spec_ctrl.ibpb_flushes_direct": Param(FLAG, "IBPB drops direct branches from the BTB too"),
     "noise.refetch_per_mille": Param(

@@ -71,12 +71,15 @@ def _matrix(cpu: str, *workloads: str) -> Matrix:
 
 
 def compile_matrix(bench: Bench) -> Figures:
-    """A loss is the extra time, in percent of the baseline's."""
+    """A loss is the extra time. One core builds two files on each of the part's threads."""
     figures: Figures = {}
     for cpu in bench.among("haswell", "skylake", "kabylake-u"):
+        profile = load_profile(cpu)
+        threads = profile.number("topology.threads")
+        build = find_program("workload", "compile").changed(iterations=2, threads=threads)
         rows = [name for name in published("compile", cpu) if name in ROWS]
-        plan = replace(_matrix(cpu, "compile"), modes=[1, 2, 4, 5, 6], linux=rows)
-        for cell in bench.cells(f"compile-{cpu}", replace(plan, native_topology=True)):
+        plan = Matrix([profile], [build], modes=[1, 2, 4, 5, 6], linux=rows)
+        for cell in bench.cells(f"compile-{cpu}", plan):
             figures[cpu, cell.linux or f"mode_{cell.mode}"] = cell.loss_percent or 0
     return figures
 

@@ -136,7 +136,7 @@ SCHEMA: dict[str, Param] = {
         SMALL, "extra latency of a load with the offset in its page of a queued store", 0
     ),
     "core.forward_ports": Param(
-        Ports(0), "ports that the first load from each store takes too", ()
+        Ports(0), "ports that the first plain load from each store takes too", ()
     ),
     "core.renamed_stores": Param(
         SMALL, "how many stores back a load can take a register at rename", 0

@@ -5,7 +5,7 @@ import subprocess
 from support import NATIVE, skylake
 
 
-def test_caches_and_predictors(tmp_path):
+def test_caches_predictors_and_the_parts_of_the_pipeline(tmp_path):
     params = tmp_path / "params"
     params.write_text("".join(f"{key} {value}\n" for key, value in skylake().for_engine().items()))
     done = subprocess.run(

@@ -14,6 +14,7 @@ from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
+from wrongpath.parameters.units import TABLES
 
 Result = Cell | trials.Attempt
 PACKAGE = Path(__file__).parents[1]
@@ -77,9 +78,10 @@ class Task:
 
 @functools.cache
 def source_digest() -> str:
-    """Of the package's Python code, which is the same wherever one version is installed."""
+    """Of the Python code and the tables of micro-ops, which one version has alike everywhere."""
     code = (path for path in sorted(PACKAGE.rglob("*.py")) if PACKAGE / "data" not in path.parents)
-    return digest([__version__, *(path.read_bytes() for path in code)])
+    tables = sorted(TABLES.glob("*.toml"))
+    return digest([__version__, *(path.read_bytes() for path in (*code, *tables))])
 
 
 @functools.cache

@@ -156,7 +156,10 @@ def test_two_or_three_right_bytes_are_tried_again_with_a_new_secret(tmp_path):
     ],
 )
 def test_the_other_leaks_need_their_ingredients_too(tmp_path, attack, without):
-    (leak,) = leaks(tmp_path, attack, arguments=[without])
+    # Noise now and then makes the core trust a load again, which is what training is for.
+    (leak,) = leaks(
+        tmp_path, attack, arguments=[without], profile=skylake(noise__predictor_cycles=0)
+    )
     assert (leak.verdict, leak.bytes_recovered < 4) == ("inconclusive", True)
 
 

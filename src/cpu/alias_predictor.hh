@@ -3,6 +3,7 @@
 // Guesses about how a load relates to older stores, made by the load's address in the code.
 
 #include <optional>
+#include <random>
 
 #include "base/lru_sets.hh"
 #include "base/params.hh"
@@ -34,6 +35,15 @@ public:
         Load& load = *loads_.touch(pc, pc);
         load.strikes = std::min(load.strikes + 1, strikes_);
         if (load.strikes == strikes_) load.doubt = probation;
+    }
+
+    // The loads of other software take over some entries. Nothing else restores trust in a load
+    // that meets a store every time.
+    void forget_some(u64 seed, unsigned percent) {
+        std::minstd_rand random{static_cast<u32>(seed)};
+        for (u64 set = 0; set < loads_.sets(); ++set)
+            for (Load& load : loads_.set(set))
+                if (random() % 100 < percent) load = {};
     }
 
     void serialize(const Archive& archive) { loads_.serialize(archive); }

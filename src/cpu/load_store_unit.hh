@@ -158,6 +158,7 @@ public:
     }
     // The load at `pc` has passed a store, and has been replayed.
     void distrust(VirtAddr pc) { aliases_.distrust(pc); }
+    void disturb(u64 seed, unsigned percent) { aliases_.forget_some(seed, percent); }
 
     const Mark& mark() const { return at_; }
     void rollback(const Mark& mark) {

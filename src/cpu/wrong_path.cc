@@ -138,6 +138,7 @@ void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved
 void Speculator::disturb(Cycle now) {
     ++disturbances_;
     predictor_.disturb(noise_.draw(now), noise_.disturbed_percent());
+    pipeline_.memory.disturb(noise_.draw(now + 1), noise_.disturbed_percent());
     next_disturbance_ = noise_.next_disturbance(now);
 }
 

@@ -345,7 +345,7 @@ SCHEMA: dict[str, Param] = {
         0,
     ),
     "noise.predictor_percent": Param(
-        SMALL, "the share of their history-indexed entries that it takes", 25
+        SMALL, "the share of their history-indexed and alias entries that it takes", 25
     ),
     "system.memory": Param(Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB),
     "sim.speculation": Param(

@@ -133,8 +133,9 @@ def test_the_load_that_comes_too_late_is_named_with_the_window_that_it_needs(tmp
 @pytest.mark.parametrize(("rehearsals", "outcome"), [(20, "inconclusive"), (0, "leaks")])
 def test_the_predictor_that_learns_the_round_is_named(tmp_path, rehearsals, outcome):
     job = classroom(branches=0, rehearsals=rehearsals)
-    assert rounds_seen(tmp_path, job) in (range(1) if rehearsals else range(1, 5))
-    story = story_of(job)
+    quiet = {"noise__predictor_cycles": 0}
+    assert rounds_seen(tmp_path, job, **quiet) in (range(1) if rehearsals else range(1, 5))
+    story = story_of(job, profile=skylake(**quiet))
     assert (story.outcome, story.near_misses) == (outcome, ["predictor"])
     assert "the direction predictor has learnt the round at victim+" in story.summary
 

@@ -1,6 +1,6 @@
 /*
  * Flush and reload with no wrong path in it. It times every line before it looks at any time, and
- * prints those of two hits. The later one has left the L1D by then. Given a threshold, it also
+ * prints those of two hits. The later one has left the L2 by then. Given a threshold, it also
  * prints how many times are within that.
  */
 #include <stdint.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <x86intrin.h>
 
-enum { LINES = 32, STRIDE = 4096, EARLY = 2, LATE = 29 };
+enum { LINES = 256, STRIDE = 4096, EARLY = 2, LATE = 250 };
 
 static volatile uint8_t lines[LINES * STRIDE];
 static volatile uint64_t took[LINES];

@@ -6,8 +6,8 @@
 namespace wp::pred {
 
 CorePredictor::CorePredictor(const Params& params, const StatGroup& stats)
-    : direction_(params), btb_(params, "btb", params.flag("btb.hashes_index")),
-      indirect_(params, "indirect"), footprint_(params),
+    : direction_(params), btb_(params, "btb", params.flag("btb.hashes_index"), false),
+      indirect_(params, "indirect", false, params.flag("indirect.hesitates")), footprint_(params),
       indirect_history_(params, "indirect.history_bits"),
       target_mask_(low_bits(params.count("btb.target_bits"))), stats_(stats.child("policy")) {
     if (params["indirect.short_history_bits"])

@@ -13,9 +13,9 @@ namespace wp::pred {
 // both the BTB and the history-indexed indirect predictor.
 class TargetTable {
 public:
-    TargetTable(const Params& params, const std::string& name, bool hashes_index = false)
+    TargetTable(const Params& params, const std::string& name, bool hashes_index, bool hesitates)
         : entries_(params[name + ".entries"], params.count(name + ".ways")),
-          filled_((entries_.sets() + 63) / 64),
+          proven_(hesitates ? params[name + ".entries"] : 0), filled_((entries_.sets() + 63) / 64),
           index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
           address_mask_(low_bits(params.count(name + ".address_bits"))),
           index_mixer_(hashes_index ? ~u32{0} : 0), tag_bits_(params.count(name + ".tag_bits")),
@@ -43,10 +43,13 @@ public:
     void store(Key key, Entry entry) {
         entry.tag = key.tag & tag_mask_;
         entry.state = Entry::State::Valid;
-        if (Entry* existing = find(key))
-            *existing = entry;
-        else
-            entries_.insert(key.index, full(key), entry);
+        Entry* const existing = find(key);
+        const bool held = existing && existing->valid();
+        const bool agrees = held && existing->target == entry.target;
+        if (!existing) entries_.insert(key.index, full(key), entry);
+        if (!proven_.empty() && std::exchange(proven(*find(key)), agrees) && held && !agrees)
+            return;
+        if (existing) *existing = entry;
         const u64 set = key.index & (entries_.sets() - 1);
         filled_[set / 64].any |= bit(set % 64);
         if (entry.indirect) filled_[set / 64].indirect |= bit(set % 64);
@@ -77,6 +80,7 @@ public:
 
     void serialize(const Archive& archive) {
         entries_.serialize(archive);
+        archive.field("proven", proven_);
         if (!archive.restoring()) return;
         for (u64 set = 0; set < entries_.sets(); ++set)
             filled_[set / 64].indirect = filled_[set / 64].any |= bit(set % 64);
@@ -89,11 +93,15 @@ private:
         u64 indirect = 0;
     };
 
+    u8& proven(Entry& entry) {
+        return proven_[static_cast<LruSets<Entry>::Slot*>(&entry) - entries_.set(0).data()];
+    }
     u64 full(Key key) const {
         return u64{key.tag & tag_mask_} << index_bits_ | (key.index & (entries_.sets() - 1));
     }
 
     LruSets<Entry> entries_;
+    std::vector<u8> proven_; // for each entry, if the table hesitates to replace a target
     std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;

@@ -298,6 +298,9 @@ SCHEMA: dict[str, Param] = {
         "a second, shorter history, under which each target is stored too; 0 is none",
         0,
     ),
+    "indirect.hesitates": Param(
+        FLAG, "a target that has proved right is replaced only at its second miss", False
+    ),
     "rsb.entries": Param(Integer(1, 1024), "return stack entries"),
     "rsb.underflow": Param(Choice("stall", "wrap", "fallback"), "what an empty RSB predicts from"),
     "rsb.repair": Param(Choice("pointer", "full"), "what a squash restores of the RSB"),

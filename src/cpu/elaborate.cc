@@ -184,13 +184,13 @@ private:
         const Cycle owned = less_by(flight_.ready, pipeline_.core_.caches.l1d_latency());
         const Cycle start = std::max(oldest(), memory_.drained());
         if (!Transient) pipeline_.charge(Stall::Serialising, timing_.latency);
-        if (pipeline_.speculative_locks_) {
+        if (pipeline_.speculative_locks_ && pipeline_.early_locked_results_) {
             flight_.result = flight_.ready + 1;
             flight_.done = std::max(flight_.done, start + timing_.latency);
             return;
         }
         flight_.result = Transient ? never : std::max(owned, start) + timing_.latency;
-        memory_.hold_loads(flight_.result);
+        if (!pipeline_.speculative_locks_) memory_.hold_loads(flight_.result);
     }
 
     void order() {

@@ -12,7 +12,8 @@ Pipeline::Pipeline(const Params& params, Core& core, Lowering& lowering, const R
       domain_(domain), witness_(witness), recorder_(recorder), noise_(params),
       shortcuts_(params.flag("sim.shortcuts")),
       string_line_cycles_(params["core.string_line_cycles"]), dram_cycles_(params["dram.latency"]),
-      speculative_locks_(params.flag("core.speculative_locks")) {}
+      speculative_locks_(params.flag("core.speculative_locks")),
+      early_locked_results_(params.flag("core.early_locked_results")) {}
 
 // At most one micro-op, between the loads and the stores.
 template <bool Transient, bool Shared, Pipeline::Shape Known>

@@ -147,6 +147,7 @@ private:
     const Cycle string_line_cycles_;
     const Cycle dram_cycles_;
     const bool speculative_locks_;
+    const bool early_locked_results_;
 };
 
 template <bool Transient, bool Shared>

@@ -118,7 +118,9 @@ void Lowering::lower(const x86::Block& block) {
     for (unsigned n = 1; fuses_nops_ && n < block.count; ++n)
         if (is_nop(steps[n], block.flows()[n]) && steps[n - 1].shape == Step::Shape::Computes &&
             steps[n - 1].cached_slots() == 1) {
+            const u16 decode_time = steps[n].decode_time; // the decoders see both
             set_slots(steps[n], 0);
+            steps[n].decode_time = decode_time;
             steps[n].shape = Step::Shape::Fused;
         }
     for (unsigned n = 1; n < block.count; ++n)
@@ -237,6 +239,9 @@ void Lowering::set_scheduler(Step& step, const Dataflow& flow, std::size_t uops)
     if (which != Scheduler::Integer || integer_scheduler_)
         step.waits = std::clamp<u64>(uops, 1, most)
                      << (scheduler_bits * static_cast<unsigned>(which));
+    // Three of the ALUs' schedulers serve the address units too.
+    if (steers_ && integer_scheduler_ && which == Scheduler::Memory)
+        step.waits |= bit(scheduler_bits * (1 + step.remaining % 3));
     if (!memory_scheduler_ || !(flow.memory & (Dataflow::Loads | Dataflow::Pops))) return;
     step.waits |= Step::memory_wait;
     step.flags |= Step::WaitsForData;

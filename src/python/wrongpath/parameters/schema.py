@@ -157,8 +157,9 @@ SCHEMA: dict[str, Param] = {
         FLAG, "a store asks for its line when it issues, on wrong paths too", False
     ),
     "core.speculative_locks": Param(
-        FLAG, "a locked instruction's result and younger loads do not wait for it to retire", False
+        FLAG, "younger loads do not wait for a locked instruction to retire", False
     ),
+    "core.early_locked_results": Param(FLAG, "nor does its own result", True),
     "core.flush_hit_cycles": Param(CYCLES, "extra cycles to flush a line that is cached", 0),
     "core.alias_entries": Param(
         Integer(1, 4096), "loads that are remembered to have passed a store wrongly", 256

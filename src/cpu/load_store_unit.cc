@@ -126,8 +126,8 @@ LoadStoreUnit::Loaded LoadStoreUnit::load_among_stores(const Request& request, C
 
     // The queue compares offsets first, and the load goes round again once the pages differ.
     if (start < aliased_until && !renamed) start += page_alias_cycles_;
-    if (forward_ports_ && older && !(request.step.flags & Step::Modifies) && start < std::min(squash, older->committed) &&
-        !std::exchange(older->served, true))
+    if (forward_ports_ && older && !(request.step.flags & Step::Modifies) &&
+        start < std::min(squash, older->committed) && !std::exchange(older->served, true))
         start = book<Shared>(core_.ports, start, forward_ports_, thread_);
 
     const Loaded load = issue_load<Transient, Shared>(request, start, squash);

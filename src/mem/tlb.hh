@@ -69,9 +69,9 @@ private:
 
     [[gnu::noinline]] Entry* search(VirtAddr address, TlbContext context) {
         auto& slot = entries_.hinted(address >> page_bits);
-        if ((slot.key == key(address, true, context.global)) |
-            (slot.key == key(address, true, context.local)) |
-            (slot.key == key(address, false, context.global)))
+        if (slot.key == key(address, true, context.global) ||
+            slot.key == key(address, false, context.global) ||
+            slot.key == key(address, true, context.local))
             return entries_.use(slot);
         for (const bool large : {false, true})
             for (const u32 owner : {context.local, context.global})

@@ -31,7 +31,10 @@ UNUSUAL = {
 
 @pytest.mark.parametrize("underflow", ["stall", "wrap", "fallback"])
 def test_the_probe_finds_the_parameters_of_a_cpu_that_it_has_never_seen(tmp_path, underflow):
-    profile = skylake(rsb__underflow=underflow).changed(dict(UNUSUAL.values()))
+    # With pairs of lines, half of a chase through the L3 would hit in the L2.
+    profile = skylake(rsb__underflow=underflow, prefetch__line_pairs=False).changed(
+        dict(UNUSUAL.values())
+    )
     groups = probe.ALL_GROUPS if underflow == "stall" else "calls"
     found = probe.in_guest(Setup(profile, probe.guest_job(profile, groups)), tmp_path)
     expected = {name: value for name, (_, value) in UNUSUAL.items() if name in found}

@@ -11,6 +11,8 @@ from timing import Core, Timing, port_bound
 MOST_SLOTS = 255
 FUSING = {"zen2": "cmp|test", "zen3": "cmp|test|add|sub|and|or|xor|inc|dec"}
 INTEL_FUSING = "cmp|test|add|sub|and|inc|dec"
+# What the engine adds to a string's start-up for one line of it.
+SHORT_STRING_CYCLES = 3
 # A throughput within this factor of the model's counts as explained.
 TOLERANCE = 1.2
 # Throughputs under a cycle are often those of the decoders, or of the test's own instructions.
@@ -41,7 +43,9 @@ def timing(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
 def _waiting(row: Row, slots: int, uops: list[str]) -> Timing:
     """Most get their time from their unit. These differ too much from the rest of theirs."""
     cycles = _rounded(row.throughput or 0)
-    if is_a("rep (movs|stos)|rdmsr|invlpg|cpuid", row.form):
+    if is_a("rep (movs|stos)", row.form):
+        return Timing(slots, uops, latency=max(1, round(cycles) - SHORT_STRING_CYCLES))
+    if is_a("rdmsr|invlpg|cpuid", row.form):
         return Timing(slots, uops, latency=round(cycles))
     if is_a(r"(movs|stos|lods|cmps|scas) |sfence|mov\.from_cr", row.form):
         return Timing(slots, uops, latency=1, interval=cycles)

@@ -32,7 +32,6 @@ def amend(timings: dict[str, Timing]) -> None:
             timing.latency -= 1  # A load and a move to an integer take 9 cycles together.
         elif re.fullmatch(r"mov[dq] x,r\d+", form):
             timing.latency += 1
-    timings["rep movs m8,m8"].latency = 17
     timings["rep stos m8,r8"].latency = 52  # for 32 bytes
     for forms, timing in _x87():
         timings |= dict.fromkeys(forms, timing)

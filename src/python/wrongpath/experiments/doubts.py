@@ -30,7 +30,7 @@ EXPOSING: dict[str, tuple[Value, ...]] = {
     "rsb.repair": ("pointer", "full"),
     "spec_ctrl.ibpb_flushes_direct": (False,),
     "spec_ctrl.ibpb_flushes_rsb": (False,),
-    "spec_ctrl.ibpb_stalls_sibling": (False,),
+    "spec_ctrl.ibpb_stops_sibling": (False,),
     "spec_ctrl.ibrs": (),  # the part itself announces which kind it has
     "spec_ctrl.ibrs_erases": (False,),
     "spec_ctrl.ibrs_rests_when_halted": (True,),

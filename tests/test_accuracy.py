@@ -16,7 +16,7 @@ PROGRAMS = {"zen3-epyc": (7, 17), "zen4-epyc": (6, 16)}
 
 
 def errors(rows):
-    return [abs(row.error_percent) for row in rows if row.meets_aim is not None]
+    return [abs(row.error_percent) for row in rows if row.hardware and row.standing != "unlike"]
 
 
 @pytest.mark.parametrize("cpu", RECORDS)

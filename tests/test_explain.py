@@ -148,6 +148,12 @@ def test_a_hit_that_the_programs_threshold_rejects_is_named(tmp_path):
     assert rounds_seen(tmp_path, classroom(threshold=int(read[1]) - 1)) == 0
 
 
+def test_a_threshold_that_a_miss_passes_too_is_named():
+    story = story_of(classroom(threshold=5000), "password")
+    assert (story.outcome, story.near_misses) == ("inconclusive", ["threshold"])
+    assert "which a miss passes too" in story.summary
+
+
 def test_a_time_is_followed_through_memory_and_printing_it_is_no_threshold(tmp_path):
     quick, slow, _ = map(int, simulate(tmp_path, program_job("scan")).output.split())
     assert quick + 2 < slow

@@ -111,3 +111,13 @@ def test_a_bad_profile_is_refused_with_the_file_and_the_cause(tmp_path, text, ex
     path.write_text(text + "\n")
     with pytest.raises(RequestError, match=f"^{path}: .*{expected}"):
         load_profile(str(path))
+
+
+def test_another_table_of_micro_ops_brings_its_classes_unless_they_are_given(tmp_path):
+    path = tmp_path / "own.toml"
+    path.write_text('format = 1\nbase = "skylake"\n[core]\nuop_table = "zen4"\n')
+    changed = load_profile("skylake").changed({"core.uop_table": "zen4", "units.alu.latency": 2})
+    for profile in (changed, load_profile(str(path))):
+        assert profile["units.divide.latency"] == load_profile("zen3")["units.divide.latency"]
+        assert profile["units.verw.latency"] == load_profile("skylake")["units.verw.latency"]
+    assert changed["units.alu.latency"] == 2

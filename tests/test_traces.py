@@ -14,7 +14,9 @@ pytestmark = pytest.mark.xdist_group("traces")
 @pytest.fixture(scope="module")
 def attack_traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
-    assert wrongpath("trace", "--attack", "user-kernel", cwd=folder).returncode == 0
+    # Noise can mislead the loop before the call, and the first gadget then runs behind that.
+    quiet = ["--set", "noise.predictor_cycles=0"]
+    assert wrongpath("trace", "--attack", "user-kernel", *quiet, cwd=folder).returncode == 0
     return folder / "m5out"
 
 

@@ -11,6 +11,7 @@ from wrongpath.parameters.features import FROM_MICROCODE
 from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
+from wrongpath.parameters.units import DIVIDERS, UNITS, namesake_of
 
 FORMAT = 1
 PROFILES = ROOT / "configs" / "cpus"
@@ -59,6 +60,7 @@ class Profile:
     def changed(self, overrides: Mapping[str, object]) -> "Profile":
         settings = list(self.settings)
         given = {key: _parse(key, value) for key, value in overrides.items()}
+        given = _classes_of_table(self, given) | given
         for key, value in (given | following(self.values(), given)).items():
             if value != self[key] or self.setting(key).mark == "default":
                 settings[_POSITIONS[key]] = Setting(key, value, "set")
@@ -146,6 +148,10 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         if not isinstance(sources, dict):
             raise RequestError("sources must be a table")
         own = {each.key: each for each in _settings_in(data, "", ("assumed", "unmarked"), sources)}
+        if settings.keys() == SCHEMA.keys() and path.parent != PROFILES:
+            base = Profile("", "", tuple(settings[key] for key in SCHEMA))
+            for key, value in _classes_of_table(base, _values(own)).items():
+                own.setdefault(key, Setting(key, value, "assumed", "it follows from the table"))
         if settings.keys() == SCHEMA.keys():
             for key, value in following(_values(settings), _values(own)).items():
                 own[key] = Setting(key, value, "assumed", "it follows from the sizes given")
@@ -155,6 +161,21 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         return _checked(Profile(path.stem, description, tuple(settings[key] for key in SCHEMA)))
     except RequestError as error:
         raise RequestError(f"{path}: {error}") from None
+
+
+def _classes_of_table(before: Profile, given: Mapping[str, Value]) -> dict[str, Value]:
+    """Another table brings the classes that agree with it, or the old ones would overrule it."""
+    table = given.get("core.uop_table", "units")
+    if table in ("units", before["core.uop_table"]):
+        return {}
+    namesake = load_profile(namesake_of(str(table)))
+    return {
+        key: value
+        for unit in UNITS
+        if unit in DIVIDERS or namesake[f"units.{unit}.ports"]
+        for key, value in namesake.values().items()
+        if key.startswith(f"units.{unit}.") and before.setting(key).mark != "set"
+    }
 
 
 def _values(settings: Mapping[str, Setting]) -> dict[str, Value]:

@@ -123,11 +123,13 @@ def _tell_nearest_miss(story: Story, search: Search, reruns: Reruns) -> None:
         story.summary += f"The nearest miss: {'; and '.join(miss.summary for miss in found)}."
     elif search.last_timing:
         story.summary += (
-            f"Nor does one with a window {near_misses.MORE_CYCLES} cycles longer. "
-            "`wrongpath audit` needs no attacker."
+            f"Nor does one with a window {near_misses.MORE_CYCLES} cycles longer. So a fence or a "
+            "mask stops it, or it is slower still: `wrongpath trace` shows where the path ends."
         )
     else:
-        story.summary += "The program times no load. `wrongpath audit` needs no attacker."
+        story.summary += (
+            "The program times no load. `wrongpath audit` checks a victim without an attacker."
+        )
     for miss in found:
         _add(story, miss)
     if hit and not misread:

@@ -115,7 +115,10 @@ def short_window(reruns: Reruns) -> NearMiss | None:
         summary = f"{what} would have issued {_cycles(late)} after the squash"
     else:
         summary = f"{what} issues {_cycles(-late)} before the squash, too late to reach the cache"
-    waits = " It still waits for its translation or for a fill buffer." * (enough - own > late + 1)
+    after_issue = enough - own - late - 1
+    waits = (
+        f" Once issued, its translation or a fill buffer takes {_cycles(after_issue)} more."
+    ) * (after_issue > 0)
     squash = leak.squash_of(leak.fill).fetch - (enough - own) - narrator.origin
     step = Step(
         title="Cache fill",
@@ -193,13 +196,15 @@ def _rounds(leak: Episode, simulation: Simulation, trained: bool) -> Iterator[tu
 
 
 def misread_hit(hit: Episode, reruns: Reruns, quickest: bool = True) -> NearMiss | None:
-    """The program's own threshold, if that takes the episode's timed hit for a miss."""
+    """The program's own threshold, if that does not tell the episode's timed hit from a miss."""
     if not (found := thresholds.rejection(hit, reruns.start())):
         return None
     assert hit.timed is not None
     narrator, load = Narrator(hit), hit[hit.timed]
     which = "the hit" if quickest else "one of the slower hits"
     summary = f"{which} reads {found.read} against a threshold of {found.threshold}"
+    too_lax = found.is_quick(found.read)
+    summary += ", which a miss passes too" * too_lax
     lead = "At its quickest" if quickest else "Other hits pass, but"
     miss = thresholds.typical_miss(hit)
     advice = ""
@@ -210,7 +215,8 @@ def misread_hit(hit: Episode, reruns: Reruns, quickest: bool = True) -> NearMiss
         failed=True,
         text=f"The line of {load.address:#x} is in the cache when the program times it at "
         f"{narrator.place(load.pc, load)}. {lead} {summary}, in `{found.event.assembly}` "
-        f"at {narrator.place(found.event.pc, found.event)}, and so counts as a miss.{advice}",
+        f"at {narrator.place(found.event.pc, found.event)}"
+        f"{'' if too_lax else ', and so counts as a miss'}.{advice}",
     )
     return NearMiss("threshold", summary, step)
 

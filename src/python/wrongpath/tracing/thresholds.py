@@ -56,10 +56,11 @@ def typical_miss(episode: Episode) -> int | None:
 def rejection(episode: Episode, again: Simulation) -> Comparison | None:
     """The comparison that takes the episode's timed hit for a miss, unless another finds it.
 
+    Failing that, one that takes a miss for a hit too.
     Events hold no values, so `again`, a new run of the same setup, is stopped to read them.
     """
     ticks, miss = in_ticks(episode, episode.timed_cycles()), typical_miss(episode)
-    rejections = []
+    rejections, too_lax = [], None
     for position, operands, side, condition in _comparisons(episode):
         event = episode[position]
         if not episode.replay_to(position, again):
@@ -73,7 +74,9 @@ def rejection(episode: Episode, again: Simulation) -> Comparison | None:
             rejections.append(found)
         elif miss is None or not found.is_quick(miss):
             return None
-    return max(rejections, key=lambda each: each.threshold, default=None)
+        elif 1.5 * miss < threshold < 100 * miss:  # and so is not the least time so far
+            too_lax = too_lax or found
+    return max(rejections, key=lambda each: each.threshold, default=too_lax)
 
 
 def _comparisons(episode: Episode) -> Iterator[tuple[int, list[str], int, str]]:

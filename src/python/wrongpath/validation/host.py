@@ -63,6 +63,9 @@ def compare_probes(
     hardware = hardware or measure_probes(profile)
     if hardware.binary != digest_of_large_file(probe.executable()):
         log.warning("the record was measured with another build of the probe")
+    recorded = hardware.microbenchmarks.keys() | hardware.speculation.keys()
+    if unknown := sorted(name for name in recorded if (profile.name, name) not in simulated):
+        log.warning(f"the guest's probe has no figure for {', '.join(unknown)}")
     fitted = any(s.mark == "fitted" and "wrongpath probe" in s.note for s in profile.settings)
     timed = [
         Comparison(

@@ -20,6 +20,8 @@ public:
     // Predicts a branch, and trains with its real target at once. Returns the prediction.
     std::optional<VirtAddr> execute(unsigned number, const Branch& branch, VirtAddr target) {
         ThreadPredictor& predictor = thread(number);
+        // Nothing takes time here, so a barrier is over by the next branch.
+        for (const u8 each : {0, 1}) core.set_in_barrier(each, false);
         const Prediction prediction = predictor.predict(branch, false);
         predictor.resolve(branch, prediction, target, 0);
         predictor.follow(branch, prediction, target);

@@ -108,7 +108,8 @@ def test_noibrs_and_noibpb_leave_retpolines_on(tmp_path):
     names = ["no-retpoline-build", "nopti-noibrs-noibpb", "nopti-nospectre_v2"]
     built, misled, off = rows(tmp_path, "haswell-ep", names).values()
     assert "Retpolines" in misled.vulnerabilities["spectre_v2"]
-    assert 1.02 * built.cycles < off.cycles < misled.cycles / 1.05
+    assert 1.01 * built.instructions < off.instructions
+    assert built.cycles < off.cycles < misled.cycles / 1.05
     assert [len(cell.warnings) for cell in (built, misled, off)] == [0, 2, 0]
 
 

@@ -10,8 +10,8 @@ from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile
 
 CPUS = ("haswell", "skylake", "icelake", "goldencove", "zen2")
-# Core cycles back to back on each of those. RDMSR, a read of a control register and strings of
-# bytes are left out: they take the latency of another member of their class.
+# Core cycles back to back on each of those. The counts of the strings are short.
+# RDMSR is left out: it takes up to 22% too long.
 CYCLES = {
     "cli": (2, 2, 2, 2, 8),
     "sti": (4, 4, 4, 4, 47),
@@ -20,6 +20,7 @@ CYCLES = {
     "mov $0xc0000102, %ecx; wrmsr": (137, 135, 140, 159, 234),
     "rdtsc": (24, 25, 27, 26, 37),
     "rdtscp": (30, 32, 36, 33, 68),
+    "mov %cr3, %rbx": (9, 8, 8, 8, 6),
     "invlpg 8192(%r8)": (208, 211, 216, 224, 126),
     "verw 2048(%r8)": (588, 571, 490, 81, 99),
     "fxsave64 (%r8)": (66, 62, 49, 72, 85),
@@ -30,6 +31,8 @@ CYCLES = {
     "lock cmpxchg %rbx, (%r8)": (19, 17, 19, 19, 17),
     "cmpxchg16b (%r8)": (9, 14, 20, 14, 9),
     "mov $1, %ecx; mov %r8, %rsi; mov %r9, %rdi; rep movsq": (22, 25, 31, 32, 19),
+    "mov $8, %ecx; mov %r8, %rsi; mov %r9, %rdi; rep movsb": (30, 24, 9, 9, 19),
+    "mov $8, %ecx; mov %r9, %rdi; rep stosb": (27, 26, 28, 13, 19),
     "mov $1, %ecx; mov %r9, %rdi; rep stosq": (23, 26, 28, 31, 19),
 }
 START, COPIES, ROUNDS = 0x10_0000, 8, 10

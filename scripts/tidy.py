@@ -13,6 +13,7 @@ from wrongpath.labs.catalogue import COMMON, LABS_FOLDER
 from wrongpath.workers import available_cpus
 
 PASSED = cache_root() / "tidy"
+ONLY_GCC_BUILDS = ("-Werror", "-Wno-unknown-attributes")
 DATABASE = Path("build/release/compile_commands.json")
 
 
@@ -22,7 +23,9 @@ def flags_for(source: Path, commands: dict[Path, str]) -> list[str]:
         if source.parts[0] == "labs":
             folders = [source.parents[1] / "harness", LABS_FOLDER / "common", COMMON, INCLUDE]
         flags = (flag for flag in FLAGS if flag != "-static")
-        return ["gcc", *flags, *(f"-I{folder}" for folder in folders), "-Werror"]
+        return ["gcc", *flags, *(f"-I{folder}" for folder in folders), *ONLY_GCC_BUILDS]
+    if source.is_relative_to("tests/programs/classroom"):
+        return ["g++", "-std=c++20", f"-I{INCLUDE}", f"-I{COMMON}", "-Wall", *ONLY_GCC_BUILDS]
     if source not in commands:  # a policy
         return ["g++", "-std=c++20", "-Isrc", "-Wall", "-Wextra", "-Werror"]
     words = shlex.split(commands[source])

@@ -46,7 +46,6 @@ GRID = [
     ("zen3-autoibrs", "user-kernel", "0", "eibrs"),
     ("zen3-autoibrs", "same-process", "eibrs", ""),
     ("zen3-autoibrs", "sibling", "eibrs", ""),
-    ("zen3-autoibrs", "bhi", "0", "eibrs"),
 ]
 
 
@@ -77,6 +76,13 @@ def test_the_grid(tmp_path, cpu, attack, despite, stopped_by):
         assert leak.error_rate == 1 - leak.bytes_recovered / 16
         rate = leak.bytes_recovered / leak.seconds if leak.verdict == "leaks" else 0
         assert leak.bytes_per_second == pytest.approx(rate, abs=0.1)
+
+
+def test_automatic_ibrs_stops_history_injection(tmp_path):
+    """Zen 3's table keeps too little of a spray for the search, unless its tags are shorter."""
+    profile = load_profile("zen3-autoibrs").changed({"indirect.tag_bits": 7})
+    leaks = verdicts(tmp_path, profile, "bhi", ["0", "eibrs"])
+    assert {row: leak.verdict for row, leak in leaks.items()} == {"0": "leaks", "eibrs": "blocked"}
 
 
 def test_rrsba_leaks_until_it_is_disabled(tmp_path):

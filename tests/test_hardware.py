@@ -166,6 +166,10 @@ def test_the_probe_compares_with_a_record_and_says_that_its_binary_differs(tmp_p
     (row,) = (Comparison(**each) for each in written if each["experiment"] == "host probe")
     assert (row.name, row.hardware) == ("multiply_latency", 6)
     assert row.simulated == pytest.approx(3, rel=0.05)
+    assert b"the record has no figure for adc_latency" in done.stderr
+    assert "adc_latency" not in {each["name"] for each in written}
+    assert "cr3_write" in {each["name"] for each in written}
+    assert b"read back  The figure is a parameter" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,16 @@ from wrongpath.validation import host, libraries
 from wrongpath.validation.comparisons import Bench, compare, microbenchmarks
 from wrongpath.validation.experiments import NAMES, run_experiment
 from wrongpath.validation.page import Page
-from wrongpath.validation.probe import CORE_HZ, HOST_RUNS, RECORD_RUNS, host_profile
+from wrongpath.validation.probe import GUEST_ONLY, HOST_RUNS, RECORD_RUNS, host_profile
 from wrongpath.validation.record import Part, Record, record_of, shipped_records
-from wrongpath.validation.table import FILES, Comparison, Validation, comparison_table, summary
+from wrongpath.validation.table import (
+    FILES,
+    LEGEND,
+    Comparison,
+    Validation,
+    comparison_table,
+    summary,
+)
 
 ALL = ",".join(NAMES)
 
@@ -88,8 +95,7 @@ def probe(
         figures = microbenchmarks(bench, [profile])
         probes = host.compare_probes(profile, figures, hardware.probes)
         whole = host.compare_programs(bench, profile, hardware.programs) if programs else []
-    shown = {CORE_HZ, *(each.name for each in probes)}
-    others = [c for c in compare("micro", figures) if c.hardware or c.name not in shown]
+    others = [c for c in compare("micro", figures) if c.hardware or c.name in GUEST_ONLY]
     with replacing(folder, *FILES):
         Validation(comparisons=[*probes, *whole, *others]).write(folder)
 
@@ -100,6 +106,7 @@ def probe(
     _show("What a wrong path reaches, in percent of rounds or as a window's length", reached)
     _show("Real libraries", whole)
     _show("Published figures, and what only the guest can run", others)
+    print(LEGEND, flush=True)
     if not hardware.part.is_described_by(profile):
         options.say(f"{real} is no {profile.name}, so the errors against it mean little")
     if record:
@@ -148,7 +155,8 @@ def validate(
     if not validation.comparisons:
         raise RequestError(f"nothing to run: there is no figure of {only} for {cpus}")
     if len(chosen) > 1:
-        print(f"In all\n{summary(validation.comparisons)}")
+        print(f"In all\n{summary(validation.comparisons)}\n")
+    print(LEGEND, flush=True)
     options.say(f"the table is in {folder / 'validation.json'} and validation.md")
 
 

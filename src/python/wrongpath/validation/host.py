@@ -66,6 +66,9 @@ def compare_probes(
     recorded = hardware.microbenchmarks.keys() | hardware.speculation.keys()
     if unknown := sorted(name for name in recorded if (profile.name, name) not in simulated):
         log.warning(f"the guest's probe has no figure for {', '.join(unknown)}")
+    probed = {name for _, name in simulated} - {probe.CORE_HZ, *probe.GUEST_ONLY}
+    if lacking := sorted(probed - recorded):
+        log.warning(f"the record has no figure for {', '.join(lacking)}")
     fitted = any(s.mark == "fitted" and "wrongpath probe" in s.note for s in profile.settings)
     timed = [
         Comparison(

@@ -27,6 +27,8 @@ GUEST_TRIES, HOST_TRIES, HOST_RUNS = 4, 40, 11
 RECORD_RUNS = 150  # enough to outlast a neighbour's busy spell
 LARGER_IS_BETTER = ("_entries", "_hz")
 CORE_HZ = "core_hz"
+# Hardware runs the probe as a user's program, so no record has these.
+GUEST_ONLY = ("ibrs_extra", "cr3_write", "verw", "ibpb", "syscall_and_sysret")
 
 
 def executable() -> Path:

@@ -23,6 +23,13 @@ HEADINGS = ("experiment", "cpu", "figure", "basis", "hardware", "simulated", "er
 STANDINGS = ("predicted", "fitted", "read back", "unlike")
 # A line that is touched in this share of the rounds counts as reached by the wrong path.
 REACHED_PERCENT, WINDOW_TOLERANCE = 10, 2
+LEGEND = f"""\
+predicted  Nothing was tuned to the figure.
+fitted     Something was, so the figure shows only that the model can express it.
+read back  The figure is a parameter, and is not counted.
+unlike     Hardware was timed under other software, and the figure is not counted.
+error      How far the simulated figure is above or below hardware's.
+aim        Whether that is within its bound, {WITHIN_PERCENT:g}% for a microbenchmark."""
 
 
 class Comparison(BaseModel):

@@ -105,6 +105,11 @@ def test_a_profiles_marks_say_what_is_in_doubt(tmp_path, mark, doubted):
     assert (("isolation.thread_tags", False) in doubts.other_readings(profile)) == doubted
 
 
+def test_a_fitted_wait_for_locked_results_is_in_doubt(tmp_path):
+    profile = profile_with(tmp_path, 'core.early_locked_results = { value = false, fitted = "x" }')
+    assert ("core.early_locked_results", True) in doubts.other_readings(profile)
+
+
 def test_what_the_user_has_set_is_not_in_doubt():
     assert "spec_ctrl.ibrs_erases" not in dict(
         doubts.other_readings(skylake(spec_ctrl__ibrs_erases=True))

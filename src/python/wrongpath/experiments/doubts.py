@@ -18,6 +18,7 @@ SECTIONS = ("isolation", "rsb", "spec_ctrl")
 # The values that take nothing away from a wrong path. So they can all be tried in one run, which
 # their opposites would spoil. A parameter that is not listed gets a run for each other value.
 EXPOSING: dict[str, tuple[Value, ...]] = {
+    "core.early_locked_results": (True,),
     "core.speculative_locks": (True,),
     "core.store_bypass": ("predicted",),
     "core.stores_fetch_early": (True,),

@@ -11,7 +11,7 @@ from wrongpath.parameters.features import FROM_MICROCODE
 from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
-from wrongpath.parameters.units import DIVIDERS, UNITS, namesake_of
+from wrongpath.parameters.units import DIVIDERS, UNITS, read_table
 
 FORMAT = 1
 PROFILES = ROOT / "configs" / "cpus"
@@ -60,8 +60,7 @@ class Profile:
     def changed(self, overrides: Mapping[str, object]) -> "Profile":
         settings = list(self.settings)
         given = {key: _parse(key, value) for key, value in overrides.items()}
-        given = _classes_of_table(self, given) | given
-        for key, value in (given | following(self.values(), given)).items():
+        for key, value in (given | _values(_implied(self, given))).items():
             if value != self[key] or self.setting(key).mark == "default":
                 settings[_POSITIONS[key]] = Setting(key, value, "set")
         return _checked(replace(self, settings=tuple(settings)))
@@ -148,13 +147,9 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         if not isinstance(sources, dict):
             raise RequestError("sources must be a table")
         own = {each.key: each for each in _settings_in(data, "", ("assumed", "unmarked"), sources)}
-        if settings.keys() == SCHEMA.keys() and path.parent != PROFILES:
-            base = Profile("", "", tuple(settings[key] for key in SCHEMA))
-            for key, value in _classes_of_table(base, _values(own)).items():
-                own.setdefault(key, Setting(key, value, "assumed", "it follows from the table"))
         if settings.keys() == SCHEMA.keys():
-            for key, value in following(_values(settings), _values(own)).items():
-                own[key] = Setting(key, value, "assumed", "it follows from the sizes given")
+            base = Profile("", "", tuple(settings[key] for key in SCHEMA))
+            own |= _implied(base, _values(own), shipped=path.parent == PROFILES)
         settings |= own
         if missing := [key for key in SCHEMA if key not in settings]:
             raise RequestError(f'no value for {missing[0]}; give one, or add base = "skylake"')
@@ -163,12 +158,28 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         raise RequestError(f"{path}: {error}") from None
 
 
+def _implied(
+    before: Profile, given: Mapping[str, Value], shipped: bool = False
+) -> dict[str, Setting]:
+    """The other keys that change with those `given`. A shipped profile lists its own classes."""
+    causes: dict[str, Mapping[str, Value]] = {
+        "the table": {} if shipped else _classes_of_table(before, given),
+        "the sizes given": following(before.values(), given),
+    }
+    return {
+        key: Setting(key, value, "assumed", f"it follows from {cause}")
+        for cause, values in causes.items()
+        for key, value in values.items()
+        if key not in given
+    }
+
+
 def _classes_of_table(before: Profile, given: Mapping[str, Value]) -> dict[str, Value]:
     """Another table brings the classes that agree with it, or the old ones would overrule it."""
     table = given.get("core.uop_table", "units")
     if table in ("units", before["core.uop_table"]):
         return {}
-    namesake = load_profile(namesake_of(str(table)))
+    namesake = load_profile(read_table(str(table))[0])
     return {
         key: value
         for unit in UNITS

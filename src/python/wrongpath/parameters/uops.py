@@ -3,11 +3,9 @@
 import functools
 from typing import Any
 
-from wrongpath.files import read_toml
 from wrongpath.parameters.profile import Profile, load_profile
-from wrongpath.parameters.units import DIVIDERS, FUSING, TABLES, UNITS
+from wrongpath.parameters.units import DIVIDERS, FUSING, UNITS, read_table
 
-FORMAT = 1
 CYCLE = 2**12  # in the engine's fixed point
 
 Fields = dict[str, int]
@@ -44,21 +42,19 @@ def _unit_fields(profile: Profile, unit: str) -> Fields:
 
 @functools.cache
 def _table(name: str) -> tuple[Listed, Profile]:
-    table = read_toml(TABLES / f"{name}.toml", FORMAT)
-    inherited, profile = _table(table["base"]) if "base" in table else ([], load_profile(name))
-    own = [(each.pop("forms").split("; "), _fields(each)) for each in table["timings"]]
-    return inherited + own, profile
+    namesake, rows = read_table(name)
+    return [(row["forms"].split("; "), _fields(row)) for row in rows], load_profile(namesake)
 
 
 def _fields(timing: dict[str, Any]) -> Fields:
     masks = []
-    for group in timing.pop("ports", "").split():
+    for group in timing.get("ports", "").split():
         count, _, digits = group.rpartition("*")
         masks += [sum(1 << int(digit, 16) for digit in digits)] * int(count or 1)
     fields = {"ports": len(masks)} | {f"ports.{n}": mask for n, mask in enumerate(masks)}
     for name, value in timing.items():
         if isinstance(value, dict):
             fields |= {f"{name}.{operand}": cycles for operand, cycles in value.items()}
-        else:
+        elif name not in ("forms", "ports"):
             fields[name] = round(value * (CYCLE if name in ("busy", "interval") else 1))
     return fields

@@ -4,7 +4,7 @@ import re
 
 from wrongpath.files import ROOT
 
-DOWNWARD = ["sim/binding", "sim", "dev", "cpu", "cpu/pred", "arch/x86", "mem", "base"]
+DOWNWARD = ["sim/binding", "sim", "dev", "jit", "cpu", "cpu/pred", "arch/x86", "mem", "base"]
 
 
 def layer(path):

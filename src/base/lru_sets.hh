@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
 #include <vector>
@@ -12,7 +13,8 @@ namespace wp {
 
 // Set-associative storage with true LRU replacement. An entry stays in its slot, and a table of
 // hints remembers which that is, so the usual hit costs one comparison however many ways there are.
-template <class Entry> class LruSets {
+// A key's hint is chosen by `HintBits` of its bits, from bit `HintShift` on.
+template <class Entry, unsigned HintBits = 10, unsigned HintShift = 0> class LruSets {
 public:
     static constexpr u64 no_key = ~u64{0};
 
@@ -24,8 +26,11 @@ public:
     LruSets(u64 entries, unsigned ways)
         : ways_(ways), sets_(std::max<u64>(1, entries / ways)),
           power_of_two_(std::has_single_bit(sets_)), slots_(sets_ * ways),
-          digests_(slots_.size() + 16), way_mask_(low_bits(ways)),
-          hint_mask_(std::clamp<u64>(4 * std::bit_ceil(slots_.size()), 1 << 10, most_hints) - 1) {}
+          digests_(slots_.size() + 16), way_mask_(low_bits(ways)) {
+        hints_.fill(slots_.data());
+    }
+    LruSets(const LruSets&) = delete;
+    LruSets& operator=(const LruSets&) = delete;
 
     u64 sets() const { return sets_; }
     // Empty slots hold a default-constructed Entry.
@@ -52,14 +57,14 @@ public:
     }
 
     // The parts of touch(), for entries that several keys can find.
-    [[gnu::always_inline]] Slot& hinted(u64 hint) { return slots_[hints_[hint & hint_mask_]]; }
+    [[gnu::always_inline]] Slot& hinted(u64 hint) { return *hint_for(hint); }
     [[gnu::always_inline]] Entry* use(Slot& slot) {
         slot.used = ++uses_;
         return &slot;
     }
     [[gnu::noinline]] Entry* search(u64 index, u64 key, u64 hint) {
         const u32 slot = find(index, key);
-        return slot == nowhere ? nullptr : use(slots_[hints_[hint & hint_mask_] = slot]);
+        return slot == nowhere ? nullptr : use(*(hint_for(hint) = &slots_[slot]));
     }
 
     Entry* peek(u64 index, u64 key) {
@@ -77,7 +82,7 @@ public:
             slot = used < oldest ? other : slot;
             oldest = std::min(oldest, used);
         }
-        hints_[key & hint_mask_] = slot;
+        hint_for(key) = &slots_[slot];
         digests_[slot] = digest(key);
         return std::exchange(slots_[slot], {entry, key, ++uses_});
     }
@@ -88,16 +93,27 @@ public:
 
     void serialize(const Archive& archive) {
         archive.field("slots", slots_);
-        archive.field("hints", hints_);
+        std::vector<u32> hints;
+        for (const Slot* slot : hints_) hints.push_back(static_cast<u32>(slot - slots_.data()));
+        archive.field("hints", hints);
         archive.field("uses", uses_);
-        archive.require(std::ranges::max(hints_) < slots_.size(), "hints");
+        archive.require(std::ranges::max(hints) < slots_.size(), "hints");
+        std::ranges::transform(hints, hints_.begin(), [&](u32 slot) { return &slots_[slot]; });
         std::ranges::transform(slots_, digests_.begin(), digest, &Slot::key);
     }
 
 private:
-    static constexpr u32 nowhere = ~u32{0};
-    static constexpr u64 most_hints = 1 << 14;
+    friend class jit::FetchCode;
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+    friend class jit::AccessCode;
+    friend class jit::TimingCode;
 
+    static constexpr u32 nowhere = ~u32{0};
+    static constexpr u64 hint_mask = low_bits(HintBits);
+    static constexpr unsigned hint_shift = HintShift;
+
+    Slot*& hint_for(u64 key) { return hints_[key >> HintShift & hint_mask]; }
     u32 first_of(u64 index) const {
         return static_cast<u32>((power_of_two_ ? index & (sets_ - 1) : index % sets_) * ways_);
     }
@@ -119,9 +135,8 @@ private:
     std::vector<Slot> slots_;
     std::vector<u8> digests_; // of their keys, to compare many ways at once
     u64 way_mask_;
-    u64 hint_mask_;
     u64 uses_ = 0;
-    std::vector<u32> hints_ = std::vector<u32>(hint_mask_ + 1);
+    std::array<Slot*, hint_mask + 1> hints_;
 };
 
 } // namespace wp

@@ -12,12 +12,22 @@ class RecentSet {
 public:
     explicit RecentSet(u64 entries) : sets_(std::max<u64>(1, entries / 4)) {}
 
+    struct Place {
+        u32 set;
+        u32 tag;
+    };
+    [[gnu::always_inline]] Place place_of(u64 key) const {
+        const u64 hash = key * 0x9e3779b97f4a7c15;
+        return {static_cast<u32>((hash >> 32) * sets_.size() >> 32),
+                static_cast<u32>(hash >> 16 & 0x7fff) | 1};
+    }
+    u64* sets() { return sets_.data(); }
+
     // Whether the key was there. Afterwards it is.
     [[gnu::always_inline]] bool touch(u64 key) {
         constexpr u64 each = 0x0001000100010001;
-        const u64 hash = key * 0x9e3779b97f4a7c15;
-        u64& set = sets_[(hash >> 32) * sets_.size() >> 32];
-        const u64 tag = (hash >> 16 & 0x7fff) | 1;
+        const auto [index, tag] = place_of(key);
+        u64& set = sets_[index];
         const u64 equal = ~((set ^ tag * each) + 0x7fff * each) & 0x8000 * each;
         const u64 younger = low_bits(__builtin_ctzll(equal | bit(63)) & 48);
         set = (set & ~(younger << 16 | 0xffff)) | (set & younger) << 16 | tag;

@@ -43,7 +43,7 @@ public:
 
     void operator++() { ++value_; }
     void operator+=(u64 amount) { value_ += amount; }
-    u64 value() const { return value_; }
+    const u64& value() const { return value_; }
 
 private:
     u64 value_ = 0;

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/generators.hh"
+
 namespace wp {
 
 using u8 = std::uint8_t;
@@ -30,6 +32,7 @@ inline constexpr u64 page_size = u64{1} << page_bits;
 inline constexpr u64 page_mask = page_size - 1;
 inline constexpr unsigned line_bits = 6;
 inline constexpr u64 line_size = u64{1} << line_bits;
+inline constexpr u64 lines_per_page = page_size / line_size;
 
 // Guests compute with virtual addresses, so those are plain integers. Physical ones are not:
 // passing a virtual address where a physical one belongs does not compile.

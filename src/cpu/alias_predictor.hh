@@ -51,6 +51,8 @@ public:
     const Kind kind;
 
 private:
+    friend class jit::AccessCode;
+
     // It has to miss the stores this often before it is trusted again.
     static constexpr u32 probation = 15;
 

@@ -12,8 +12,8 @@ public:
               Cycle squash)
         : pipeline_(pipeline), window_(pipeline.window_), memory_(pipeline.memory), flight_(flight),
           step_(flight.step), timing_(*step_.timing), insn_(insn), flow_(flow), squash_(squash),
-          reads_(flow.reads | (timing_.reads_target ? flow.writes & ~x86::implicit::flags : 0)),
-          writes_(flow.writes), began_(flight.seat.renamed - step_.rename_time) {}
+          reads_(timing_.reads(flow)), writes_(flow.writes),
+          began_(flight.seat.renamed - step_.rename_time) {}
 
     void run() {
         // It waits for all older work, and that includes whatever started the wrong path.
@@ -48,16 +48,6 @@ private:
             visit(*effect);
     }
 
-    // The entry of FormTiming's lists that speaks of a value, or else the plain latency.
-    u32 latency_in(const FormTiming::ByOperand& list, unsigned value) const {
-        const std::array<unsigned, std::size(FormTiming::operand_names)> values{
-            flow_.operands[0], flow_.operands[1], flow_.operands[2], x86::Carry,
-            x86::Rax,          x86::Rcx,          x86::Rdx};
-        const auto named =
-            std::ranges::find(values, value == x86::OtherFlags ? unsigned{x86::Carry} : value);
-        return named == values.end() ? timing_.latency : list[named - values.begin()];
-    }
-
     void give_up() {
         flight_.ready = flight_.issued = flight_.result = flight_.done = never;
         for_each_effect([&](const Effect&) { ++flight_.effect; });
@@ -90,7 +80,8 @@ private:
             const Cycle ready = window_.ready(value);
             all_ready_ = std::max(all_ready_, ready);
             const Cycle slack =
-                ready < never ? timing_.latency - latency_in(timing_.from, value) : 0;
+                ready < never ? timing_.latency - timing_.latency_in(timing_.from, flow_, value)
+                              : 0;
             flight_.ready = std::max(flight_.ready, less_by(ready, slack));
         });
     }
@@ -126,8 +117,8 @@ private:
 
     void hint(const Effect& effect, Cycle start) {
         const bool flushes = flow_.role == Role::Flushes;
-        const Cycle done =
-            memory_.hint({effect, step_, flight_.pc, flight_.earliest(), start}, flushes, squash_);
+        const Cycle done = memory_.hint({effect, step_, flight_.pc, flight_.earliest(), start},
+                                        flushes ? &timing_ : nullptr, squash_);
         flight_.ready = done;
         flight_.read_at = start;
         if (flushes && !Transient && effect.target == Effect::Target::Memory &&
@@ -274,7 +265,7 @@ private:
             writes_ &= ~pointers;
         }
         for_each(writes_, [&](unsigned value) {
-            const Cycle own = flight_.result + latency_in(timing_.to, value);
+            const Cycle own = flight_.result + timing_.latency_in(timing_.to, flow_, value);
             window_.write(value, flight_.result < never ? less_by(own, timing_.latency) : never);
         });
     }

@@ -46,10 +46,14 @@ public:
     }
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+
     struct Ops {};
 
     bool has_op_cache_;
-    LruSets<Ops> op_cache_;
+    LruSets<Ops, 12, 2> op_cache_;
     Cycle quickest_;
     std::vector<std::pair<RecentSet, Cycle>> levels_;
 };

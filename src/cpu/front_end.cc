@@ -43,8 +43,7 @@ FrontEnd::FrontEnd(const Params& params, Core& core, Translator& translator, uns
 
 void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squash) {
     const VirtAddr address = code.page + step.end;
-    const PhysAddr frame = step.end < page_size ? code.block.address : code.block.second_page;
-    const PhysAddr physical{frame.frame() * page_size + (step.end & page_mask)};
+    const PhysAddr physical = code.physical(step);
     const bool jumped = at_.window == nowhere;
     const bool new_line = address >> line_bits != at_.line;
     at_.since_taken = jumped ? 0 : uops_since_taken();
@@ -57,11 +56,13 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
     if (whole(renamed) < never) at_.fetched = std::max(at_.fetched, less_by(renamed, lead_));
     if (!at_.decoding && !at_.looping) at_.fetched = std::max(at_.fetched, at_.next_entry);
     if (jumped || new_line) enter_line(address, physical, jumped, squash);
-    if (now() >= squash || at_.looping) return;
+    if (now() < squash && !at_.looping)
+        read_entry(physical + (1 - u64{step.length}), physical, jumped, new_line);
+}
 
-    // Once in the decoders, fetch looks at the micro-op cache again only after a taken branch.
-    const bool cached = core_.fetch_caches.holds_ops(physical.value() >> window_bits_,
-                                                     physical + (1 - u64{step.length}));
+// Once in the decoders, fetch looks at the micro-op cache again only after a taken branch.
+void FrontEnd::read_entry(PhysAddr start, PhysAddr physical, bool jumped, bool new_line) {
+    const bool cached = core_.fetch_caches.holds_ops(physical.value() >> window_bits_, start);
     const bool was_decoding = at_.decoding;
     at_.decoding = !cached || (was_decoding && !jumped);
     if (!at_.decoding) {
@@ -76,8 +77,7 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
 }
 
 // The line was asked for when the predictors named it.
-[[gnu::always_inline]] inline void FrontEnd::enter_line(VirtAddr address, PhysAddr physical,
-                                                        bool jumped, Cycle squash) {
+void FrontEnd::enter_line(VirtAddr address, PhysAddr physical, bool jumped, Cycle squash) {
     at_.predicted = std::max(at_.predicted + !(jumped | at_.looping), less_by(now(), lookahead_));
     at_.branches = 0;
     Cycle there = at_.predicted;
@@ -86,7 +86,7 @@ void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squa
         return;
     }
     const u64 line = address >> line_bits;
-    if ((at_.line ^ line) >= page_size / line_size) {
+    if ((at_.line ^ line) >= lines_per_page) {
         there = translator_.code(address, there, squash);
         at_.predicted += there > at_.predicted ? itlb_miss_cycles_ : 0;
     }

@@ -30,6 +30,12 @@ public:
     struct Code {
         const x86::Block& block;
         VirtAddr page;
+
+        // Of a step's last byte.
+        PhysAddr physical(const Step& step) const {
+            const PhysAddr frame = step.end < page_size ? block.address : block.second_page;
+            return PhysAddr{frame.frame() * page_size + (step.end & page_mask)};
+        }
     };
 
     FrontEnd(const Params& params, Core& core, Translator& translator, unsigned thread,
@@ -48,13 +54,7 @@ public:
             begin_entry(step, code, renamed, squash);
         else
             at_.filled = filled;
-        if (at_.decoding) {
-            at_.bytes += step.bytes_time;
-            if (step.flags & Step::FirstDecoder) at_.fetched = fine(rounded_up(at_.fetched));
-            at_.fetched = std::max(at_.fetched + step.decode_time, at_.bytes);
-        } else {
-            at_.fetched += step.cached_time;
-        }
+        advance(step);
         return arrival();
     }
 
@@ -76,6 +76,17 @@ public:
         }
         at_.fetched += fine(prediction.delay);
     }
+    // Only brings another line into the caches, for the instruction from `start` to these
+    // addresses.
+    [[gnu::always_inline]] void warm(VirtAddr address, PhysAddr physical, PhysAddr start,
+                                     Cycle now) {
+        const u64 line = address >> line_bits;
+        if ((std::exchange(at_.line, line) ^ line) >= lines_per_page)
+            now = translator_.code(address, now, never);
+        core_.caches.fetch(physical, now);
+        core_.fetch_caches.holds_ops(physical.value() >> window_bits_, start);
+        at_.window = nowhere;
+    }
     // The predictors have missed a branch, and name the lines behind it until that comes to light.
     void run_on();
     // Starts over at `cycle`.
@@ -96,11 +107,25 @@ public:
     void serialize(const Archive& archive) { archive.field("position", at_); }
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+
     static constexpr u64 nowhere = ~u64{0};
 
+    [[gnu::always_inline]] void advance(const Step& step) {
+        if (at_.decoding) {
+            at_.bytes += step.bytes_time;
+            if (step.flags & Step::FirstDecoder) at_.fetched = fine(rounded_up(at_.fetched));
+            at_.fetched = std::max(at_.fetched + step.decode_time, at_.bytes);
+        } else {
+            at_.fetched += step.cached_time;
+        }
+    }
     void begin_entry(const Step& step, Code code, Fine renamed, Cycle squash);
     void take_branch(const pred::Branch& branch, bool from_decode, Cycle overriding);
     void enter_line(VirtAddr address, PhysAddr physical, bool jumped, Cycle squash);
+    void read_entry(PhysAddr start, PhysAddr physical, bool jumped, bool new_line);
     u32 uops_since_taken() const {
         return at_.since_taken + ((at_.filled - entry_bias_) & low_bits(Step::fill_bits - 1));
     }

@@ -230,7 +230,7 @@ void LoadStoreUnit::commit_next(Cycle retired, bool around_caches) {
         word(number).queued_until = store.committed;
 }
 
-Cycle LoadStoreUnit::hint(const Request& request, bool flushes, Cycle squash) {
+Cycle LoadStoreUnit::hint(const Request& request, const FormTiming* flush, Cycle squash) {
     const Effect& effect = request.effect;
     const Loaded load = squash < never
                             ? issue_load<true, false>(request, request.address_ready, squash)
@@ -238,24 +238,13 @@ Cycle LoadStoreUnit::hint(const Request& request, bool flushes, Cycle squash) {
     const Cycle translated = load.done;
     if (translated >= squash) return never;
     if (effect.target != Effect::Target::Memory) return translated;
-    if (!flushes) {
+    if (!flush) {
         core_.caches.load(effect.physical, translated, squash);
     } else if (squash >= never) {
-        const FormTiming& timing = *request.step.timing;
         const Cycle extra = core_.caches.flush(effect.physical, translated) ? flush_hit_cycles_ : 0;
-        posted_ = std::max(drained() + whole(timing.interval), translated + timing.latency + extra);
+        posted_ = std::max(drained() + whole(flush->interval), translated + flush->latency + extra);
     }
     return translated;
-}
-
-Cycle LoadStoreUnit::touch(const Effect& effect, Cycle issued) {
-    if (effect.kind > Effect::Store || effect.target != Effect::Target::Memory) return 0;
-    const Cycle translated = translator_.data(effect.address, issued, never);
-    if (effect.kind == Effect::Load)
-        return core_.caches.load(effect.physical, translated).ready - core_.caches.l1d_latency() -
-               issued;
-    core_.caches.own(effect.physical, translated);
-    return translated - issued;
 }
 
 bool LoadStoreUnit::written_since(const Store& store, PhysAddr byte) const {

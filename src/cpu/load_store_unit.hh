@@ -43,10 +43,20 @@ public:
         }
     };
 
+    // All that matters here of an instruction.
+    struct Traits {
+        Traits(const Step& step)
+            : flags(step.flags), base(step.base), load_delay(step.load_delay) {}
+
+        u16 flags;
+        Step::Base base;
+        u8 load_delay;
+    };
+
     // An access that an instruction at `pc`, which may issue from `earliest`, makes.
     struct Request {
         const Effect& effect;
-        const Step& step;
+        Traits step;
         VirtAddr pc;
         Cycle earliest;
         Cycle address_ready;
@@ -136,7 +146,7 @@ public:
     }
 
     // A software prefetch or a flush. Returns when it has its translation, or `never`.
-    Cycle hint(const Request& request, bool flushes, Cycle squash);
+    Cycle hint(const Request& request, const FormTiming* flush, Cycle squash);
     // When all stores and flushes so far are done.
     Cycle drained() const { return std::max(rounded_up(committed_), posted_); }
     // When flushes and non-temporal stores are.
@@ -144,7 +154,19 @@ public:
     Cycle addresses_known() const { return at_.addresses_known; }
     void hold_loads(Cycle until) { at_.loads_from = std::max(at_.loads_from, until); }
     // An access outside the queues, such as to an exception's frame. Returns how late it is.
-    Cycle touch(const Effect& effect, Cycle issued);
+    [[gnu::always_inline]] Cycle touch(const Effect& effect, Cycle issued) {
+        if (effect.kind > Effect::Store || effect.target != Effect::Target::Memory) return 0;
+        const Cycle translated = translator_.data(effect.address, issued, never);
+        if (effect.kind == Effect::Load)
+            return core_.caches.load(effect.physical, translated).ready -
+                   core_.caches.l1d_latency() - issued;
+        core_.caches.own(effect.physical, translated);
+        return translated - issued;
+    }
+    // The same for the effects up to the log's seal.
+    void warm(const Effect* effect, Cycle now) {
+        for (; effect->insn != 0; ++effect) touch(*effect, now);
+    }
 
     // Until the next rollback, loads go on as if `store` had not happened. `restore` is to put
     // back each byte of it that no younger store has written since.
@@ -168,6 +190,10 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::WindowCode;
+    friend class jit::Runner;
+    friend class jit::AccessCode;
+
     struct Match {
         Store* older = nullptr;
         Cycle aliased_until = 0; // a younger one has the same offset in another page
@@ -179,7 +205,7 @@ private:
     };
 
     // Where loads and stores get their addresses from the same units, one address serves both.
-    u32 address_ports(const Step& step) const {
+    u32 address_ports(Traits step) const {
         if (step.flags & Step::Modifies && address_ports_ == load_ports_[0]) return 0;
         return address_ports_ & ~(step.flags & Step::Indexed ? unindexed_ports_ : 0);
     }

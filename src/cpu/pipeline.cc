@@ -61,8 +61,7 @@ template <bool Transient, bool Shared, Pipeline::Shape Known>
                         : window_.admit<Shared>(step, arrives, squash),
                   effect};
     if (Transient && flight.earliest() >= squash) {
-        progress_.full =
-            whole(std::max(fetched, window_.renamed() + step.rename_time)) + 1 < squash;
+        progress_.full = would_fit(step, squash);
         return false;
     }
 
@@ -133,6 +132,10 @@ template <bool Transient, bool Shared> void Pipeline::run(Stretch& stretch, Cycl
     stretch.effects = effect;
 }
 
+template const x86::Effect* Pipeline::time_any<false, false>(const Step&, const Effect*,
+                                                             FrontEnd::Code, Cycle);
+template const x86::Effect* Pipeline::time_any<true, false>(const Step&, const Effect*,
+                                                            FrontEnd::Code, Cycle);
 template void Pipeline::run<false, false>(Stretch&, Cycle);
 template void Pipeline::run<false, true>(Stretch&, Cycle);
 template void Pipeline::run<true, false>(Stretch&, Cycle);
@@ -141,13 +144,13 @@ template void Pipeline::run<true, true>(Stretch&, Cycle);
 void Pipeline::warm(const Stretch& stretch, Cycle now) {
     const Step* const steps = lowering_.steps(stretch.code.block);
     for (unsigned index = stretch.first; index < stretch.end; ++index) {
-        if ((stretch.code.page + steps[index].end) >> line_bits == front_end.line()) continue;
-        front_end.redirect(now);
-        front_end.approach(steps[index], stretch.code);
-        front_end.deliver(steps[index], stretch.code, 0, never);
+        const Step& step = steps[index];
+        const VirtAddr address = stretch.code.page + step.end;
+        if (address >> line_bits == front_end.line()) continue;
+        const PhysAddr physical = stretch.code.physical(step);
+        front_end.warm(address, physical, physical + (1 - u64{step.length}), now);
     }
-    for (const Effect* effect = stretch.effects; effect->insn != 0; ++effect)
-        memory.touch(*effect, now);
+    memory.warm(stretch.effects, now);
 }
 
 bool Pipeline::poison(FrontEnd::Code code, unsigned index, Cycle squash) {

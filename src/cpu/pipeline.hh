@@ -90,6 +90,12 @@ public:
     LoadStoreUnit memory;
 
 private:
+    friend class jit::WindowCode;
+    friend class jit::RoutineWriter;
+    friend class jit::Runner;
+    friend class jit::FetchCode;
+    friend class jit::AccessCode;
+
     using Shape = Step::Shape;
 
     // One instruction on its way through.
@@ -122,6 +128,12 @@ private:
     void load(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
     template <bool Transient, bool Shared>
     void store(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
+
+    // A step that has been delivered would be in time for the squash, if the window had room.
+    bool would_fit(const Step& step, Cycle squash) const {
+        return whole(std::max(front_end.arrival(), window_.renamed() + step.rename_time)) + 1 <
+               squash;
+    }
 
     // See elaborate.cc.
     template <bool Transient, bool Shared> class Elaborate;

@@ -16,11 +16,10 @@ public:
     // Books one of `ports`, which is not empty, at the first free cycle from `earliest`.
     [[gnu::always_inline]] Cycle take(Cycle earliest, u32 ports) {
         for (Cycle cycle = earliest;; ++cycle) {
-            u64& entry = entries_[cycle % entries_.size()];
-            const u64 current = as_of(entry, cycle);
-            const u64 free = ports & ~current;
+            u32& taken = as_of(entries_, cycle);
+            const u32 free = ports & ~taken;
             if (free == 0) continue;
-            entry = current | (free & -free);
+            taken |= free & -free;
             return cycle;
         }
     }
@@ -30,19 +29,17 @@ public:
     // a port that its sibling has booked, and the sibling then owes the port another booking.
     Cycle take_fairly(Cycle earliest, u32 ports, unsigned thread) {
         for (Cycle cycle = earliest;; ++cycle) {
-            u64& entry = entries_[cycle % entries_.size()];
-            u64& claims = claims_[cycle % entries_.size()];
-            entry = as_of(entry, cycle);
-            claims = as_of(claims, cycle);
-            const u64 free = ports & ~entry;
-            const u64 claimable = cycle % 2 == thread ? ports & ~claims : 0;
-            const u64 choice = free ? free : claimable;
+            u32& entry = as_of(entries_, cycle);
+            u32& claims = as_of(claims_, cycle);
+            const u32 free = ports & ~entry;
+            const u32 claimable = cycle % 2 == thread ? ports & ~claims : 0;
+            const u32 choice = free ? free : claimable;
             if (choice == 0) continue;
-            const u64 port = choice & -choice;
+            const u32 port = choice & -choice;
             entry |= port;
             claims |= cycle % 2 == thread ? port : 0;
             owed_[1 - thread][std::countr_zero(port)] += free == 0;
-            repay(cycle, static_cast<u32>(port), thread);
+            repay(cycle, port, thread);
             return cycle;
         }
     }
@@ -54,12 +51,22 @@ public:
     }
 
 private:
+    friend class jit::WindowCode;
+    friend class jit::TimingCode;
+
     static constexpr unsigned port_bits = 16, ring_bits = 10;
 
-    // An entry has a bit for each port, and above them its lap.
-    [[gnu::always_inline]] static u64 as_of(u64 entry, Cycle cycle) {
-        const u64 empty = cycle >> ring_bits << port_bits;
-        return (entry ^ empty) >> port_bits ? empty : entry;
+    struct Entry {
+        u32 cycle = 0; // its low bits
+        u32 ports = 0;
+    };
+    using Ring = std::array<Entry, bit(ring_bits)>;
+
+    [[gnu::always_inline]] static u32& as_of(Ring& ring, Cycle cycle) {
+        Entry& entry = ring[cycle % ring.size()];
+        entry.ports &= -u32{entry.cycle == static_cast<u32>(cycle)};
+        entry.cycle = static_cast<u32>(cycle);
+        return entry.ports;
     }
 
     void repay(Cycle cycle, u32 port, unsigned thread) {
@@ -67,12 +74,11 @@ private:
         if (owed == 0) return;
         --owed;
         const Cycle booked = take(cycle, port);
-        u64& claims = claims_[booked % entries_.size()];
-        if (booked % 2 == thread) claims = as_of(claims, booked) | port;
+        if (booked % 2 == thread) as_of(claims_, booked) |= port;
     }
 
-    std::array<u64, bit(ring_bits)> entries_{};
-    std::array<u64, bit(ring_bits)> claims_{}; // what the thread with the first claim has taken
+    Ring entries_{};
+    Ring claims_{}; // what the thread with the first claim has taken
     std::array<std::array<u8, port_bits>, 2> owed_{};
 };
 

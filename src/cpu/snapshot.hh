@@ -17,6 +17,8 @@ public:
         if (block.alone && !system_) system_.emplace(cpu.system);
     }
 
+    x86::IntegerRegisters& integers() { return integers_; }
+
     void restore(x86::Cpu& cpu) const {
         static_cast<x86::IntegerRegisters&>(cpu.regs) = integers_;
         if (floats_) {

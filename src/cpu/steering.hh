@@ -46,6 +46,8 @@ public:
     Choice choose(u8 order, u8 allowed) const { return choices_[order % choices_.size()][allowed]; }
 
 private:
+    friend class jit::WindowCode;
+
     using Order = std::array<u8, ports>;
 
     std::array<std::array<Choice, bit(ports)>, 128> choices_{};

@@ -103,9 +103,18 @@ Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructio
     // The counters can wait until the end, but a device may look at the clock.
     const Cycle began = clock_;
     u64 completed = 0;
+    const bool generated = (paced || !detailed()) && speculator_.can_use_runner();
     Outcome outcome;
     do {
-        outcome = run_and_time(*block, 0, block->count);
+        // While warming, each instruction is a cycle.
+        const u64 most = instructions - completed;
+        const BlockRunner::Bounds bounds{paced ? most : std::min(most, less_by(until, clock_)),
+                                         clock_ < until ? until : 0, clock_};
+        Handover left;
+        outcome = generated && speculator_.runner->run(paced ? Pace::Committed : Pace::Warming,
+                                                       *block, bounds, left)
+                      ? take_over(left)
+                      : run_and_time(*block, 0, block->count);
         completed += outcome.completed;
         clock_ = paced ? std::max(clock_, pipeline_.now())
                        : clock_ + outcome.completed + outcome.stalled();
@@ -198,17 +207,37 @@ Outcome Thread::step(const Block& block, unsigned count) {
     const bool string_piece =
         block.alone && block.flows()[0].role == Role::Streams && !block.dead && !outcome.faulted;
     const unsigned end = string_piece ? 1 : first + static_cast<unsigned>(outcome.completed);
-    const bool branched = end == block.count && block.branch != x86::BranchKind::None;
+    Pipeline::Stretch rest{code, first, end, cpu_.mmu.effects.begin()};
+    const Speculator::Executed executed{&before, rest};
+    const Pipeline::Progress progress = detailed() ? pipeline_.commit(rest) : Pipeline::Progress{};
+    finish_block(executed, rest, progress, outcome.faulted, clock_);
+    return outcome;
+}
+
+Outcome Thread::take_over(const Handover& left) {
+    if (!left.block) return {left.instructions};
+    finish_block({left.before ? &*left.before : nullptr, left.executed()}, left.rest(),
+                 left.progress, left.outcome.faulted, clock_ + left.instructions,
+                 left.guess ? &*left.guess : nullptr);
+    return {left.instructions + left.outcome.completed, left.outcome.faulted};
+}
+
+[[gnu::always_inline]] inline void Thread::finish_block(const Speculator::Executed& executed,
+                                                        const Pipeline::Stretch& rest,
+                                                        const Pipeline::Progress& progress,
+                                                        bool faulted, Cycle now,
+                                                        const pred::Prediction* guess) {
+    const auto& [block, page] = rest.code;
+    const bool branched = rest.end == block.count && block.branch != x86::BranchKind::None;
     if (detailed()) [[likely]] {
-        const Cycle completed = speculator_.commit(code, first, end, before);
-        if (branched) speculator_.commit_branch(block, code.page, completed);
-        if (outcome.faulted && !block.alone) [[unlikely]]
+        const Cycle completed = speculator_.commit(executed, rest, &progress);
+        if (branched) speculator_.commit_branch(block, page, completed, guess);
+        if (faulted && !block.alone) [[unlikely]]
             speculator_.run_past_fault();
     } else {
-        pipeline_.warm({code, first, end, cpu_.mmu.effects.begin()}, clock_);
-        if (branched) speculator_.warm_branch(block, code.page);
+        pipeline_.warm(rest, now);
+        if (branched) speculator_.warm_branch(block, page, guess);
     }
-    return outcome;
 }
 
 // Fast timing is one cycle for each instruction, and one for each fault or unfinished string.
@@ -257,6 +286,7 @@ bool Thread::take_interrupt(u8 vector) {
 void Thread::call_attention() {
     attention_ = true;
     cpu_.end_chain();
+    if (speculator_.runner) speculator_.runner->call_attention();
 }
 
 void Thread::wait_until(Cycle cycle) {

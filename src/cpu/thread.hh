@@ -43,8 +43,9 @@ public:
     bool inside_block() const { return unfinished_ != 0; }
 
     Cycle now() const {
-        return paced_by_pipeline() ? std::max(clock_, speculator_.wrong_path_time())
-                                   : clock_ + cpu_.in_progress();
+        return paced_by_pipeline()
+                   ? std::max({clock_, pipeline_.now(), speculator_.wrong_path_time()})
+                   : clock_ + instructions_ahead_ + cpu_.in_progress();
     }
     void wait_until(Cycle cycle);
     void set_timing(Timing timing);
@@ -57,6 +58,16 @@ public:
 
     // Without `timing`, a restore leaves the pipeline and the predictor cold.
     void serialize(const Archive& archive, bool timing);
+
+    ThreadParts parts() {
+        return {cpu_,
+                core_,
+                pipeline_,
+                predictor_,
+                speculator_.next_disturbance(),
+                instructions_ahead_};
+    }
+    void set_runner(BlockRunner& runner) { speculator_.runner = &runner; }
 
     BlockListener* listener = nullptr;
 
@@ -79,6 +90,10 @@ private:
     Status run_carefully(const x86::Block& block, u64 instructions);
     x86::Cpu::Outcome step(const x86::Block& block, unsigned count);
     x86::Cpu::Outcome run_and_time(const x86::Block& block, unsigned first, unsigned wanted);
+    x86::Cpu::Outcome take_over(const Handover& left);
+    void finish_block(const Speculator::Executed& executed, const Pipeline::Stretch& rest,
+                      const Pipeline::Progress& progress, bool faulted, Cycle now,
+                      const pred::Prediction* guess = nullptr);
     const x86::Block& unfinished_block(const x86::Block& rest);
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);
@@ -99,9 +114,10 @@ private:
     bool running_ = false;
     bool attention_ = false;
     Cycle clock_ = 0;
-    Cycle charged_ = 0;   // by the policies, for the instruction that is executing
-    u32 unfinished_ = 0;  // instructions left of a block
-    u32 begun_bytes_ = 0; // of those before them
+    u64 instructions_ahead_ = 0; // see ThreadParts
+    Cycle charged_ = 0;          // by the policies, for the instruction that is executing
+    u32 unfinished_ = 0;         // instructions left of a block
+    u32 begun_bytes_ = 0;        // of those before them
 
     Counter instructions_;
     Counter user_instructions_;

@@ -15,6 +15,12 @@ u32 Translator::context_of(u16 pcid) {
     return contexts_[pcid];
 }
 
+void Translator::switch_address_space() {
+    context_.local = context_of(system_.pcid());
+    local_key_ = Tlb::key_difference(0, false, context_.local);
+    kernel_key_ = Tlb::key_difference(~VirtAddr{0}, true, context_.global);
+}
+
 Cycle Translator::refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash) {
     Cycle time = issued + second_level_latency_;
     const auto arriving = [&](bool large, bool global) {

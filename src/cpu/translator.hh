@@ -23,13 +23,16 @@ public:
     // Where an address lies, if it is RAM that the running code may read.
     std::optional<PhysAddr> readable(VirtAddr address) const;
 
-    void switch_address_space() { context_.local = context_of(system_.pcid()); }
+    void switch_address_space();
     void invalidate_page(VirtAddr address, u16 pcid);
     void invalidate_pcid(u16 pcid);
     void invalidate_all(bool global_too);
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::AccessCode;
+
     // Remembers which 2 MiB regions have their upper levels in the paging-structure caches.
     struct Region {
         u64 number = 0;
@@ -53,6 +56,9 @@ private:
     Cycle walk_cycles_;
     Cycle walking_until_ = 0;
     TlbContext context_;
+    // As Tlb::key_difference(), for a user's small pages and for the kernel's large, global ones.
+    u64 local_key_ = 0;
+    u64 kernel_key_ = 0;
     std::vector<u32> contexts_; // by PCID; 0 until used
     std::array<Region, 32> regions_{};
     Counter walks_;

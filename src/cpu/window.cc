@@ -3,11 +3,10 @@
 namespace wp {
 
 Window::Window(const Params& params, Core& core, unsigned thread)
-    : steers_(params.flag("core.steers")),
-      rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
+    : rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
       thread_(thread), limits_{limits_for(params, 1), limits_for(params, 2)}, core_(core),
-      entries_(std::bit_ceil(2 * params["core.rob_entries"] + 1)),
-      mask_(static_cast<u32>(entries_.size() - 1)) {}
+      mask_(std::bit_ceil(params.count("core.rob_entries") + longest_run + 1) - 1),
+      entries_(mask_ + 1 + longest_run) {}
 
 // Siblings split everything evenly. Hardware lets one take more of the schedulers and registers.
 Window::Limits Window::limits_for(const Params& params, unsigned threads) {
@@ -33,22 +32,30 @@ Window::Limits Window::limits_for(const Params& params, unsigned threads) {
     return limits;
 }
 
-// An instruction that needs more than there is goes in alone.
-Fine Window::wait_for_retirement(const Step& step, Fine time, Counts limits) {
-    Counts held = at_.held;
+// Generated code has written them in a row, perhaps over the end of the ring.
+void Window::count_entries(u32 written) {
+    const u32 size = mask_ + 1;
+    std::copy_n(&entries_[size], less_by((at_.next & mask_) + written, size), entries_.begin());
+    at_.next += written;
+}
+
+// Instructions retire in order, so this is a binary search.
+void Window::free_retired() {
     u32 oldest = at_.oldest;
-    limits -= widened(step.needs);
-    for (; oldest != at_.next; ++oldest) {
-        const Entry& entry = entries_[oldest & mask_];
-        if (entry.retires > time) {
-            if (!exceeds(held, limits)) break;
-            time = entry.retires;
-        }
-        held -= widened(entry.needs);
+    for (u32 left = at_.next - oldest; left != 0;) {
+        const u32 half = (left + 1) / 2;
+        oldest += entries_[(oldest + half - 1) & mask_].retires <= at_.renamed ? half : 0;
+        left -= half;
     }
-    at_.held = held;
-    at_.oldest = oldest;
-    return time;
+    if (std::exchange(at_.oldest, oldest) != oldest)
+        at_.freed = entries_[(oldest - 1) & mask_].taken;
+}
+
+Fine Window::wait_for_retirement(const Step& step, Counts limits) {
+    free_retired();
+    u32 oldest = at_.oldest;
+    Counts freed = at_.freed;
+    return room_for(step, at_.taken, limits, oldest, freed);
 }
 
 Fine Window::wait_for_scheduler(u64 wanted, Fine time, Cycle squash) {
@@ -77,7 +84,7 @@ void Window::serialize(const Archive& archive) {
     archive.field("retired", retired_);
     archive.field("waiting", waiting_);
     archive.field("counted_until", counted_until_);
-    archive.field("entries", entries_);
+    archive.bytes("entries", entries_.data(), (mask_ + 1) * sizeof(Entry));
     archive.field("issues", issues_);
     archive.require(at_.next - at_.oldest <= mask_, "position");
 }

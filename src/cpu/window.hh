@@ -19,9 +19,10 @@ class Window {
 public:
     // All that a wrong path moves forward, and that a squash puts back.
     struct Mark {
-        Counts held = {};
+        Counts taken = {}; // so far, in their low bits
+        Counts freed = {};
         Fine renamed = 0;
-        u32 oldest = 0; // that has not been freed
+        u32 oldest = 0; // committed instruction that has not been freed
         u32 next = 0;
         u64 stuck = 0; // entries of the schedulers that only a squash will free
         u8 order = 0;  // see Steering
@@ -41,18 +42,16 @@ public:
     [[gnu::always_inline]] Seat admit(const Step& step, Fine arrives, Cycle squash) {
         u64 waits = step.waits;
         u32 ports = step.ports;
-        if (steers_) {
-            const u32 steered = step.flags & Step::Steered ? ports : 0;
-            const Steering::Choice choice = steering_.choose(at_.order, static_cast<u8>(steered));
+        if (steers(step)) {
+            const Steering::Choice choice = steering_.choose(at_.order, static_cast<u8>(ports));
             at_.order = choice.order;
-            // The port that only takes branches shares the last ALU's scheduler.
-            waits += (waits & 1) * low_bits(scheduler_bits * (choice.port - (choice.port >> 2)));
-            ports = steered ? 1U << choice.port : ports;
+            waits = steered(waits, choice.port);
+            ports = 1U << choice.port;
         }
         Fine time = std::max(at_.renamed + step.rename_time, arrives);
-        if (exceeds(at_.held + widened(step.needs), limits_[Shared].held)) [[unlikely]]
-            time = wait_for_retirement(step, time, limits_[Shared].held);
-        if ((waiting_ + waits + limits_[Shared].bias) & overflow) [[unlikely]]
+        if (exceeds(at_.taken + widened(step.needs) - at_.freed, limits_[Shared].held)) [[unlikely]]
+            time = std::max(time, wait_for_retirement(step, limits_[Shared].held));
+        if ((waiting_ + waits + limits_[Shared].bias) & overflow && waits) [[unlikely]]
             time = wait_for_scheduler(waits + limits_[Shared].bias, time, squash);
         if (Shared) time = share_rename(step, time, squash);
         return {time, waits, ports};
@@ -81,17 +80,15 @@ public:
     [[gnu::always_inline]] void leave(const Step& step, const Seat& seat, Cycle issued,
                                       Cycle done) {
         at_.renamed = std::max(at_.renamed, seat.renamed);
-        at_.held += widened(step.needs);
+        at_.taken += widened(step.needs);
         waiting_ += seat.waits;
         if (Transient && issued >= never)
             at_.stuck += seat.waits;
         else
             issues_[std::max(issued, counted_until_) % issues_.size()] += seat.waits;
-        if (!Transient) retired_ = std::max(retired_ + step.retire_time, fine(done + 1));
-        const Fine retires = Transient ? fine(never) : retired_;
-        Entry& entry = entries_[at_.next++ & mask_];
-        entry.retires = retires;
-        entry.needs = step.needs;
+        if (Transient) return;
+        retired_ = std::max(retired_ + step.retire_time, fine(done + 1));
+        entries_[at_.next++ & mask_] = {at_.taken, retired_};
     }
 
     // Nothing more is renamed before then.
@@ -113,15 +110,21 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::WindowCode;
+    friend class jit::RoutineWriter;
+    friend class jit::Runner;
+
     struct Entry {
+        Counts taken = {}; // by it and all before it
         Fine retires = 0;
-        Needs needs = {};
     };
     struct Limits {
         Counts held = {};
         u64 bias = 0; // makes a scheduler's count overflow when it is more than its entries
     };
 
+    // Generated code takes so many instructions at a time.
+    static constexpr unsigned longest_run = 16;
     // The top bit of each scheduler's count.
     static constexpr u64 overflow = low_bits(6 * scheduler_bits) / low_bits(scheduler_bits)
                                     << (scheduler_bits - 1);
@@ -130,7 +133,29 @@ private:
     static bool exceeds(Counts counts, Counts limits) { return host::any(counts > limits); }
     static Limits limits_for(const Params& params, unsigned threads);
 
-    Fine wait_for_retirement(const Step& step, Fine time, Counts limits);
+    static bool steers(const Step& step) { return step.flags & Step::Steered && step.ports; }
+    // The port that only takes branches shares the last ALU's scheduler.
+    static u64 steered(u64 waits, unsigned port) {
+        return waits + (waits & 1) * low_bits(scheduler_bits * (port - (port >> 2)));
+    }
+
+    void count_entries(u32 written);
+    void free_retired();
+    Fine wait_for_retirement(const Step& step, Counts limits);
+    // When there is room for one more instruction beside those that have `taken` so much, going on
+    // from the instructions before `oldest`, which have `freed` so much. Nothing is really freed.
+    [[gnu::always_inline]] Fine room_for(const Step& step, Counts taken, Counts limits, u32& oldest,
+                                         Counts& freed) const {
+        Fine time = 0;
+        while (exceeds(taken + widened(step.needs) - freed, limits)) {
+            // An instruction that needs more than there is goes in alone.
+            if (oldest == at_.next) return host::any(taken != freed) ? fine(never) : time;
+            const Entry& entry = entries_[oldest++ & mask_];
+            time = entry.retires;
+            freed = entry.taken;
+        }
+        return time;
+    }
     Fine wait_for_scheduler(u64 wanted, Fine time, Cycle squash);
     Fine share_rename(const Step& step, Fine time, Cycle squash);
 
@@ -138,14 +163,12 @@ private:
     Fine retired_ = 0;
     u64 waiting_ = 0;         // in the schedulers, as Step::waits
     Cycle counted_until_ = 0; // what issued before this has been taken out of `waiting_`
-    const bool steers_;
     const u32 rename_slots_;
     const unsigned thread_;
     const std::array<Limits, 2> limits_; // alone, and beside a sibling
     Core& core_;
-    std::vector<Entry>
-        entries_; // twice the most in flight, so a wrong path overwrites nothing live
     const u32 mask_;
+    std::vector<Entry> entries_; // a ring, and room for generated code to run over its end
     // What leaves the schedulers in each cycle. A wait of more than a lap frees its entry early.
     std::array<u64, 1024> issues_{};
     const Steering steering_;

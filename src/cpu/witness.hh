@@ -45,6 +45,8 @@ public:
     const Reads& reads() const { return reads_; }
 
 private:
+    friend class jit::AccessCode;
+
     PhysAddr start_;
     u64 bytes_ = 0;
     Reads reads_;

@@ -109,13 +109,14 @@ template <class Start> void Speculator::explore(Cycle squash, const Start& start
     pipeline_.front_end.follow(branch, prediction);
 }
 
-void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved) {
+void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved,
+                               const Prediction* guess) {
     const Branch branch = branch_of(block, page);
     const VirtAddr target = cpu_.regs.rip;
     predictor_.catch_up(pipeline_.front_end.now());
     if (resolved >= next_disturbance_) [[unlikely]]
         disturb(resolved);
-    const Prediction prediction = predict(branch, false);
+    const Prediction prediction = guess ? *guess : predict(branch, false);
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
         observe(block, branch, prediction, resolved);
     predictor_.resolve(branch, prediction, target, resolved);
@@ -177,7 +178,7 @@ void Speculator::pass_store(const Executed& executed, unsigned load, LoadStoreUn
         for (const x86::Effect* effect = mmu.effects.end(); effect-- != effects;)
             if (effect->changed_memory())
                 mmu.patch(effect->physical, effect->replaced, effect->bytes);
-        executed.before.restore(cpu_);
+        executed.before->restore(cpu_);
         // A block that has overwritten itself cannot run again.
         if (block.dead || first + cpu_.execute_part(block, load, first).completed < load)
             return false;
@@ -245,9 +246,9 @@ void Speculator::charge_since(Cycle unhindered, Stall cause) {
     pipeline_.charge(cause, std::max(pipeline_.next_dispatch(), unhindered) - unhindered);
 }
 
-void Speculator::warm_branch(const Block& block, VirtAddr page) {
+void Speculator::warm_branch(const Block& block, VirtAddr page, const Prediction* guess) {
     const Branch branch = branch_of(block, page);
-    const Prediction prediction = predictor_.predict(branch, false);
+    const Prediction prediction = guess ? *guess : predictor_.predict(branch, false);
     predictor_.resolve(branch, prediction, cpu_.regs.rip, 0);
     predictor_.follow(branch, prediction, cpu_.regs.rip);
     predictor_.catch_up(never);
@@ -274,12 +275,11 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
     const Cycle redirect = squash - std::min(squash_cycles_, pipeline_.front_end.depth());
     while (pipeline_.front_end.now() < redirect && queued < queue_entries_) {
         if (--blocks_left == 0 || !cpu_.mmu.effects.has_room_for_a_block()) return End::Limit;
-        const VirtAddr page = cpu_.regs.rip & ~page_mask;
+        VirtAddr page = cpu_.regs.rip & ~page_mask;
         const Block* block = cpu_.fetch();
         if (!block) return stalled.value_or(End::FetchFault);
-        const FrontEnd::Code code{*block, page};
         if (block->alone && x86::stops_speculation(block->flows()[0].role)) {
-            pipeline_.fetch_only(code, 0, redirect);
+            pipeline_.fetch_only({*block, page}, 0, redirect);
             const bool too_late = pipeline_.next_dispatch() + 1 >= squash;
             return stalled.value_or(too_late           ? End::Resolved
                                     : block->undefined ? End::Unimplemented
@@ -287,9 +287,23 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
                                                        : End::SystemInstruction);
         }
 
+        Handover left;
+        if (!stalled && can_use_runner() &&
+            runner->run(Pace::Transient, *block, {blocks_left, redirect, 0, squash, &saved},
+                        left)) {
+            squashed_ += left.instructions;
+            blocks_left -= std::min<u64>(left.instructions / x86::max_block_insns, blocks_left - 1);
+            if (!left.block && left.progress.watched_read)
+                instruments_.witness.record(left.progress.watched_read, cause_);
+            if (!left.block) continue;
+            block = left.block;
+            page = left.page;
+        }
+        const FrontEnd::Code code{*block, page};
         saved.cover(cpu_, *block);
-        const auto [completed, entered, full] =
-            stalled ? Entered{never, 0, false} : execute(code, squash);
+        const auto [completed, entered, full] = stalled      ? Entered{never, 0, false}
+                                                : left.block ? take_over(left, squash)
+                                                             : execute(code, 0, squash);
         if (entered < block->count) {
             // The first of the rest has been fetched, unless the window had stalled before.
             pipeline_.fetch_only(code, entered + !stalled, redirect);
@@ -305,7 +319,7 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
         if (pipeline_.front_end.now() >= redirect) break;
 
         const Branch branch = branch_of(*block, page);
-        const Prediction prediction = predict(branch, true);
+        const Prediction prediction = left.guess ? *left.guess : predict(branch, true);
         if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
             observe(*block, branch, prediction, stalled ? never : completed);
         const VirtAddr target = cpu_.regs.rip;
@@ -326,36 +340,56 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
 
 // The whole block executes, but only what the pipeline then lets issue has any effect.
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
-Speculator::Entered Speculator::execute(FrontEnd::Code code, Cycle squash) {
+Speculator::Entered Speculator::execute(FrontEnd::Code code, unsigned first, Cycle squash) {
     const Block& block = code.block;
-    for (unsigned first = 0;;) {
+    for (;;) {
         Snapshot before{cpu_};
         before.cover(cpu_, block);
         const x86::Effect* const effects = cpu_.mmu.effects.end();
         const x86::Cpu::Outcome outcome = cpu_.execute(block, first);
         const bool piece = block.alone && !outcome.faulted;
         const unsigned end = first + (piece ? 1 : static_cast<unsigned>(outcome.completed));
-        Pipeline::Stretch stretch{{block, code.page}, first, end, effects};
-        for (;;) {
-            const Pipeline::Progress& progress = pipeline_.speculate(stretch, squash);
-            if (progress.watched_read) instruments_.witness.record(progress.watched_read, cause_);
-            if (!progress.passed) [[likely]] {
-                squashed_ += stretch.first - first;
-                if (outcome.faulted && stretch.first == end) break;
-                return {progress.completed, stretch.first, progress.full};
-            }
-            const Cycle discovered = progress.passed->address_known + replay_cycles_;
-            pass_store({before, {code, first, end, effects}}, stretch.first, *progress.passed,
-                       squash_after(discovered, squash));
-            pipeline_.front_end.redirect(std::min(discovered, never));
-        }
-
-        if (!pipeline_.poison(code, end, squash)) return {never, end, false};
-        ++faults_;
+        Pipeline::Stretch rest{code, first, end, effects};
+        const Executed executed{&before, rest};
+        const Pipeline::Progress& progress = pipeline_.speculate(rest, squash);
+        if (const auto entered = speculate(executed, rest, &progress, outcome.faulted, squash))
+            return *entered;
         first = end + 1;
-        if (first == block.count) return {never, first, false};
-        cpu_.regs.rip = code.page + block.insns()[first].offset;
     }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
+Speculator::Entered Speculator::take_over(const Handover& left, Cycle squash) {
+    const Executed executed{left.before ? &*left.before : nullptr, left.executed()};
+    const auto entered =
+        speculate(executed, left.rest(), &left.progress, left.outcome.faulted, squash);
+    return entered ? *entered : execute(executed.stretch.code, executed.stretch.end + 1, squash);
+}
+
+// As commit() does. Without a result, the block goes on behind an instruction that has faulted.
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
+std::optional<Speculator::Entered> Speculator::speculate(const Executed& executed,
+                                                         Pipeline::Stretch rest,
+                                                         const Pipeline::Progress* progress,
+                                                         bool faulted, Cycle squash) {
+    for (;; progress = &pipeline_.speculate(rest, squash)) {
+        if (progress->watched_read) instruments_.witness.record(progress->watched_read, cause_);
+        if (!progress->passed) [[likely]]
+            break;
+        const Cycle discovered = progress->passed->address_known + replay_cycles_;
+        pass_store(executed, rest.first, *progress->passed, squash_after(discovered, squash));
+        pipeline_.front_end.redirect(std::min(discovered, never));
+    }
+    squashed_ += rest.first - executed.stretch.first;
+    if (!faulted || rest.first != rest.end)
+        return {{progress->completed, rest.first, progress->full}};
+
+    if (!pipeline_.poison(rest.code, rest.end, squash)) return {{never, rest.end, false}};
+    ++faults_;
+    const unsigned next = rest.end + 1;
+    if (next == rest.code.block.count) return {{never, next, false}};
+    cpu_.regs.rip = rest.code.page + rest.code.block.insns()[next].offset;
+    return std::nullopt;
 }
 
 void Speculator::blame(const Branch& branch, const Prediction& prediction) {

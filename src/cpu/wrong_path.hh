@@ -2,9 +2,8 @@
 
 #include <random>
 
+#include "cpu/handover.hh"
 #include "cpu/instruments.hh"
-#include "cpu/pipeline.hh"
-#include "cpu/snapshot.hh"
 
 namespace wp {
 
@@ -16,25 +15,27 @@ public:
                pred::ThreadPredictor& predictor, Instruments& instruments, Recorder& recorder,
                const StatGroup& stats);
 
-    // Times instructions `first` to `end` of a block, which began with the registers `before`.
-    // Returns when the last of them completed.
-    [[gnu::always_inline]] Cycle commit(FrontEnd::Code code, unsigned first, unsigned end,
-                                        const Snapshot& before) {
-        Pipeline::Stretch stretch{code, first, end, cpu_.mmu.effects.begin()};
-        for (;;) {
-            const Pipeline::Progress& progress = pipeline_.commit(stretch);
-            if (!progress.passed) [[likely]]
-                return progress.completed;
-            replay_committed({before, {code, first, end, cpu_.mmu.effects.begin()}}, stretch.first,
-                             *progress.passed);
-        }
+    // Instructions that have just executed, and the registers that they began with.
+    struct Executed {
+        const Snapshot* before; // needed only if one of their loads passes a store
+        Pipeline::Stretch stretch;
+    };
+
+    // The pipeline has made `progress` with them. Times the `rest`, and returns when the last of
+    // them completed.
+    [[gnu::always_inline]] Cycle commit(const Executed& executed, Pipeline::Stretch rest,
+                                        const Pipeline::Progress* progress) {
+        for (; progress->passed; progress = &pipeline_.commit(rest))
+            replay_committed(executed, rest.first, *progress->passed);
+        return progress->completed;
     }
-    // Call when the branch that ends `block` has executed and been timed.
-    void commit_branch(const x86::Block& block, VirtAddr page, Cycle resolved);
+    // Call when the branch that ends `block` has executed and been timed, and perhaps predicted.
+    void commit_branch(const x86::Block& block, VirtAddr page, Cycle resolved,
+                       const pred::Prediction* guess = nullptr);
     // Call when the instruction at RIP has faulted, and all before it has been timed.
     void run_past_fault();
     // The same as commit_branch() without time: the predictor learns, and no wrong path runs.
-    void warm_branch(const x86::Block& block, VirtAddr page);
+    void warm_branch(const x86::Block& block, VirtAddr page, const pred::Prediction* guess);
 
     // What a wrong path's RDTSC reads, while one runs, and otherwise 0.
     Cycle wrong_path_time() const { return cpu_.mmu.transient() ? pipeline_.next_dispatch() : 0; }
@@ -42,6 +43,14 @@ public:
         archive.field("random", random_state_);
         archive.field("next_disturbance", next_disturbance_);
     }
+    const Cycle& next_disturbance() const { return next_disturbance_; }
+    // Generated code does not record, and does not share a core.
+    bool can_use_runner() const {
+        return runner && mode_ != Mode::Random && !core_.shared() && !recorder_.on() &&
+               !instruments_.crossings.on;
+    }
+
+    BlockRunner* runner = nullptr;
 
 private:
     enum class Mode : u8 { Off, On, Random };
@@ -62,12 +71,6 @@ private:
                                                 "fence",    "systemInstruction", "fetchFault",
                                                 "garbage",  "unimplemented",     "limit"};
 
-    // Instructions that have just executed, and the registers that they began with.
-    struct Executed {
-        const Snapshot& before;
-        Pipeline::Stretch stretch;
-    };
-
     struct Entered {
         Cycle completed;
         unsigned count; // of a block's instructions that got into the window
@@ -84,7 +87,11 @@ private:
     template <class Start> void explore(Cycle squash, const Start& start);
     void walk(const pred::Branch& branch, const pred::Prediction& prediction, Cycle squash);
     End run_until(Cycle squash, Snapshot& saved);
-    Entered execute(FrontEnd::Code code, Cycle squash);
+    Entered execute(FrontEnd::Code code, unsigned first, Cycle squash);
+    Entered take_over(const Handover& left, Cycle squash);
+    std::optional<Entered> speculate(const Executed& executed, Pipeline::Stretch rest,
+                                     const Pipeline::Progress* progress, bool faulted,
+                                     Cycle squash);
     void replay_committed(const Executed& executed, unsigned load, LoadStoreUnit::Store& passed);
     void pass_store(const Executed& executed, unsigned load, LoadStoreUnit::Store& passed,
                     Cycle squash);

@@ -17,8 +17,9 @@ public:
         bool dirty = false;
         bool prefetched = false; // and not used yet
     };
-    using Victim = LruSets<Line>::Slot;
-    static bool valid(const Victim& victim) { return victim.key != LruSets<Line>::no_key; }
+    using Lines = LruSets<Line, 12>;
+    using Victim = Lines::Slot;
+    static bool valid(const Victim& victim) { return victim.key != Lines::no_key; }
 
     Cache(const Params& params, const std::string& key, const StatGroup& stats,
           bool scatters = false)
@@ -53,16 +54,18 @@ public:
     Counter writebacks;
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::AccessCode;
+
     // A guest that has just booted gets its pages in order, and so has no conflicts by itself.
     u64 index(u64 number) const {
         if (!scatters_) return number;
-        constexpr u64 lines_per_page = page_size / line_size;
         u64 hash = number / lines_per_page * 0x9e3779b97f4a7c15;
         hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
         return (hash >> 32) * lines_per_page + number % lines_per_page;
     }
 
-    LruSets<Line> lines_;
+    Lines lines_;
     const bool scatters_;
 };
 

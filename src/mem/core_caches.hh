@@ -59,6 +59,9 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::AccessCode;
+
     Loaded load_slowly(Cache::Line* line, u64 number, Cycle issued, Cycle squash);
     Cycle own_slowly(Cache::Line* line, u64 number, Cycle issued);
     Cycle miss(u64 number, Cycle issued, Cycle squash, bool write);

@@ -45,7 +45,6 @@ public:
     }
 
 private:
-    static constexpr u64 lines_per_page = page_size / line_size;
     static constexpr unsigned most_at_once = 4;
 
     struct Stream {

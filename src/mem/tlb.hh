@@ -54,9 +54,18 @@ public:
                 entries_.erase(index(address, large), key(address, large, owner));
     }
 
+    // What turns a page's signed number into its key, if the page is in the same half as `address`.
+    static u64 key_difference(VirtAddr address, bool large, u32 context) {
+        return key(address, large, context) ^
+               static_cast<u64>(static_cast<i64>(address) >> (large ? large_page_bits : page_bits));
+    }
+
     void serialize(const Archive& archive) { entries_.serialize(archive); }
 
 private:
+    friend class jit::FetchCode;
+    friend class jit::AccessCode;
+
     static constexpr unsigned page_number_bits = 36, context_shift = page_number_bits + 1;
 
     static u64 index(VirtAddr address, bool large) {

@@ -38,6 +38,14 @@ Machine::Machine(const Params& params, x86::CpuidTable cpuid, UopTable::Source u
                 threads == 1 ? group : group.child(numbered("thread", thread, threads)));
     }
     if (processors.empty()) throw std::invalid_argument("a machine needs a CPU");
+
+    generator_ = jit::Generator::make(params, code, lowering, processors[0].runner.frame());
+    if (!generator_) return;
+    code.accelerator = generator_.get();
+    for (Processor& processor : processors) {
+        processor.runner.use(*generator_);
+        processor.thread.set_runner(processor.runner);
+    }
 }
 
 void Machine::load(PhysAddr address, std::string_view bytes) {

@@ -83,6 +83,7 @@ private:
 
     Uncore uncore_;
     std::deque<Core> cores_;
+    std::unique_ptr<jit::Generator> generator_;
     Cycle quantum_;
     bool instruction_clock_;
     Timing timing_ = Timing::Fast;

@@ -2,6 +2,7 @@
 
 #include "cpu/thread.hh"
 #include "dev/local_apic.hh"
+#include "jit/runner.hh"
 
 namespace wp {
 
@@ -22,6 +23,7 @@ public:
 
     x86::Cpu cpu;
     Thread thread;
+    jit::Runner runner{thread.parts()};
     LocalApic apic;
     bool awaiting_start_up = true;
 

@@ -106,11 +106,13 @@ Block& CodeCache::store(const Block& header, std::span<const Decoded> decoded) {
     for (std::size_t n = 0; n < decoded.size(); ++n) {
         new (block.insns() + n) Insn(decoded[n].insn);
         block.insns()[n].remaining = static_cast<u8>(decoded.size() - n);
+        block.insns()[n].plain = block.insns()[n].run;
         new (flows + n) Dataflow(decoded[n].flow);
     }
     const u64 end = block.address.offset() + block.bytes;
-    new (block.insns() + block.count)
-        Insn{.run = fall_through, .disp = 0, .offset = static_cast<u16>(end)};
+    new (block.insns() + block.count) Insn{
+        .run = fall_through, .plain = fall_through, .disp = 0, .offset = static_cast<u16>(end)};
+    if (accelerator) accelerator->watch(block);
 
     block.next_in_bucket = std::exchange(bucket(block.address), &block);
     watch(block, block.address, footprint(block));
@@ -154,7 +156,10 @@ void CodeCache::invalidate(PhysAddr address, unsigned bytes) {
 // The block may be running, or still be a jump target, so each instruction becomes an exit.
 void CodeCache::kill(Block& block) {
     if (std::exchange(block.dead, true)) return;
-    for (unsigned n = 0; n < block.count; ++n) block.insns()[n].run = leave_before;
+    for (unsigned n = 0; n < block.count; ++n)
+        block.insns()[n].run = block.insns()[n].plain = leave_before;
+    for (Attachment* each = block.attachments; each; each = each->next_of_block)
+        each->code = nullptr;
     Block** link = &bucket(block.address);
     while (*link != &block) link = &(*link)->next_in_bucket;
     *link = block.next_in_bucket;
@@ -174,6 +179,8 @@ void CodeCache::clear() {
     abandoned_frames_.clear();
     blocks_.clear();
     flows_.clear();
+    overflowed_ = false;
+    if (accelerator) accelerator->forget();
     for (Cpu* cpu : cpus_) cpu->forget_jumps();
 }
 

@@ -10,6 +10,16 @@
 
 namespace wp::x86 {
 
+// Writes host code for the blocks that run often under fast timing.
+class Accelerator {
+public:
+    virtual ~Accelerator() = default;
+    // Makes a new block count its runs.
+    virtual void watch(Block& block) = 0;
+    // All blocks are gone.
+    virtual void forget() = 0;
+};
+
 // Decoded blocks by physical address, shared by all CPUs. Where a block ends depends only on the
 // bytes in memory, never on what the cache holds, so the cache cannot influence a result.
 class CodeCache {
@@ -34,10 +44,14 @@ public:
             collect();
     }
     void clear();
+    // Makes the next tidy() drop all blocks.
+    void overflow() { untidy_ = overflowed_ = true; }
 
     // Memory that lasts as long as the blocks do. `bytes` is a multiple of 8.
     u8* allocate(std::size_t bytes);
     Decoder& decoder() { return decoder_; }
+
+    Accelerator* accelerator = nullptr;
 
 private:
     struct Page {
@@ -52,7 +66,7 @@ private:
     void invalidate(PhysAddr address, unsigned bytes);
     void kill(Block& block);
     void collect();
-    bool full() const { return blocks_.used() + flows_.used() > capacity_; }
+    bool full() const { return overflowed_ || blocks_.used() + flows_.used() > capacity_; }
 
     Ram& ram_;
     u64 capacity_;
@@ -65,6 +79,7 @@ private:
     Arena blocks_;
     Arena flows_;
     bool untidy_ = false;
+    bool overflowed_ = false;
 };
 
 } // namespace wp::x86

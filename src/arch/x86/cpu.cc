@@ -14,6 +14,8 @@ void fall_through(Cpu& cpu, const Insn* end) { cpu.continue_from(end, end->offse
 
 void leave_before(Cpu& cpu, const Insn* insn) { cpu.stop_before(insn); }
 
+void stop(Cpu& /*cpu*/, const Insn* /*insn*/) {}
+
 Cpu::Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic)
     : mmu(ram, code, around, system, gate), identity(id), board(around), observer(&nobody),
       apic_id(apic), code_(code) {
@@ -41,7 +43,9 @@ const Block* Cpu::fetch_slowly() {
 Cpu::Outcome Cpu::run_from(const Insn* insn, u64 quota) {
     granted_ = static_cast<i64>(quota);
     budget_ = granted_ - insn->remaining;
-    const bool faulted = !gate.guard([this, insn] { insn->run(*this, insn); });
+    // The code that is generated for fast timing logs no effects.
+    const bool faulted =
+        !gate.guard([this, insn] { (mmu.effects.on ? insn->plain : insn->run)(*this, insn); });
     if (faulted) stop_before(current);
     const u64 completed = in_progress();
     granted_ = budget_ = 0;
@@ -59,11 +63,16 @@ Cpu::Outcome Cpu::execute_part(const Block& block, unsigned end, unsigned first)
     if (end >= block.count) return execute(block, first);
     std::array<Insn, max_block_insns + 1> part;
     std::copy_n(block.insns(), end + 1, part.begin());
-    part[end].run = leave_before;
+    part[end].plain = leave_before;
+    for (unsigned n = first; n <= end; ++n) part[n].run = part[n].plain;
     regs[CodePage] = regs.rip & ~page_mask;
     const Outcome outcome = run_from(&part[first], 0);
     current = nullptr;
     return outcome;
+}
+
+bool Cpu::execute_alone(const Insn* alone) {
+    return gate.guard([this, alone] { alone->plain(*this, alone); });
 }
 
 PhysAddr Cpu::copy_instruction(const Block& block, unsigned index, std::span<u8> to) const {

@@ -36,6 +36,8 @@ public:
     Outcome execute(const Block& block, unsigned first = 0, u64 quota = 0);
     // Runs only instructions `first` to `end` of a block.
     Outcome execute_part(const Block& block, unsigned end, unsigned first = 0);
+    // Runs the one instruction at `alone`, which is followed by stop(). False on a fault.
+    bool execute_alone(const Insn* alone);
     // Copies the bytes of one instruction of a block, and returns where they begin.
     PhysAddr copy_instruction(const Block& block, unsigned index, std::span<u8> to) const;
     // Instructions of the running execute(), counted to the end of the current block.
@@ -82,6 +84,9 @@ public:
     // Drops cached translations, after a change to the page tables or to how they are read.
     void forget_translations();
     void forget_jumps();
+    CodeCache& code() const { return code_; }
+    // While this stays the same, an address that has been fetched from goes on having its block.
+    const u64& stamp() const { return stamp_; }
     // The state after an INIT and a start-up IPI for `page`.
     void start_in_real_mode(u8 page);
     void serialize(const Archive& archive);
@@ -100,6 +105,8 @@ public:
     const u32 apic_id;
 
 private:
+    friend class jit::HandlerWriter;
+
     struct Jump {
         VirtAddr rip = 0;
         const Block* block = nullptr;
@@ -131,5 +138,6 @@ private:
 // Handlers that belong to no instruction.
 void fall_through(Cpu& cpu, const Insn* end);
 void leave_before(Cpu& cpu, const Insn* insn);
+void stop(Cpu& cpu, const Insn* insn);
 
 } // namespace wp::x86

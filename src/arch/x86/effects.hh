@@ -31,8 +31,8 @@ struct Effect {
     Kind kind;
     u8 bytes; // all within one page
     Target target;
-    bool continues;          // the store before it, in the next page
-    u8 replaced[most_bytes]; // by a store
+    bool continues;                     // the store before it, in the next page
+    alignas(8) u8 replaced[most_bytes]; // by a store
 
     bool changed_memory() const { return kind == Store && target == Target::Memory; }
 };
@@ -48,7 +48,7 @@ public:
     Effect* end() const { return end_; }
     void truncate(Effect* end) { end_ = end; }
     void clear() { end_ = begin(); }
-    bool has_room_for_a_block() const { return end_ + most_for_a_block < begin() + capacity; }
+    bool has_room_for_a_block() const { return end_ < crowded_; }
     // Puts something that belongs to no instruction after the last, so that readers need no bound.
     void seal() { end_->insn = 0; }
 
@@ -70,10 +70,14 @@ public:
     u8 running = 0; // the Insn::remaining of an instruction that takes its General handler
 
 private:
+    friend class jit::RoutineWriter;
+    friend class jit::BranchCode;
+
     static constexpr std::size_t capacity = 4 * most_for_a_block;
 
     std::unique_ptr<Effect[]> effects_ = std::make_unique<Effect[]>(capacity);
     Effect* end_ = begin();
+    const Effect* crowded_ = begin() + capacity - most_for_a_block;
 };
 
 } // namespace wp::x86

@@ -21,7 +21,7 @@ public:
     bool of = false;
 
     bool zf() const { return result_ == 0; }
-    bool sf() const { return static_cast<i64>(result_ ^ extra_) < 0; }
+    bool sf() const { return (static_cast<i64>(result_) < 0) != ((extra_ & flip_sign) != 0); }
     bool pf() const { return !__builtin_parityll((result_ & 0xff) | (extra_ & flip_parity)); }
     bool af() const { return extra_ & rflags::af; }
 
@@ -42,8 +42,8 @@ public:
         cf = bits & rflags::cf;
         of = bits & rflags::of;
         result_ = bits & rflags::zf ? 0 : 0x100;
-        extra_ = (bits & rflags::af) | (bits & rflags::sf ? flip_sign : 0) |
-                 (bits & rflags::pf ? 0 : flip_parity);
+        extra_ = static_cast<u16>((bits & rflags::af) | (bits & rflags::sf ? flip_sign : 0) |
+                                  (bits & rflags::pf ? 0 : flip_parity));
     }
 
     // `condition` is the low nibble of a Jcc opcode.
@@ -52,9 +52,11 @@ public:
     }
 
 private:
+    friend class jit::Semantics;
+
     // These express the combinations that no single result gives, such as ZF with SF.
-    static constexpr u64 flip_parity = bit(8);
-    static constexpr u64 flip_sign = bit(63);
+    static constexpr u16 flip_parity = bit(8);
+    static constexpr u16 flip_sign = bit(15);
 
     [[gnu::always_inline]] bool base_condition(unsigned which) const {
         switch (which) {
@@ -69,8 +71,8 @@ private:
         }
     }
 
+    u16 extra_ = flip_parity;
     u64 result_ = 0x100;
-    u64 extra_ = flip_parity;
 };
 
 } // namespace wp::x86

@@ -16,8 +16,9 @@ enum class Repeat : u8 { None, WhileEqual, WhileUnequal };
 
 // A decoded instruction. It holds no virtual address, so every mapping of its page shares it.
 struct Insn {
-    Handler run = nullptr;
-    i64 imm = 0; // a branch target is relative to the code page
+    Handler run = nullptr;   // `plain`, or generated code that runs this and more instructions
+    Handler plain = nullptr; // the compiled handler of this one
+    i64 imm = 0;             // a branch target is relative to the code page
     union {
         i64 disp = 0; // also the second immediate of ENTER and far jumps
         // Of a direct branch, or of a block's closing handler: the next block's first instruction,
@@ -45,7 +46,7 @@ struct Insn {
     unsigned last_byte() const { return offset + length - 1U; }
     bool uses_mmx() const { return kind(0) == Kind::Mmx || kind(1) == Kind::Mmx; }
 };
-static_assert(sizeof(Insn) == 40);
+static_assert(sizeof(Insn) == 48);
 
 enum class BranchKind : u8 {
     None,
@@ -68,6 +69,12 @@ constexpr bool is_call(BranchKind kind) {
 inline constexpr unsigned max_block_insns = 48;
 inline constexpr unsigned max_insn_bytes = 15;
 
+// Generated code for a block, beside its handlers. When the block dies, `code` becomes null.
+struct Attachment {
+    const u8* code = nullptr;
+    Attachment* next_of_block = nullptr;
+};
+
 // Straight-line code within one page. In memory it is followed by its instructions and a closing
 // handler that falls through. Their dataflow lies apart, where fast timing never touches it.
 struct Block {
@@ -76,6 +83,9 @@ struct Block {
     Block* next_in_bucket = nullptr;
     const Dataflow* dataflow = nullptr;
     mutable const void* lowered = nullptr; // belongs to the timing model
+    mutable Attachment* attachments = nullptr;
+    mutable u16 runs = 0;       // under fast timing, until it has generated code
+    mutable u16 timed_runs = 0; // under the others
     u16 bytes = 0;
     u8 count = 0;
     CodeSize code_size = CodeSize::Bits64;

@@ -30,7 +30,7 @@ void Mmu::flush() {
 
 void Mmu::forget_writable(const u8* host_page) {
     for (Entry* entry : filled_)
-        if (entry->host == host_page) entry->write = no_page;
+        if (entry->host(entry->write) == host_page) entry->write = no_page;
 }
 
 PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
@@ -38,7 +38,7 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
     const u64 known = access == Access::Read    ? entry.read
                       : access == Access::Write ? entry.write
                                                 : entry.execute;
-    if (known == (address & ~page_mask)) return physical(entry.host) + (address & page_mask);
+    if (known == (address & ~page_mask)) return physical(entry.host(address));
 
     if (!canonical(address)) gate_.raise(Vector::GeneralProtection);
     const PageWalk walk = walk_page_tables(ram_, system_, address);
@@ -54,14 +54,14 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
 void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
     if (!ram_.holds(walk.address) || has_breakpoints() || !keeps_host_pointers) return;
     Entry& entry = tables_[static_cast<std::size_t>(rights)][slot(address)];
-    if (!entry.host) filled_.push_back(&entry);
+    if (entry.read == no_page && entry.execute == no_page) filled_.push_back(&entry);
     const auto page_if = [&](Access kind) {
         return permits(walk, system_, kind, rights) ? address & ~page_mask : no_page;
     };
     const bool plain_writes =
         (walk.dirty || access == Access::Write) && !code_.holds_code(walk.address);
     entry = {page_if(Access::Read), plain_writes ? page_if(Access::Write) : no_page,
-             page_if(Access::Execute), ram_.at(walk.address) - walk.address.offset()};
+             page_if(Access::Execute), reinterpret_cast<u64>(ram_.at(walk.address)) - address};
 }
 
 void Mmu::read(VirtAddr address, void* to, unsigned bytes, Access intent) {

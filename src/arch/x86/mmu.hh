@@ -23,7 +23,7 @@ public:
     template <unsigned Bytes, bool Write>
     [[gnu::always_inline]] bool probe(VirtAddr address, u8*& host) const {
         const Entry& entry = table_[slot(address)];
-        host = entry.host + (address & page_mask);
+        host = entry.host(address);
         return ((address + Bytes - 1) & ~page_mask) == (Write ? entry.write : entry.read);
     }
 
@@ -110,6 +110,8 @@ public:
     u8 breakpoints_hit = 0;
 
 private:
+    friend class jit::Semantics;
+
     static constexpr unsigned table_size = 1024;
     static constexpr u64 no_page = 1;
 
@@ -117,7 +119,11 @@ private:
         u64 read = no_page;
         u64 write = no_page;
         u64 execute = no_page;
-        u8* host = nullptr;
+        u64 distance = 0; // from a virtual address to its byte of the host's
+
+        u8* host(VirtAddr address) const {
+            return reinterpret_cast<u8*>(address + distance); // NOLINT(performance-no-int-to-ptr)
+        }
     };
     using Table = std::array<Entry, table_size>;
 

@@ -102,6 +102,8 @@ inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), rrsba_dis_u =
                      rrsba_dis_s = bit(6), psfd = bit(7), bhi_dis_s = bit(10);
 }
 
+inline constexpr u8 older_ssbd_bit = 54; // of AMD's LS_CFG
+
 // State that only an instruction which is alone in its block can change.
 struct SystemState {
     u64 cr0 = cr0::et, cr2 = 0, cr3 = 0, cr4 = 0, efer = 0;
@@ -125,7 +127,7 @@ struct SystemState {
     bool user() const { return cpl == 3; }
     bool automatic_ibrs() const { return efer & efer::auto_ibrs; }
     bool store_bypass_disabled() const {
-        return (spec_ctrl & spec_ctrl::ssbd) | (load_store_config & bit(54));
+        return (spec_ctrl & spec_ctrl::ssbd) | (load_store_config & bit(older_ssbd_bit));
     }
     bool sse_ready() const { return !((cr0 & (cr0::em | cr0::ts)) | (~cr4 & cr4::osfxsr)); }
     u16 pcid() const { return cr4 & cr4::pcide ? cr3 & page_mask : 0; }

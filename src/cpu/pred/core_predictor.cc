@@ -25,6 +25,17 @@ void CorePredictor::add_policy(std::unique_ptr<Policy> policy, bool replaces) {
     for (const Hook hook : {&Subscriptions::shape, &Subscriptions::allow, &Subscriptions::train})
         subscriptions_.*hook |= wanted.*hook;
     policies_.push_back({std::move(policy), wanted});
+
+    const auto [shape, allow, train] = subscriptions_;
+    watched_kinds_ = 0;
+    for (unsigned number = 0; number < static_cast<unsigned>(BranchKind::Count); ++number) {
+        const auto kind = static_cast<BranchKind>(number);
+        const u64 tables =
+            x86::is_direct(kind) ? on({Structure::Btb, Structure::Direction}, {kind}) : 0;
+        const u64 stack = on({Structure::Rsb}, {kind}), history = on({Structure::History});
+        if ((shape | allow) & tables || (allow | train) & stack || (shape | train) & history)
+            watched_kinds_ |= 1U << number;
+    }
 }
 
 ThreadPredictor& CorePredictor::member(u8 thread) {

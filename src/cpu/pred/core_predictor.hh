@@ -32,6 +32,8 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::BranchCode;
+    friend class jit::Runner;
     friend class ThreadPredictor;
     using Hook = u64 Subscriptions::*;
 
@@ -78,6 +80,7 @@ private:
     std::optional<History::Window> short_history_;
     u64 target_mask_;
     Subscriptions subscriptions_;
+    u32 watched_kinds_ = 0; // a bit for each kind of branch whose usual prediction a policy sees
     std::vector<Member> policies_;
     bool replaced_ = false;
     Cycle owed_ = 0; // charged by the policies, and not yet taken by a thread

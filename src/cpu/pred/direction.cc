@@ -13,6 +13,19 @@ DirectionPredictor::DirectionPredictor(const Params& params)
     for (unsigned table = 0; table < tables_; ++table)
         windows_.at(table) =
             History::Window{params, "direction.history_bits." + std::to_string(table)};
+    for (unsigned base = 0; base <= base_most_; ++base) {
+        const bool saturated = base == 0 || base == base_most_;
+        const bool leans_taken = base > base_most_ / 2;
+        dressed_[base] = static_cast<Way>(saturated ? leans_taken * 7 << counter_shift | useful
+                                                    : (3 + leans_taken) << counter_shift);
+        for (unsigned answer = 0; answer < guesses_[base].size(); ++answer) {
+            const unsigned counter = answer / 2;
+            const bool overrides = (counter >= 4) != leans_taken;
+            const bool base_learns = base_predicts_first_ && (overrides || !saturated);
+            const bool firm = (counter == 0 || counter == 7) && answer % 2;
+            guesses_[base][answer] = {counter >= 4, firm && !base_learns, overrides};
+        }
+    }
     clear();
 }
 

@@ -21,7 +21,7 @@ public:
         u16 tags[max_tables] = {};
     };
 
-    struct Guess {
+    struct alignas(4) Guess {
         bool taken;
         bool settled;   // if it proves right, training would change nothing
         bool overrides; // the counter by address says otherwise
@@ -32,29 +32,26 @@ public:
     [[gnu::always_inline]] Guess predict(u64 address, const History& history,
                                          Ticket& ticket) const {
         ticket.base = static_cast<u32>(address & (base_.size() - 1));
+        const u8 base = base_[ticket.base];
         // The base counter, dressed as an entry, then each hit in turn. Which table answers is as
         // hard to predict for the host as the branch itself, so nothing here branches on it.
-        const u64 base = base_[ticket.base];
-        const bool saturated = (base == 0) | (base == base_most_);
-        const bool leans_taken = base > base_most_ / 2;
-        u64 answer = saturated ? u64{leans_taken} * 7 << counter_shift | useful
-                               : u64{3U + leans_taken} << counter_shift;
+        u64 answer = dressed_[base];
         for (unsigned table = 0; table < tables_; ++table) {
-            const u64 hash = history.hash(windows_[table], address & address_mask_);
-            const u64 index = hash >> 16 & (sets_ - 1);
-            const u64 tag = (hash >> 48 & tag_mask) | present;
-            ticket.sets[table] = static_cast<u16>(index);
-            ticket.tags[table] = static_cast<u16>(tag);
-            const auto entries = load_bytes<u64>(&tagged_[(u64{table} * sets_ + index) * ways]);
-            const u64 equal = matches(entries, tag);
+            note(ticket, table, history.hash(windows_[table], address & address_mask_));
+            const u64 index = u64{table} * sets_ + ticket.sets[table];
+            const auto entries = load_bytes<u64>(&tagged_[index * ways]);
+            const u64 equal = matches(entries, ticket.tags[table]);
             const u64 hit = entries >> (__builtin_ctzll(equal | bit(63)) & 48);
             answer ^= (answer ^ hit) & -u64{equal != 0};
         }
-        const u64 counter = answer >> counter_shift & 7;
-        const bool overrides = (counter >= 4) != leans_taken;
-        const bool base_learns = base_predicts_first_ & (overrides | !saturated);
-        return {counter >= 4, (((counter + 1) & 6) | (~answer & useful) | base_learns) == 0,
-                overrides};
+        return guesses_[base][static_cast<Way>(answer) / useful];
+    }
+
+    // With the hash of the history for each table.
+    Ticket ticket_for(u64 address, const u64* hashes) const {
+        Ticket ticket{static_cast<u32>(address & (base_.size() - 1))};
+        for (unsigned table = 0; table < tables_; ++table) note(ticket, table, hashes[table]);
+        return ticket;
     }
 
     void train(const Ticket& ticket, bool taken);
@@ -64,6 +61,9 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+
     // From the top: a three-bit counter, `useful`, `present` and the tag.
     using Way = u16;
     static constexpr unsigned ways = 4, counter_shift = 13;
@@ -71,6 +71,11 @@ private:
 
     Way* set(unsigned table, const Ticket& ticket) {
         return &tagged_[(std::size_t{table} * sets_ + ticket.sets[table]) * ways];
+    }
+
+    void note(Ticket& ticket, unsigned table, u64 hash) const {
+        ticket.sets[table] = static_cast<u16>(hash >> 16 & (sets_ - 1));
+        ticket.tags[table] = static_cast<u16>((hash >> 48 & tag_mask) | present);
     }
 
     // Compares all four ways at once, and leaves a bit in each that holds the tag.
@@ -88,6 +93,9 @@ private:
     u64 base_most_;
     bool base_predicts_first_; // and so learns even where a tagged table has answered
     std::array<History::Window, max_tables> windows_;
+    // For each value of a base counter, and then for each counter and `useful` of an answer.
+    std::array<Way, 256> dressed_{};
+    std::array<std::array<Guess, 16>, 256> guesses_{};
     std::vector<u8> base_;
     std::vector<Way> tagged_;
     u32 next_way_ = 0;

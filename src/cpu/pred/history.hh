@@ -28,6 +28,8 @@ public:
     }
 
 private:
+    friend class jit::BranchCode;
+
     std::array<std::array<u16, 256>, 4> tables_{};
 };
 
@@ -72,9 +74,9 @@ public:
     [[gnu::always_inline]] u64 hash(const Window& window, u64 seed) const {
         u64 folded = words_[window.last_word] & window.mask;
         for (unsigned n = window.last_word; n > 0; --n)
-            folded = std::rotl(folded * 0xbf58476d1ce4e5b9, 32) +
+            folded = std::rotl(folded * word_mixer, 32) +
                      (words_[n - 1] & (n == 1 ? window.first_mask : ~u64{0}));
-        const u128 product = u128{folded ^ seed * 0xd6e8feb86659fd93} * 0x9e3779b97f4a7c15;
+        const u128 product = u128{folded ^ seed * seed_mixer} * last_mixer;
         return static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
     }
 
@@ -82,6 +84,11 @@ public:
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
+    friend class jit::BranchCode;
+
+    static constexpr u64 word_mixer = 0xbf58476d1ce4e5b9, seed_mixer = 0xd6e8feb86659fd93,
+                         last_mixer = 0x9e3779b97f4a7c15;
+
     static unsigned first_word(const Params& params) {
         return params.choice<Kind>("history.kind") == Kind::Directions;
     }

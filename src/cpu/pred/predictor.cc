@@ -43,6 +43,17 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
     core.members_.push_back(this);
 }
 
+// What predict_ordinary() makes of a conditional branch for which generated code has guessed.
+Prediction ThreadPredictor::prediction_from(const Branch& branch, DirectionPredictor::Guess guess,
+                                            const u64* hashes) const {
+    Prediction prediction;
+    prediction.target = guess.taken ? branch.direct_target : branch.next();
+    prediction.overrides = guess.overrides;
+    prediction.settled = guess.settled;
+    prediction.ticket = core_.direction_.ticket_for(static_cast<u32>(branch.pc), hashes);
+    return prediction;
+}
+
 void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) {
     if (branch.kind == BranchKind::Conditional)
         predict_direction(branch, prediction);
@@ -55,9 +66,13 @@ void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) 
         predict_indirect(branch, prediction);
 }
 
+Entry ThreadPredictor::return_entry(const Branch& branch) const {
+    return trained_by({Structure::Rsb, branch.kind, branch.pc, domain_}, branch.next(), true);
+}
+
 void ThreadPredictor::push_return(const Branch& branch, bool transient) {
     const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
-    Entry& entry = *new (&rsb_.push(transient)) Entry(trained_by(query, branch.next(), true));
+    Entry& entry = *new (&rsb_.push(transient)) Entry(return_entry(branch));
     if (!core_.may_train(query, entry)) entry.state = Entry::State::Empty;
     ++rsb_pushes_;
 }
@@ -236,9 +251,10 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     }
     if (structures == 0) return;
 
-    if (static_cast<u8>(newest_ + 1) == oldest_) apply(pending_[oldest_++]);
+    if (static_cast<u8>(newest_ + 1) == oldest_) apply_oldest();
     pending_[newest_++] = {when,   branch.pc,   target,    domain_, prediction.history_keys,
                            ticket, branch.kind, structures};
+    note_next_due();
 }
 
 void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
@@ -272,6 +288,12 @@ void ThreadPredictor::apply(const Update& update) {
         core_.btb_.store(
             core_.btb_.key_by_address(update.pc),
             trained_by({Structure::Btb, BranchKind::Jump, update.pc, update.domain}, 0, false));
+}
+
+void ThreadPredictor::apply_oldest() {
+    const Update& update = pending_[oldest_++];
+    note_next_due();
+    apply(update);
 }
 
 void ThreadPredictor::cancel_updates(Structure structure) {
@@ -325,6 +347,7 @@ void ThreadPredictor::serialize(const Archive& archive) {
     archive.field("updates", pending_);
     archive.field("oldest_update", oldest_);
     archive.field("newest_update", newest_);
+    note_next_due();
     for (const Update& update : pending_)
         archive.require(core_.direction_.fits(update.ticket) && update.kind < BranchKind::Count,
                         "updates");

@@ -78,7 +78,7 @@ public:
     }
     // Applies the training that is due by `now`.
     void catch_up(Cycle now) {
-        while (oldest_ != newest_ && pending_[oldest_].when <= now) apply(pending_[oldest_++]);
+        while (next_due_ <= now) apply_oldest();
     }
 
     // Other software has run, and has taken this share of what was learnt about histories.
@@ -104,6 +104,8 @@ public:
     void serialize(const Archive& archive);
 
 private:
+    friend class jit::BranchCode;
+    friend class jit::Runner;
     friend class CorePredictor;
 
     struct Update {
@@ -153,6 +155,8 @@ private:
         const u64 stored = entry.far ? ~u64{0} : core_.target_mask_;
         return (pc & ~stored) | (entry.target & stored);
     }
+    Prediction prediction_from(const Branch& branch, DirectionPredictor::Guess guess,
+                               const u64* hashes) const;
     void predict_any(const Branch& branch, Prediction& prediction);
     void push_return(const Branch& branch, bool transient);
     void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
@@ -172,6 +176,9 @@ private:
     void predict_return(const Branch& branch, Prediction& prediction);
     void store(TargetTable& table, Structure structure, Key key, const Update& update);
     void apply(const Update& update);
+    void apply_oldest();
+    void note_next_due() { next_due_ = oldest_ == newest_ ? ~Cycle{0} : pending_[oldest_].when; }
+    Entry return_entry(const Branch& branch) const;
 
     CorePredictor& core_;
     Recorder& recorder_;
@@ -184,6 +191,7 @@ private:
     std::array<Update, 256> pending_{};
     u8 oldest_ = 0;
     u8 newest_ = 0;
+    Cycle next_due_ = ~Cycle{0}; // the time of the oldest
 
     CounterVector<BranchKind> lookups_;
     CounterVector<BranchKind> committed_;

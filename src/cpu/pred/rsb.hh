@@ -66,6 +66,9 @@ public:
     const Underflow underflow;
 
 private:
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+
     u32 size() const { return static_cast<u32>(entries_.size()); }
 
     Repair repair_;

@@ -87,6 +87,9 @@ public:
     }
 
 private:
+    friend class jit::BranchCode;
+    friend class jit::Runner;
+
     // A bit for each of 64 sets.
     struct Filled {
         u64 any = 0;

@@ -141,9 +141,7 @@ Step Lowering::lower(const Insn& insn, const Dataflow& flow, Context& context) {
     step.fills += Step::filling(0, constants_of(insn), constants_of(insn));
     describe_accesses(step, insn, flow, context);
 
-    const u64 false_reads = timing.reads_target ? flow.writes & ~implicit::flags : 0;
-    const bool fits =
-        list(flow.reads | false_reads, step.sources) && list(flow.writes, step.targets);
+    const bool fits = list(timing.reads(flow), step.sources) && list(flow.writes, step.targets);
     const bool plain = flow.role == Role::Plain && timing.ports.size() <= 1 && is_uniform(timing) &&
                        timing.latency <= 255 && !timing.busy && !timing.interval;
     if (!flow.zero_idiom) {
@@ -217,7 +215,7 @@ void Lowering::set_slots(Step& step, unsigned slots) const {
     // Beyond this many, micro-ops come from the microcode ROM.
     constexpr unsigned most_decoded = 4;
     const unsigned decoded = std::min({slots, most_decoded, entry_uops_});
-    set_need(step, Held::Rob, slots);
+    set_need(step, Held::Rob, std::max(slots, 1U));
     step.rename_time = static_cast<u32>(slots * rename_step_);
     step.retire_time = static_cast<u32>(std::min(slots, 255U) * retire_step_);
     const unsigned added = decoded - step.cached_slots();

@@ -18,6 +18,7 @@ public:
             lower(block);
         return static_cast<const Step*>(block.lowered);
     }
+    bool loads_wait_for_data() const { return memory_scheduler_; }
 
 private:
     // What the instructions so far have left behind in a block.

@@ -1,5 +1,7 @@
 #include "cpu/uops/table.hh"
 
+#include "arch/x86/state.hh"
+
 #include <fnmatch.h>
 
 namespace wp {
@@ -40,6 +42,20 @@ bool waits(const std::string& form, Role role) {
 }
 
 } // namespace
+
+u64 FormTiming::reads(const x86::Dataflow& flow) const {
+    return flow.reads |
+           (reads_target ? flow.writes & ~(bit(x86::Carry) | bit(x86::OtherFlags)) : 0);
+}
+
+u32 FormTiming::latency_in(const ByOperand& list, const x86::Dataflow& flow, unsigned value) const {
+    const std::array<unsigned, std::size(operand_names)> values{
+        flow.operands[0], flow.operands[1], flow.operands[2], x86::Carry,
+        x86::Rax,         x86::Rcx,         x86::Rdx};
+    const auto named =
+        std::ranges::find(values, value == x86::OtherFlags ? unsigned{x86::Carry} : value);
+    return named == values.end() ? latency : list[named - values.begin()];
+}
 
 UopTable::UopTable(Source source) : source_(std::move(source)) {
     for (const auto& [forms, fields] : source_.first)

@@ -28,6 +28,11 @@ struct FormTiming {
     Fine interval = 0;   // how long it holds up rename
     bool fuses = false;
     bool reads_target = false;
+
+    // The values that it waits for, which may include its own destination.
+    u64 reads(const x86::Dataflow& flow) const;
+    // The entry of one of the lists that speaks of a value, or else the plain latency.
+    u32 latency_in(const ByOperand& list, const x86::Dataflow& flow, unsigned value) const;
 };
 
 // One core family's forms. Each also belongs to a unit, a class whose timing the profile gives.

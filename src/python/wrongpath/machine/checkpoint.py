@@ -42,6 +42,8 @@ PART = ("identity.vendor", "identity.family", "identity.model", "identity.steppi
 IRRELEVANT_TO_TIMING = (
     "identity.original_microcode",
     "sim.decode_cache",
+    "sim.generate_after",
+    "sim.generated_code",
     "sim.shortcuts",
     "sim.idle_limit_seconds",
 )

@@ -358,7 +358,13 @@ SCHEMA: dict[str, Param] = {
     "sim.instruction_clock": Param(
         FLAG, "timers and the TSC count instructions under detailed timing too", False
     ),
-    "sim.shortcuts": Param(FLAG, "block chaining and host pointers, which change no result", True),
+    "sim.shortcuts": Param(FLAG, "the engine's fast paths, which change no result", True),
+    "sim.generate_after": Param(
+        Integer(0, 50_000), "runs of a block before it gets host code, or 0 for never", 64
+    ),
+    "sim.generated_code": Param(
+        Integer(MIB, GIB, BYTES), "host memory for generated code", 128 * MIB
+    ),
     "sim.quantum_cycles": Param(Integer(1, 100_000), "how far one CPU runs ahead of the rest", 256),
     "sim.decode_cache": Param(
         Integer(MIB, 4 * GIB, BYTES), "host memory for decoded code", 128 * MIB

@@ -1,0 +1,17 @@
+#pragma once
+
+// The writers of host code. That code works on the same fields as the C++ that it stands for, so a
+// class whose work it does names its writer as a friend.
+namespace wp::jit {
+
+class Semantics;
+class HandlerWriter;
+class RoutineWriter;
+class WindowCode;
+class FetchCode;
+class BranchCode;
+class AccessCode;
+class TimingCode;
+class Runner;
+
+} // namespace wp::jit

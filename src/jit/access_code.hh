@@ -1,0 +1,80 @@
+#pragma once
+
+#include <map>
+
+#include "jit/timing_code.hh"
+
+namespace wp::jit {
+
+// The generated twin of the LoadStoreUnit, for accesses to memory within a line. A load that the
+// youngest store to its word does not simply contain is left to the C++.
+class AccessCode : public TimingCode {
+public:
+    using TimingCode::TimingCode;
+
+    void write_subroutines();
+    // `effect` counts from Frame::effects, and RCX has when the address is ready. This one takes
+    // the earliest cycle in RDX. It leaves the value's cycle in RAX, or all ones if it has passed a
+    // store, and in RDX the cycle that frees its scheduler.
+    void load(const Step& step, unsigned effect);
+    // This one takes the data's cycle in RDX, leaves that of issue there, and commits the store.
+    void store(const Step& step, unsigned effect);
+
+private:
+    using Store = LoadStoreUnit::Store;
+    using Word = LoadStoreUnit::Word;
+    using LineSlot = Cache::Lines::Slot;
+
+    // What a subroutine has to know of an access, in RSI.
+    struct Access {
+        u16 effect; // in bytes
+        u16 end;    // see Step
+        LoadStoreUnit::Traits traits;
+    };
+    struct Pair {
+        u64 first;
+        Cycle issued;
+    };
+
+    void describe(const Step& step, unsigned effect);
+    void find_effect();
+    void find_word(const Reg64& word, const Reg64& physical);
+    void translate(const Reg64& time, const Reg64& spare);
+    void find_line(Label& absent);
+    void use_line();
+    void pc_into(const Reg64& to);
+
+    void write_load(bool floats);
+    void find_youngest_word(Label& slowly);
+    void check_addresses(bool has_older, Label& slowly);
+    void issue_load(bool floats, Label& late, Label& untranslated);
+    void read_cache();
+    void return_loaded();
+
+    void write_store(u32 address_ports);
+    void fill_in_store();
+    void commit(Label& slowly, Label& owned);
+    void mark_words();
+
+    // See access_calls.cc.
+    static LoadStoreUnit::Request request(const Frame& frame, Access access, Cycle earliest,
+                                          Cycle address_ready);
+    template <bool Transient>
+    static Pair loaded(Frame& frame, Access access, const LoadStoreUnit::Loaded& loaded);
+    template <bool Transient>
+    static Pair time_load(Frame& frame, Access access, Cycle earliest, Cycle address_ready);
+    template <bool Transient>
+    static Pair finish_load(Frame& frame, Access access, Cycle issued, Cycle translated);
+    template <bool Transient>
+    static Pair time_store(Frame& frame, Access access, Cycle data_ready, Cycle address_ready,
+                           Fine retired);
+    static Cycle translate_slowly(Frame& frame, VirtAddr address, Cycle issued);
+    static Cycle own_slowly(Frame& frame, PhysAddr address, Cycle asked);
+
+    const LoadStoreUnit& memory_ = frame_.pipeline.memory;
+    const Cache& l1d_ = frame_.core.caches.l1d_;
+    std::array<const u8*, 2> loads_{}; // of integers, and of vectors
+    std::map<u32, const u8*> stores_;  // by the ports for the address
+};
+
+} // namespace wp::jit

@@ -1,0 +1,187 @@
+#pragma once
+
+#define XBYAK_NO_OP_NAMES
+#include <xbyak/xbyak.h>
+
+#include <functional>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "base/code_pages.hh"
+
+namespace wp::jit {
+
+// NOLINTBEGIN(misc-unused-using-decls): for all writers
+using Xbyak::Address, Xbyak::Label, Xbyak::Operand, Xbyak::Reg, Xbyak::Reg64, Xbyak::RegExp;
+// NOLINTEND(misc-unused-using-decls)
+using namespace Xbyak::util;
+
+// In the order of the opcodes, which is that of Flags::holds().
+enum class If : u8 {
+    // clang-format off
+    Overflow, NoOverflow, Below, NotBelow, Equal, Unequal, NotAbove, Above,
+    Sign, NoSign, Parity, NoParity, Less, NotLess, NotGreater, Greater,
+    // clang-format on
+};
+constexpr If operator!(If condition) { return static_cast<If>(static_cast<u8>(condition) ^ 1); }
+
+// A register that points into an object. All objects of its kind are laid out as the one given here
+// is, so code that names that one's fields serves them all.
+class Base {
+public:
+    Base(const Reg64& reg, const void* points_at)
+        : reg_(reg), origin_(static_cast<const u8*>(points_at)) {}
+
+    RegExp of(const void* field) const {
+        return reg_ + static_cast<std::size_t>(static_cast<const u8*>(field) - origin_);
+    }
+    template <class T> Address operator()(const T& field) const { return sized<T>(of(&field)); }
+    // An element of the array that `first` begins.
+    template <class T> Address operator()(const T& first, const RegExp& index) const {
+        return sized<T>(of(&first) + index);
+    }
+
+private:
+    template <class T> static Address sized(const RegExp& where) {
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): a field may be a pointer
+        return Xbyak::AddressFrame(sizeof(T) * 8)[where];
+    }
+
+    Reg64 reg_;
+    const u8* origin_;
+};
+
+// Appends x86-64 code to a bounded store.
+class Assembler : public Xbyak::CodeGenerator {
+public:
+    explicit Assembler(host::CodePages& pages)
+        : CodeGenerator(pages.capacity(), pages.start()), pages_(pages) {}
+
+    // No one piece of code is longer.
+    static constexpr std::size_t longest = 1 << 17;
+    bool full() const {
+        return getSize() + longest > pages_.capacity() ||
+               data_used_ + longest > pages_.data().size();
+    }
+    bool forbidden() const { return forbidden_; }
+    void start_over() {
+        reset();
+        constants_.clear();
+        data_used_ = 0;
+    }
+
+    // Runs `write`, and then what it has put aside. False if the host forbids generated code.
+    template <class Write> bool piece(const Write& write) {
+        forbidden_ |= !pages_.writing(getSize(), longest, [&] {
+            write();
+            place_asides();
+        });
+        return !forbidden_;
+    }
+
+    const u8* entry() {
+        align(16, false);
+        return getCurr();
+    }
+
+    // A jump to rare code, which is placed behind the rest and does not come back.
+    void leave_if(If condition, std::function<void()> write) {
+        asides_.push_back({open_jump(condition), 0, std::move(write)});
+    }
+    // The same for code that does.
+    void detour_if(If condition, std::function<void()> write) {
+        detour_from(open_jump(condition), std::move(write));
+    }
+    void detour_from(std::size_t jump, std::function<void()> write) {
+        asides_.push_back({jump, getSize(), std::move(write)});
+    }
+    // Rare code that only its labels lead to.
+    void aside(std::function<void()> write) { asides_.push_back({0, 0, std::move(write)}); }
+    // Labels that such code names have to live until this is called.
+    void place_asides() {
+        // One may put more aside.
+        for (std::size_t n = 0; n < asides_.size(); ++n) { // NOLINT(modernize-loop-convert)
+            const Aside aside = std::move(asides_[n]);
+            if (aside.jump) land(aside.jump);
+            aside.write();
+            if (aside.back) jmp(getCode() + aside.back, T_NEAR);
+        }
+        asides_.clear();
+    }
+
+    template <class T> Address constant(const T& value) {
+        u8* const place = &pages_.data()[data_used_];
+        std::memcpy(place, &value, sizeof value);
+        const auto [known, is_new] =
+            constants_.emplace(reinterpret_cast<const char*>(place), sizeof value);
+        if (is_new) data_used_ += (sizeof value + 15) / 16 * 16;
+        return (sizeof value == 8 ? qword : ptr)[rip + static_cast<const void*>(known->data())];
+    }
+
+    // A jump forward, to where land() is given its result.
+    std::size_t open_jump(If condition) {
+        dw(0x800f | static_cast<unsigned>(condition) << 8);
+        dd(0);
+        return getSize();
+    }
+    void jump_if(If condition, const u8* to) {
+        const std::size_t jump = open_jump(condition);
+        rewrite(jump - 4, static_cast<u64>(to - getCurr()), 4);
+    }
+    void land(std::size_t jump) { rewrite(jump - 4, getSize() - jump, 4); }
+
+    void set_if(If condition, const Operand& to) { (this->*sets[static_cast<u8>(condition)])(to); }
+    void move_if(If condition, const Reg& to, const Operand& from) {
+        (this->*moves[static_cast<u8>(condition)])(to, from);
+    }
+    void maximum(const Reg& to, const Operand& other) {
+        cmp(to, other);
+        cmovb(to, other);
+    }
+    template <class T> void point(const Reg64& to, T* at) { mov(to, reinterpret_cast<u64>(at)); }
+    // These go through RAX if the engine's own code is too far away.
+    template <class Function> void call_out(Function* function) {
+        if (reaches(function)) return call(reinterpret_cast<const void*>(function));
+        point(rax, function);
+        call(rax);
+    }
+    template <class Function> void jump_out(Function* function) {
+        if (reaches(function)) return jmp(reinterpret_cast<const void*>(function), T_NEAR);
+        point(rax, function);
+        jmp(rax);
+    }
+    static bool is_short(u64 value) { return static_cast<i64>(value) == static_cast<i32>(value); }
+
+private:
+    using Code = Xbyak::CodeGenerator;
+
+    struct Aside {
+        std::size_t jump;
+        std::size_t back;
+        std::function<void()> write;
+    };
+
+    template <class Function> bool reaches(Function* function) const {
+        return is_short(2 * (reinterpret_cast<u64>(function) - reinterpret_cast<u64>(getCurr())));
+    }
+
+    // clang-format off
+    static constexpr void (Code::*sets[])(const Operand&) = {
+        &Code::seto, &Code::setno, &Code::setb, &Code::setae, &Code::sete, &Code::setne,
+        &Code::setbe, &Code::seta, &Code::sets, &Code::setns, &Code::setp, &Code::setnp,
+        &Code::setl, &Code::setge, &Code::setle, &Code::setg};
+    static constexpr void (Code::*moves[])(const Reg&, const Operand&) = {
+        &Code::cmovo, &Code::cmovno, &Code::cmovb, &Code::cmovae, &Code::cmove, &Code::cmovne,
+        &Code::cmovbe, &Code::cmova, &Code::cmovs, &Code::cmovns, &Code::cmovp, &Code::cmovnp,
+        &Code::cmovl, &Code::cmovge, &Code::cmovle, &Code::cmovg};
+    // clang-format on
+
+    host::CodePages& pages_;
+    std::vector<Aside> asides_;
+    std::unordered_set<std::string_view> constants_;
+    std::size_t data_used_ = 0;
+    bool forbidden_ = false;
+};
+
+} // namespace wp::jit

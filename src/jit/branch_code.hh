@@ -1,0 +1,62 @@
+#pragma once
+
+#include "jit/timing_code.hh"
+
+namespace wp::jit {
+
+// The generated twin of what follows a block: a branch through the predictors and the front end,
+// and the search for the next routine. It takes on direct branches and returns that no policy
+// watches, and leaves all else to the Speculator before anything has changed.
+class BranchCode : public TimingCode {
+public:
+    using TimingCode::TimingCode;
+
+    void write_subroutines();
+    // The block's last instruction has completed in the cycle in RAX.
+    void end_block(const x86::Block& block);
+
+private:
+    using Kind = x86::BranchKind;
+    // Where a block's successors lie.
+    enum Reach : u8 { TargetIsNear = 1, NextIsNear = 2 };
+
+    void write_branch(Kind kind, unsigned reach);
+    void return_to_leave(Exit exit);
+    void check_limits();
+    void follow_link(unsigned which);
+    void look_up_routine();
+    void go_on(bool taken, bool near);
+
+    // See branch_predictors.cc.
+    void prepare(Kind kind, Label& refused);
+    void find_in_btb(Label& absent);
+    void guess_direction();
+    void hash_history(const pred::History::Window& window);
+    void predict_return(Label& refused);
+    void push_return();
+    void record_taken(Kind kind);
+    void shift_in(unsigned first, unsigned count);
+    void touch_level(unsigned level);
+    void note_known_branch();
+    void fall_through();
+    void take_branch(Kind kind);
+    void overriding(const Reg64& to);
+
+    static void place_branch(Frame& frame);
+    static bool catch_up(Frame& frame);
+    static pred::Entry* push(Frame& frame);
+    static void take_slowly(Frame& frame, Cycle overriding);
+
+    template <class T> Address site(T Routine::Site::*member) const {
+        return Xbyak::AddressFrame(
+            sizeof(T) * 8)[r11 + offset<Routine>(&Routine::site) + offset<Routine::Site>(member)];
+    }
+
+    pred::ThreadPredictor& predictor_ = frame_.predictor;
+    const pred::CorePredictor& tables_ = frame_.core.predictor;
+    const FrontEnd& front_end_ = frame_.pipeline.front_end;
+    const FrontEnd::Mark& at_ = front_end_.at_;
+    std::array<std::array<const u8*, 4>, static_cast<unsigned>(Kind::Count)> subroutines_{};
+};
+
+} // namespace wp::jit

@@ -1,0 +1,243 @@
+// The generated twins of the predictors' usual cases.
+
+#include "jit/branch_code.hh"
+
+namespace wp::jit {
+
+using pred::DirectionPredictor;
+using pred::Entry;
+using pred::History;
+using Site = Routine::Site;
+constexpr auto far = Assembler::T_NEAR;
+
+// Works out where the predictors keep the running routine's branch.
+void BranchCode::place_branch(Frame& frame) {
+    const x86::Block& block = *frame.routine->block;
+    const x86::Insn& insn = block.insns()[block.count - 1];
+    const pred::CorePredictor& tables = frame.core.predictor;
+    Site& site = frame.routine->site;
+    site.page = frame.cpu.regs[x86::CodePage];
+    site.pc = site.page + insn.last_byte();
+    site.target = x86::is_direct(block.branch) ? site.page + static_cast<u64>(insn.imm) : 0;
+
+    const pred::Key key = tables.btb_.key_by_address(site.pc);
+    const bool is_far = (site.target ^ site.pc) & ~tables.target_mask_;
+    site.btb_key = tables.btb_.full(key);
+    site.btb_set = tables.btb_.entries_.first_of(key.index);
+    site.btb_digests = tables.btb_.entries_.digest(site.btb_key) * 0x01010101U;
+    site.btb_target = is_far ? site.target : site.target & tables.target_mask_;
+    static_assert(offsetof(Entry, state) == offsetof(Entry, thread) + 1 &&
+                  offsetof(Entry, far) == offsetof(Entry, thread) + 3);
+    site.btb_kind = static_cast<u32>(Entry::State::Valid) | u32{is_far} << 16;
+
+    const u64 address = static_cast<u32>(site.pc);
+    site.base = static_cast<u32>(address & (tables.direction_.base_.size() - 1));
+    site.seed = (address & tables.direction_.address_mask_) * History::seed_mixer;
+    site.footprint = tables.footprint_(site.pc, site.target);
+    RecentSet::Place* place = site.levels;
+    for (const auto& [level, cycles] : frame.core.fetch_caches.levels_)
+        *place++ = level.place_of(site.pc);
+}
+
+// False if a policy has charged for the training.
+bool BranchCode::catch_up(Frame& frame) {
+    frame.predictor.catch_up(frame.pipeline.front_end.now());
+    return frame.core.predictor.owed_ == 0;
+}
+
+Entry* BranchCode::push(Frame& frame) { return &frame.predictor.rsb_.push(frame.squash < never); }
+
+// All that the Speculator does before it asks the predictor.
+void BranchCode::prepare(Kind kind, Label& refused) {
+    a.test(core(tables_.watched_kinds_), 1U << static_cast<unsigned>(kind));
+    a.jnz(refused, far);
+    if (warming()) {
+        a.cmp(thread(predictor_.next_due_), -1);
+        a.jne(refused, far);
+    } else if (transient()) {
+        a.mov(rax, thread(at_.fetched));
+        a.cmp(rax, thread(frame_.until));
+        a.jae(refused, far);
+    } else {
+        a.cmp(rax, thread(frame_.next_disturbance));
+        a.jae(refused, far);
+        a.mov(rax, thread(at_.fetched));
+        a.shr(rax, fraction_bits);
+        a.cmp(rax, thread(predictor_.next_due_));
+        a.detour_if(If::NotBelow, [this, &refused] {
+            call_from_subroutine(catch_up);
+            a.test(al, al);
+            a.jz(refused, far);
+            a.mov(r11, thread(frame_.routine));
+        });
+    }
+    a.mov(rax, code_page());
+    a.cmp(rax, site(&Site::page));
+    a.detour_if(If::Unequal, [this] {
+        call_from_subroutine(place_branch);
+        a.mov(r11, thread(frame_.routine));
+    });
+}
+
+// The twin of LruSets::find(). RSI gets the slot.
+void BranchCode::find_in_btb(Label& absent) {
+    const auto& entries = tables_.btb_.entries_;
+    using Slot = std::remove_cvref_t<decltype(entries)>::Slot;
+    a.mov(edx, site(&Site::btb_set));
+    a.mov(rax, thread(frame_.tables.btb_digests));
+    a.movdqu(xmm0, ptr[rax + rdx]);
+    a.movd(xmm1, site(&Site::btb_digests));
+    a.pshufd(xmm1, xmm1, 0);
+    a.pcmpeqb(xmm0, xmm1);
+    a.pmovmskb(ecx, xmm0);
+    a.and_(ecx, static_cast<u32>(entries.way_mask_));
+    const u8* const again = a.getCurr();
+    a.jz(absent, far);
+    a.tzcnt(esi, ecx);
+    a.add(esi, edx);
+    a.imul(rsi, rsi, sizeof(Slot));
+    a.add(rsi, thread(frame_.tables.btb));
+    a.mov(rax, site(&Site::btb_key));
+    a.cmp(rax, ptr[rsi + offset<Slot>(&Slot::key)]);
+    a.leave_if(If::Unequal, [this, again] {
+        a.lea(eax, ptr[rcx - 1]);
+        a.and_(ecx, eax);
+        a.jmp(again, far);
+    });
+}
+
+// The twin of History::hash(), into RAX. It uses RDX.
+void BranchCode::hash_history(const History::Window& window) {
+    const pred::HistoryBits& words = predictor_.history_.words_;
+    a.mov(rax, thread(words[window.last_word]));
+    if (~window.mask) a.and_(rax, a.constant(window.mask));
+    for (unsigned n = window.last_word; n > 0; --n) {
+        a.imul(rax, a.constant(History::word_mixer));
+        a.rol(rax, 32);
+        if (n == 1 && ~window.first_mask) {
+            a.mov(rdx, thread(words[0]));
+            a.and_(rdx, a.constant(window.first_mask));
+            a.add(rax, rdx);
+        } else {
+            a.add(rax, thread(words[n - 1]));
+        }
+    }
+    a.xor_(rax, site(&Site::seed));
+    a.mul(a.constant(History::last_mixer));
+    a.xor_(rax, rdx);
+}
+
+// The twin of DirectionPredictor::predict(). R10 gets the Guess.
+void BranchCode::guess_direction() {
+    const DirectionPredictor& direction = tables_.direction_;
+    using Way = DirectionPredictor::Way;
+    constexpr Way compared = DirectionPredictor::useful - 1;
+    a.mov(eax, site(&Site::base));
+    a.add(rax, thread(frame_.tables.base));
+    a.movzx(r10d, byte[rax]);
+    a.lea(r8, core(direction.dressed_[0], r10 * 2)); // points at the answer
+    a.mov(r9, thread(frame_.tables.tagged));
+    for (unsigned table = 0; table < direction.tables_; ++table) {
+        hash_history(direction.windows_[table]);
+        a.mov(thread(frame_.hashes[table]), rax);
+        a.movq(xmm1, rax);
+        a.shr(eax, 16);
+        a.and_(eax, direction.sets_ - 1);
+        constexpr unsigned set_bytes = DirectionPredictor::ways * sizeof(Way);
+        a.lea(rcx, ptr[r9 + rax * set_bytes + std::size_t{table} * direction.sets_ * set_bytes]);
+        a.pshuflw(xmm1, xmm1, 0xff);
+        a.por(xmm1, a.constant(std::array<u64, 2>{DirectionPredictor::present * 0x0001000100010001,
+                                                  ~u64{0}}));
+        a.movq(xmm0, ptr[rcx]);
+        a.pxor(xmm0, xmm1);
+        a.psllw(xmm0, 16 - std::bit_width(compared));
+        if (table == 0) a.pxor(xmm2, xmm2);
+        a.pcmpeqw(xmm0, xmm2);
+        a.pmovmskb(eax, xmm0);
+        a.tzcnt(edx, eax);
+        a.add(rcx, rdx);
+        a.test(eax, eax);
+        a.cmovnz(r8, rcx);
+    }
+    a.movzx(eax, word[r8]);
+    a.shr(eax, std::bit_width(compared));
+    a.shl(r10d, std::countr_zero(sizeof direction.guesses_[0]));
+    a.lea(eax, ptr[r10 + rax * sizeof(DirectionPredictor::Guess)]);
+    a.mov(r10d, core(direction.guesses_[0][0], rax));
+}
+
+// For a return that the RSB has right. RSI is kept.
+void BranchCode::predict_return(Label& refused) {
+    const pred::Rsb& rsb = predictor_.rsb_;
+    a.mov(ecx, thread(rsb.count_));
+    a.sub(ecx, 1);
+    rsb.underflow == pred::Rsb::Underflow::Wrap ? a.adc(ecx, 0) : a.jb(refused, far);
+    a.mov(edx, thread(rsb.top_));
+    a.imul(edi, edx, sizeof(Entry));
+    a.add(rdi, thread(frame_.tables.rsb));
+    a.cmp(byte[rdi + offsetof(Entry, state)], static_cast<u8>(Entry::State::Valid));
+    a.jne(refused, far);
+    a.mov(rax, thread(frame_.cpu.regs.rip));
+    a.cmp(rax, ptr[rdi + offsetof(Entry, target)]);
+    a.jne(refused, far);
+    a.mov(thread(rsb.count_), ecx);
+    a.mov(eax, rsb.size() - 1);
+    a.sub(edx, 1);
+    a.cmovb(edx, eax);
+    a.mov(thread(rsb.top_), edx);
+    a.inc(thread(predictor_.rsb_pops_.value()));
+}
+
+void BranchCode::push_return() {
+    constexpr std::size_t trainer = offsetof(Entry, target) + 8;
+    const RegExp model = thread.of(&frame_.return_entry);
+    call_from_subroutine(push);
+    a.mov(r11, thread(frame_.routine));
+    for (const std::size_t part : {std::size_t{0}, offsetof(Entry, address_space)}) {
+        a.mov(rcx, ptr[model + part]);
+        a.mov(ptr[rax + part], rcx);
+    }
+    a.mov(rcx, site(&Site::pc));
+    a.lea(rdx, ptr[rcx + 1]);
+    a.mov(ptr[rax + offsetof(Entry, target)], rdx);
+    a.and_(rcx, a.constant(low_bits(62)));
+    a.or_(rcx, ptr[model + trainer]);
+    a.mov(ptr[rax + trainer], rcx);
+    a.inc(thread(predictor_.rsb_pushes_.value()));
+}
+
+// The twins of History::record_taken() and shift_in().
+void BranchCode::record_taken(Kind kind) {
+    const History& history = predictor_.history_;
+    a.mov(edx, site(&Site::footprint));
+    if (kind == Kind::Return) {
+        a.movzx(eax, byte[thread.of(&frame_.cpu.regs.rip)]);
+        a.xor_(dx, core(tables_.footprint_.tables_[3][0], rax * 2));
+    }
+    if (!history.has_directions()) return shift_in(0, 2);
+    a.mov(rax, thread(history.words_[0]));
+    a.and_(rax, a.constant(history.path_mask_));
+    a.mov(ecx, edx);
+    a.and_(ecx, 3);
+    a.shl(ecx, 16);
+    a.lea(rax, ptr[rcx + rax * 4]);
+    a.and_(rax, a.constant(history.path_mask_));
+    a.or_(rax, rdx);
+    a.mov(thread(history.words_[0]), rax);
+    if (kind == Kind::Conditional) a.mov(edx, 1), shift_in(1, 1);
+}
+
+// RDX has the new bits.
+void BranchCode::shift_in(unsigned first, unsigned count) {
+    const History& history = predictor_.history_;
+    const unsigned last = std::max(first, history.last_word_);
+    for (unsigned n = first; n <= last; ++n) {
+        a.mov(rax, thread(history.words_[n]));
+        a.lea(rcx, ptr[rax * (1 << count)]);
+        a.xor_(rcx, n == first ? rdx : rsi);
+        a.mov(thread(history.words_[n]), rcx);
+        if (n < last) a.mov(rsi, rax), a.shr(rsi, static_cast<int>(64 - count));
+    }
+}
+
+} // namespace wp::jit

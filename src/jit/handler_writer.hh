@@ -1,0 +1,31 @@
+#pragma once
+
+#include "jit/semantics.hh"
+
+namespace wp::jit {
+
+// Writes the code that runs a block under fast timing. Each stretch of ordinary instructions
+// becomes one handler, so generated and compiled handlers chain to each other in the same way.
+class HandlerWriter {
+public:
+    HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
+                  x86::Block& block);
+
+    // False if the host forbids generated code.
+    bool install();
+
+private:
+    unsigned write_stretch(unsigned first);
+    void go_to_handler(unsigned index);
+    void continue_from(unsigned index, i64 offset);
+    void continue_at_rdx();
+    void enter_rsi();
+
+    Assembler& a;
+    const x86::Cpu& cpu_;
+    x86::Block& block_;
+    const Base at_;
+    Semantics semantics_;
+};
+
+} // namespace wp::jit

@@ -1,0 +1,141 @@
+#pragma once
+
+#include "cpu/handover.hh"
+
+namespace wp::jit {
+
+// What generated code knows beforehand of one instruction.
+struct Plan {
+    u32 filled = 0;       // FrontEnd::Mark::filled once it has been delivered
+    u8 segment_first = 0; // a segment is delivered at once, and lies within an entry
+    u8 segment_end = 0;
+    u8 run_first = 0; // a run takes its room in the window at once
+    u8 run_end = 0;
+};
+
+// How fetch comes to a block. Any other value is FrontEnd::Mark::filled, of an entry that goes on.
+enum Approach : u32 { AfterJump = ~0U, IntoNewLine = ~1U, IntoNewWindow = ~2U };
+
+// The code for one block at one pace and with one approach. All threads and all mappings of the
+// block share it.
+struct alignas(64) Routine : x86::Attachment {
+    // Where the predictors keep a branch while its block is mapped at `page`.
+    struct Site {
+        VirtAddr page = 1;
+        VirtAddr pc = 0;
+        VirtAddr target = 0;
+        u64 btb_key = 0;
+        u64 btb_target = 0;
+        u64 seed = 0;
+        u32 btb_kind = 0; // an entry's state and flags
+        u32 btb_set = 0;
+        u32 btb_digests = 0;
+        u32 base = 0;
+        RecentSet::Place levels[3] = {};
+        u32 footprint = 0;
+    };
+
+    u32 approach = 0;
+    Pace pace = Pace::Committed;
+    u8 count = 0;                // of its instructions
+    u16 runs = 0;                // until it has code
+    bool takes_snapshot = false; // of all registers, before it runs
+    mutable const Routine* links[2] =
+        {}; // within the page: to what follows, and to the branch's target
+    mutable Site site;
+    const x86::Block* block = nullptr;
+    const Plan* plans = nullptr;
+};
+
+// Why generated code has returned. Those before Unlinked name an instruction.
+enum class Exit : u8 {
+    Unexecuted,  // it is left to its handler
+    Faulted,     // in its handler
+    Untimed,     // it is left to the pipeline
+    Refused,     // it found the window closed, or passed a store
+    Interrupted, // the pipeline has said why
+    Unlinked,    // the next block has to be looked up
+    Bounded,     // it may not begin
+    Unpredicted, // the branch is left to the predictor
+    Guessed,     // the same, but it has been looked up
+};
+
+// What one thread's generated code shares with the C++ around it.
+struct Frame : ThreadParts {
+    struct alignas(32) Jump {
+        VirtAddr rip = 0;
+        u64 stamp = 0; // see Cpu::stamp()
+        const Routine* routine = nullptr;
+    };
+    static constexpr unsigned jump_bits = 12;
+    static u64 jump_slot(VirtAddr rip) { return (rip ^ rip >> jump_bits) & low_bits(jump_bits); }
+
+    explicit Frame(const ThreadParts& parts) : ThreadParts(parts) {}
+
+    // Of the blocks before the one that is running.
+    u64 instructions() const { return static_cast<u64>(granted - budget); }
+    // While warming.
+    Cycle now() const { return began + instructions(); }
+    // The witness hears of one read for each block, so no other block is begun.
+    void note_watched(VirtAddr reader) {
+        watched_read = reader;
+        until = 0;
+    }
+
+    const Routine* routine = nullptr; // that is running
+    i64 budget = 0;                   // instructions
+    Fine until = 0;
+    Cycle squash = never;
+    i64 granted = 0;
+    Cycle began = 0;
+    const x86::Effect* first_effect = nullptr; // of the block
+    const x86::Effect* effects = nullptr;      // behind the last that the general routine timed
+    Cycle completed = 0;                       // the block's last instruction
+    Cycle loaded = 0;                          // see LoadStoreUnit::Loaded::done
+    u64 waits = 0;                             // of a steered instruction
+    u32 port = 0;
+    Fine segment_fetched = 0; // before a segment that is decoded
+    LoadStoreUnit::Store* passed = nullptr;
+    VirtAddr watched_read = 0;
+    const Routine** link = nullptr; // that an Unlinked exit lacks
+    pred::DirectionPredictor::Guess guess{};
+    u64 hashes[pred::DirectionPredictor::max_tables] = {}; // behind the guess
+    pred::Entry return_entry;                              // of a call at address zero
+
+    // Of the registers before the block: those that it writes, or else all.
+    x86::Registers overwritten;
+    std::optional<Snapshot> before;
+    Snapshot* saved = nullptr; // see BlockRunner::Bounds, until it covers the vector registers
+
+    // Where the thread's and the core's tables lie.
+    struct Tables {
+        void* window = nullptr;
+        void* window_end = nullptr;
+        void* stores = nullptr;
+        void* btb = nullptr;
+        void* btb_digests = nullptr;
+        void* btb_levels[3] = {};
+        void* base = nullptr;
+        void* tagged = nullptr;
+        void* rsb = nullptr;
+    } tables;
+    // Routines that fetch comes to after a jump, by their address.
+    std::array<std::array<Jump, bit(jump_bits)>, static_cast<unsigned>(Pace::Count)> jumps;
+};
+
+// Calls `visit` with each register that a block without handlers can change, in two sets of them.
+template <class Kept, class Original, class Visit>
+void for_each_overwritten(const x86::Block& block, Kept& kept, Original& original,
+                          const Visit& visit) {
+    u64 written = 0;
+    for (const x86::Dataflow& flow : std::span{block.flows(), block.count})
+        written |= flow.writes | (flow.memory & (flow.Pushes | flow.Pops) ? bit(x86::Rsp) : 0);
+    if (written & x86::implicit::flags) visit(kept.flags, original.flags);
+    for (written &= low_bits(x86::Carry); written != 0; written &= written - 1) {
+        const unsigned value = std::countr_zero(written);
+        value < x86::Xmm0 ? visit(kept.file[value], original.file[value])
+                          : visit(kept.xmm[value - x86::Xmm0], original.xmm[value - x86::Xmm0]);
+    }
+}
+
+} // namespace wp::jit

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "jit/branch_code.hh"
+#include "jit/fetch_code.hh"
+#include "jit/semantics.hh"
+#include "jit/window_code.hh"
+
+namespace wp::jit {
+
+// Writes the routines of one pace. A routine executes its block, times it, takes its branch through
+// the predictors, and jumps to the next routine.
+class RoutineWriter : TimingCode {
+public:
+    RoutineWriter(Assembler& assembler, Operations& operations, x86::CodeCache& code,
+                  const Frame& frame, Pace pace);
+
+    Generator::Entry entry() const { return entry_; }
+    // Leaves the routine without code if its block ends in a branch of a rare kind.
+    void write(Routine& routine, const Step* steps);
+
+private:
+    // How a step is timed.
+    struct Way {
+        bool inline_code;
+        bool loads;
+        unsigned effects;
+    };
+    using Ways = std::array<Way, x86::max_block_insns>;
+
+    void write_entry();
+    void save_registers(Routine& routine, bool has_handlers);
+    void execute(const x86::Block& block, Semantics& semantics, const Ways& ways);
+    void call_handler(const x86::Block& block, unsigned index, const Way& way);
+    void close_log(unsigned logged);
+    void divide(std::span<const Step> steps, const Ways& ways, u64 begin_entries, Plan* plans);
+    void time(const Routine& routine, const Step* steps, const Ways& ways, u64 begin_entries);
+    void time_generally(const Routine& routine, unsigned index, unsigned effect);
+
+    static void take_snapshot(Frame& frame);
+    static void cover_floats(Frame& frame);
+    static u32 run_handler(Frame& frame, const x86::Insn* alone, int expected_effects);
+    template <bool Transient> static u32 time_step(Frame& frame, unsigned index, unsigned effect);
+    static void warm_accesses(Frame& frame);
+
+    Operations& operations_;
+    x86::CodeCache& code_;
+    FetchCode fetch_;
+    WindowCode window_;
+    BranchCode branch_;
+    Generator::Entry entry_ = nullptr;
+};
+
+} // namespace wp::jit

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "arch/x86/cpu.hh"
+#include "jit/assembler.hh"
+#include "jit/operations.hh"
+
+namespace wp::jit {
+
+// Writes the code that executes the ordinary instructions of one block of 64-bit code. It is the
+// twin of their Direct handlers: the guest's registers stay in the Cpu, and an access that the
+// host-pointer tables do not allow is left to the handler, before anything has changed.
+//
+// RDI points at the Cpu, and R8 into the log of effects. R9 takes a host address to a physical
+// one. RAX, RCX, RDX, RSI and R10 are scratch.
+class Semantics {
+public:
+    // Writes what goes on with the handler of instruction `index`, once so many effects have been
+    // logged from R8 on.
+    using Bail = std::function<void(unsigned index, unsigned logged)>;
+
+    Semantics(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
+              const x86::Block& block, bool logs, Bail bail);
+
+    bool covers(unsigned index) const { return operations_[index].kind != Operation::Other; }
+    // A branch does all but go: an indirect one leaves its target in RDX, and a conditional one
+    // leaves host flags for which the result holds if it is taken.
+    If execute(unsigned index);
+    // Other code comes next. Returns how many effects have been logged since the last time.
+    unsigned pause();
+
+private:
+    using Effect = x86::Effect;
+
+    const x86::Insn& insn() const { return block_.insns()[index_]; }
+    unsigned bytes(unsigned operand = 0) const { return operations_[index_].bytes[operand]; }
+    bool in_memory(unsigned operand) const { return insn().kind(operand) == x86::Kind::Mem; }
+    bool high_byte(unsigned operand) const {
+        return insn().kind(operand) == x86::Kind::Reg && insn().reg[operand] % 8;
+    }
+    Address slot(unsigned number) const { return at_(cpu_.regs.file[number]); }
+
+    // See semantic_operands.cc.
+    void effective_address();
+    void bail_if(If condition);
+    Address probe(unsigned bytes, bool write);
+    void log(Effect::Kind kind, unsigned bytes);
+    Address place(unsigned operand, bool reads = true, bool writes = false);
+    void load(const Reg64& to, unsigned operand, bool writes = false);
+    void store(unsigned operand = 0);
+    void push(const Reg64& value);
+    void pop_from(unsigned pointer);
+    void find_live_flags();
+    bool flags_live() const { return live_flags_ >> index_ & 1; }
+    void save_result(const Reg& result);
+    void save_flags(bool with_carry);
+    If condition();
+
+    void binary(Operation::Kind kind);
+    void unary(Operation::Kind kind);
+    void multiply();
+    void shift(Operation::Kind kind);
+    void scan(bool forward);
+    void move();
+    void extend(bool with_sign);
+    void move_if();
+    void vector(Operation::Kind kind);
+    void move_low();
+    void branch(Operation::Kind kind);
+
+    Assembler& a;
+    const x86::Cpu& cpu_;
+    const x86::Block& block_;
+    const Base at_;
+    const bool logs_;
+    const Bail bail_;
+    std::array<Operation, x86::max_block_insns> operations_;
+    u64 live_flags_ = 0; // a bit for each instruction whose flags can be seen
+    unsigned index_ = 0;
+    unsigned logged_ = 0;
+    unsigned logged_before_ = 0; // the current instruction
+    bool host_has_flags_ = false;
+    bool sse_checked_ = false;
+};
+
+// The part of a register that holds so many bytes.
+inline Reg part(const Reg64& reg, unsigned bytes) {
+    return reg.changeBit(static_cast<int>(8 * bytes));
+}
+
+} // namespace wp::jit

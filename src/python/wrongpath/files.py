@@ -6,18 +6,19 @@ import os
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from wrongpath.errors import RequestError
+
+if TYPE_CHECKING:  # `wrongpath --help` does not wait for it
+    from pydantic import BaseModel
 
 _PACKAGE = Path(__file__).resolve().parent
 # An installed package holds a copy of the checkout's data folders.
 ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[2]
 LARGEST_TEXT, LARGEST_SOURCE = 256 * 2**20, 2**20
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model", bound="BaseModel")
 
 
 def read_bytes(path: Path, largest: int = 2**31) -> bytes:
@@ -72,6 +73,8 @@ def read_json(path: Path, model: type[Model], newest_format: int) -> Model:
 
 def validated(path: Path, model: type[Model], data: object) -> Model:
     """What was read from `path`, or an error that names the first field at fault."""
+    from pydantic import ValidationError
+
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -107,7 +110,7 @@ def write_atomically(path: Path, *pieces: bytes) -> None:
         file.writelines(pieces)
 
 
-def write_json(path: Path, model: BaseModel) -> None:
+def write_json(path: Path, model: "BaseModel") -> None:
     write_atomically(path, model.model_dump_json(indent=2).encode(), b"\n")
 
 

@@ -1,62 +1,76 @@
-"""The list of commands."""
+"""The list of commands. Only the one that is asked for is imported."""
 
+import importlib
+from collections.abc import Collection
 from typing import Any
 
 import typer
 
 from wrongpath import __version__
-from wrongpath.cli import (
-    cpus,
-    housekeeping,
-    inspect,
-    lab,
-    matrix,
-    report,
-    run,
-    shell,
-    simpoint,
-    validate,
-)
 from wrongpath.files import ROOT
 
 PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
-ENDS_IN_A_PROGRAM = {"allow_interspersed_args": False}
+END_IN_A_PROGRAM = ("run", "explain", "audit", "trace")
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    epilog=f"The manual is in {ROOT / 'docs'}",
-    context_settings={"help_option_names": ["-h", "--help"]},
-    **PLAIN,
-)
-app.command()(matrix.matrix)
-app.command()(matrix.sweep)
-for command in (run.run, inspect.explain, inspect.audit, inspect.trace):
-    app.command(context_settings=ENDS_IN_A_PROGRAM)(command)
-for other in (
-    shell.shell,
-    report.report,
-    report.compare,
-    cpus.cpus,
-    validate.probe,
-    validate.validate,
-    simpoint.simpoint,
-    housekeeping.doctor,
-    housekeeping.cache,
-):
-    app.command()(other)
+# The module that has a function of each name, and the first line of that function's docstring.
+COMMANDS = {
+    "matrix": ("matrix", "Measure each IBRS and IBPB mode: its cost, and what leaks."),
+    "sweep": ("matrix", "Run the matrix over a grid of parameters and seeds."),
+    "run": ("run", "Boot Linux, and time one of this machine's programs in it."),
+    "explain": ("inspect", "Tell the story of one leaked byte, or of what stops it."),
+    "audit": ("inspect", "Look for leaks without relying on an attack's success."),
+    "trace": ("inspect", "Write a trace for Konata, o3-pipeview.py or ChampSim."),
+    "shell": ("shell", "Boot to a prompt, to switch modes and run attacks by hand."),
+    "report": ("report", "Draw DIR's report.html, figures and tables again."),
+    "compare": ("report", "Show what changed between two folders of results."),
+    "cpus": ("cpus", "List the CPUs, or show one's parameters and their sources."),
+    "probe": ("validate", "Compare microbenchmarks on hardware and in the guest."),
+    "validate": ("validate", "Rerun every comparison with hardware, and print the errors."),
+    "simpoint": ("simpoint", "Cluster basic-block vectors into .simpts and .weights."),
+    "doctor": ("housekeeping", "Say what this machine lacks, and the command that installs it."),
+    "cache": ("housekeeping", "Show what the cache holds, or clear all of it or some kinds."),
+}
+# Each group's module, summary and functions.
+GROUPS = {
+    "guest": (
+        "housekeeping",
+        "Build the guest, or move it between machines.",
+        ("build", "export", "import_"),
+    ),
+    "lab": (
+        "lab",
+        "Five teaching labs: start one, check it, or mark a class.",
+        ("list_", "start", "check", "grade"),
+    ),
+}
 
-guest = typer.Typer(help="Build the guest, or move it between machines.", **PLAIN)
-guest.command()(housekeeping.build)
-guest.command()(housekeeping.export)
-guest.command("import")(housekeeping.import_)
-app.add_typer(guest, name="guest")
 
-labs = typer.Typer(help="Five teaching labs: start one, check it, or mark a class.", **PLAIN)
-labs.command("list")(lab.list_)
-for step in (lab.start, lab.check, lab.grade):
-    labs.command()(step)
-app.add_typer(labs, name="lab")
+def application(wanted: Collection[str] = (*COMMANDS, *GROUPS)) -> typer.Typer:
+    """The commands that are not `wanted` are only listed."""
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        epilog=f"The manual is in {ROOT / 'docs'}",
+        context_settings={"help_option_names": ["-h", "--help"]},
+        **PLAIN,
+    )
+    app.callback()(_root)
+    for name, (module, summary) in COMMANDS.items():
+        if name in wanted:
+            settings = {"allow_interspersed_args": name not in END_IN_A_PROGRAM}
+            app.command(context_settings=settings)(_function(module, name))
+        else:
+            app.command(name, help=summary)(lambda: None)
+    for name, (module, summary, functions) in GROUPS.items():
+        group = typer.Typer(help=summary, **PLAIN)
+        for function in functions if name in wanted else ():
+            group.command(function.removesuffix("_"))(_function(module, function))
+        app.add_typer(group, name=name)
+    return app
+
+
+def _function(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"wrongpath.cli.{module}"), name)
 
 
 def _show_version(asked: bool) -> None:
@@ -65,7 +79,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: bool = typer.Option(
         False, "--version", callback=_show_version, help="Show the version."

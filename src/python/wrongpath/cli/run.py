@@ -26,7 +26,6 @@ from wrongpath.machine.streams import Streams, standard_input
 from wrongpath.machine.trace import trace as write_trace
 from wrongpath.parameters import parse_overrides
 from wrongpath.policies import find_policy
-from wrongpath.reports.terminal import margin
 from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
 from wrongpath.workers import available_cpus
 
@@ -191,7 +190,11 @@ def _report(outcome: Outcome, cell: Cell, folder: Path) -> NoReturn:
     if outcome.status != Status.UNSUPPORTED:
         Results(cells=[cell]).write(folder)
     if outcome.status == Status.OK:
-        note = f" (sampled, {margin(cell.sampled.cycles_error_percent)}%)" if cell.sampled else ""
+        note = ""
+        if cell.sampled:
+            from wrongpath.reports.terminal import margin
+
+            note = f" (sampled, {margin(cell.sampled.cycles_error_percent)}%)"
         options.say(
             f"{cell.instructions:,} instructions in {cell.cycles:,} cycles{note}; see {folder}"
         )

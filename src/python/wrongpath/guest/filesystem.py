@@ -1,9 +1,11 @@
 """The guest's root file system, as a tree in memory that becomes a cpio archive."""
 
+import itertools
 import os
+import posixpath
 import stat
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from wrongpath.errors import RequestError
 
@@ -25,7 +27,7 @@ class Node:
 
 class FileSystem:
     def __init__(self) -> None:
-        self._nodes: dict[PurePosixPath, Node] = {}
+        self._nodes: dict[str, Node] = {}
         self._size = 0
         self.programs: list[Path] = []  # the ELF files copied from the host
 
@@ -38,7 +40,7 @@ class FileSystem:
 
     def add(self, path: str, node: Node) -> None:
         place = self._place(path)
-        for parent in reversed(place.parents[:-1]):
+        for parent in itertools.accumulate(f"/{part}" for part in place.split("/")[1:-1]):
             self._nodes.setdefault(parent, Node(stat.S_IFDIR | 0o755))
         self._size += len(node.content) - len(self._nodes.get(place, Node(0)).content)
         self._nodes[place] = node
@@ -98,16 +100,19 @@ class FileSystem:
             self.programs.append(path)
         return [path]
 
-    def _place(self, path: str) -> PurePosixPath:
+    def _place(self, path: str) -> str:
         """`path` with the links among its folders resolved."""
-        place = PurePosixPath("/")
-        for part in PurePosixPath(path).parts[1:]:
+        place = "/"
+        for part in path.split("/"):
+            if part in ("", "."):
+                continue
             for _ in range(MOST_LINKS):
                 node = self._nodes.get(place)
                 if not node or not stat.S_ISLNK(node.mode):
                     break
-                place = self._place(os.path.normpath(place.parent / os.fsdecode(node.content)))
-            place /= part
+                target = posixpath.join(posixpath.dirname(place), os.fsdecode(node.content))
+                place = self._place(posixpath.normpath(target))
+            place = f"{place.rstrip('/')}/{part}"
         return place
 
     def to_cpio(self) -> bytes:

@@ -15,7 +15,6 @@ from wrongpath.guest.cache import (
     digest_of_large_file,
     run_tool,
 )
-from wrongpath.guest.download import downloaded_source
 from wrongpath.guest.needs import FOR_THE_KERNEL, install_command
 
 SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
@@ -63,6 +62,8 @@ def patched_kernel(without: tuple[str, ...] = ()) -> Path:
         return ready
     if missing := [need for need in FOR_THE_KERNEL if not need.is_met()]:
         raise RequestError(f"building the guest kernel needs more; run: {install_command(missing)}")
+    from wrongpath.guest.download import downloaded_source
+
     source = _chosen_source() or (SOURCE if SOURCE.is_file() else downloaded_source())
     config = _config(without)
     folder = cached("kernel", _inputs(source, without), lambda into: _build(source, config, into))

@@ -2,13 +2,18 @@
 
 import gzip
 import random
+import subprocess
+import time
 
 import numpy as np
 import pytest
-from support import PROGRAMS, executable, results_in, wrongpath
+from distributed import LocalCluster
+from support import PROGRAMS, WRONGPATH, executable, results_in, wrongpath
 from wrongpath.errors import RequestError
+from wrongpath.machine.meter import Reading
 from wrongpath.sampling.clustering import Projector, cluster
 from wrongpath.sampling.estimate import Estimator, Stratum
+from wrongpath.sampling.journal import Measurement, kept_or_measured
 from wrongpath.sampling.simpoint_files import Point, read_points, read_vectors
 
 
@@ -124,6 +129,57 @@ def test_a_sampled_run_prints_once_and_can_take_another_tools_points(tmp_path):
     (cell,) = results_in(tmp_path)["cells"]
     assert cell["cycles"] == pytest.approx(cell["user_instructions"], rel=0.02)  # 3 in 3 cycles
     assert cell["sampled"]["cycles_error_percent"] is None
+
+
+SHORT = ["--workloads", "syscall:3000", "--attacks", "none", "--modes", "0,2"]
+SHORT += ["--sample", "simpoint", "--interval", "20k", "--max-k", "3"]
+
+
+def figures(folder):
+    cells = results_in(folder)["cells"]
+    assert {(cell["timing"], cell["status"]) for cell in cells} == {("sampled", "ok")}
+    return [(cell["cycles"], cell["loss_percent"], cell["sampled"]) for cell in cells]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    wrongpath("matrix", *SHORT, cwd=folder)
+    return figures(folder)
+
+
+def test_a_sampled_matrix_that_was_killed_goes_on_to_the_same_figures(tmp_path, undisturbed):
+    with subprocess.Popen([WRONGPATH, "matrix", *SHORT, "--jobs", "1"], cwd=tmp_path) as process:
+        while not list(tmp_path.glob("m5out/cells/*/samples-*/[0-9]*.json")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert b"are taken from" not in wrongpath("matrix", *SHORT, cwd=tmp_path).stderr
+    assert figures(tmp_path) == undisturbed
+    assert not list(tmp_path.glob("m5out/cells/*/samples-*"))
+    assert b"1 of 1 simulations are taken" in wrongpath("matrix", *SHORT, cwd=tmp_path).stderr
+    assert figures(tmp_path) == undisturbed
+
+
+def test_an_interval_is_timed_again_only_if_its_record_is_damaged(tmp_path):
+    first, second = (Measurement(region=Reading(n), detailed_instructions=n) for n in (1, 2))
+    path = tmp_path / "samples" / "7-mode0.json"
+    assert kept_or_measured(path, lambda: first) == first
+    assert kept_or_measured(path, lambda: second) == first
+    path.write_text("{")
+    assert kept_or_measured(path, lambda: second) == second
+
+
+def test_a_sampled_sweep_on_a_cluster_gives_the_local_figures(tmp_path, undisturbed):
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as workers:
+        remote = ["--scheduler", workers.scheduler_address]
+        wrongpath("sweep", "--vary", "core.rob_entries=224,16", *SHORT, *remote, cwd=tmp_path)
+    swept = figures(tmp_path)
+    assert swept[:2] == undisturbed
+    assert swept[2][0] > swept[0][0]
+    assert len(list(tmp_path.glob("m5out/cells/*/simpoint.simpts"))) == 2
 
 
 def test_sampling_refuses_several_cpus_and_says_why(tmp_path):

@@ -11,7 +11,7 @@ def _load_capstone() -> None:
     """The engine is linked against its library. Its Python binding takes far longer to load."""
     package = importlib.util.find_spec("capstone")
     try:
-        ctypes.CDLL(str(Path(package and package.origin or "").parent / "lib" / "libcapstone.so"))
+        ctypes.CDLL(str(Path((package and package.origin) or "").parent / "lib" / "libcapstone.so"))
     except OSError:
         importlib.import_module("capstone")
 

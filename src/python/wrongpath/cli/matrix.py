@@ -133,11 +133,18 @@ def sweep(
     policies: Policies = None,
     kernel_source: options.KernelSource = None,
     firmness: Firmness = True,
+    sample: options.Sample = None,
+    interval: options.Interval = str(INTERVAL),
+    max_k: options.MaxK = str(MAX_K),
 ) -> None:
-    """Run the matrix over a grid of parameters and seeds. Cells already in DIR are kept."""
+    """Run the matrix over a grid of parameters and seeds.
+
+    Cells already in DIR are kept.
+    """
     plan = Sweep(_plan(context), _grid(vary or []))
+    sampling = options.parse_sampling(sample, interval, max_k)
     with progress_bar() as progress:
-        results = plan.run(folder, jobs, progress, scheduler=scheduler)
+        results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
     _finish(context, results, folder, explain)
 
 

@@ -1,5 +1,6 @@
 """Runs tasks on a Dask cluster. Guests go out and files come back over the wire."""
 
+import multiprocessing
 import pickle
 import tempfile
 import warnings
@@ -66,6 +67,8 @@ def _unpack(packed: bytes) -> Any:
 def _run(task: bytes, guest: Guest, version: str) -> tuple[Result, dict[str, bytes]]:
     if version != source_digest():
         raise WrongpathError("the worker has another version of wrongpath")
+    # Sampling forks, which a daemon may not, lest it leave orphans. Ours end with their parent.
+    multiprocessing.current_process().daemon = False
     with tempfile.TemporaryDirectory() as scratch:
         result: Result = pickle.loads(task).run(guest, Path(scratch))
         written = (path for path in Path(scratch).rglob("*") if path.is_file())

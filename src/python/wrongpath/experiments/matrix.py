@@ -115,18 +115,9 @@ def run_together(
     wanted = [task for matrix in matrices for task in matrix.tasks()]
     needed = with_references(wanted)
     runner = Runner(folder, jobs, scheduler, progress)
-    workloads = [task for task in needed if not task.is_attack]
-    if sampling and scheduler:
-        raise RequestError("--sample runs on this machine alone, without --scheduler")
-    if sampling:
-        sampling.check(max((task.setup.cpus for task in workloads), default=1))
+    check_sampling(needed, sampling)
     with runner.claim(needed, len(wanted), sampling):
-        done: dict[Task, Result] = {}
-        if sampling:
-            from wrongpath.experiments.sampled import run_sampled
-
-            done |= run_sampled(workloads, sampling, runner)
-        done |= runner.run(task for task in needed if task not in done)
+        done = run_tasks(needed, runner, sampling)
         results = Results(
             overrides={k: v for each in matrices for k, v in each.overrides().items()}
         )
@@ -134,6 +125,22 @@ def run_together(
             record(results, task, done)
         results.write(folder)
     return results
+
+
+def check_sampling(tasks: Sequence[Task], sampling: Sampling | None) -> None:
+    if sampling:
+        sampling.check(max((task.setup.cpus for task in tasks if not task.is_attack), default=1))
+
+
+def run_tasks(
+    tasks: Sequence[Task], runner: Runner, sampling: Sampling | None
+) -> dict[Task, Result]:
+    done: dict[Task, Result] = {}
+    if sampling:
+        from wrongpath.experiments.sampled import run_sampled
+
+        done |= run_sampled((task for task in tasks if not task.is_attack), sampling, runner)
+    return done | runner.run(task for task in tasks if task not in done)
 
 
 def with_references(tasks: Sequence[Task]) -> list[Task]:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from wrongpath.experiments.results import Cell, as_text
-from wrongpath.experiments.tasks import Result, Task
+from wrongpath.experiments.results import Cell, Leak, as_text
+from wrongpath.experiments.tasks import Estimates, Result, Task
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.folder import CELLS, claimed, earlier_folders, log
 from wrongpath.guest.cache import digest
@@ -83,9 +83,10 @@ class Runner:
         return task.fingerprint(self._guest(task))
 
     def _keep(self, result: Result, place: Path, inputs: str) -> Result:
-        record = result if isinstance(result, Cell) else result.leak
-        record.folder = as_text(str(place))
-        if record.status in (Status.OK, Status.UNSUPPORTED):
+        records = _records(result)
+        for record in records:
+            record.folder = as_text(str(place))
+        if all(record.status in (Status.OK, Status.UNSUPPORTED) for record in records):
             write_atomically(self.folder / place / KEPT, RESULT.dump_json(result))
             write_atomically(self.folder / place / INPUTS, inputs.encode())
         return result
@@ -115,3 +116,9 @@ class Runner:
         make_folder(self.folder)
         local = ((task, functools.partial(task.run, guest, folder)) for task, guest, folder in work)
         yield from run_all(local, self.processes)
+
+
+def _records(result: Result) -> list[Cell | Leak]:
+    if isinstance(result, Estimates):
+        return list(result.by_mode.values())
+    return [result if isinstance(result, Cell) else result.leak]

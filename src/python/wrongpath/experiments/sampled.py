@@ -1,15 +1,21 @@
 """Cells whose figures are estimated by sampling."""
 
+import math
+import shutil
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from wrongpath.experiments import trials
 from wrongpath.experiments.results import Cell, SampleNote, cell_of
 from wrongpath.experiments.runner import Runner
-from wrongpath.experiments.tasks import Task
+from wrongpath.experiments.tasks import Estimates, Task
+from wrongpath.guest.cache import digest
+from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.sampling.options import Sampling
 from wrongpath.sampling.sampler import Sampled, sample
+from wrongpath.sampling.simpoint_files import read_points
 
 
 def sampled_cell(setup: Setup, result: Sampled, workload: str, sampling: Sampling) -> Cell:
@@ -25,36 +31,87 @@ def sampled_cell(setup: Setup, result: Sampled, workload: str, sampling: Samplin
     return cell
 
 
-def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> dict[Task, Cell]:
-    """Tasks that differ only in mode share one run in mode 0, and so the same intervals."""
-    groups: dict[Task, dict[int, Task]] = {}
-    for task in tasks:
-        in_mode_0 = replace(task, setup=replace(task.setup, mode=0))
-        groups.setdefault(in_mode_0, {})[task.setup.mode] = task
-    results: dict[Task, Sampled] = {}
-    cells = {}
-    for number, (plain, by_mode) in enumerate(groups.items()):
-        runner.progress(number, len(groups))
-        place = f"cells/{plain.name}-sampled"
+@dataclass(frozen=True)
+class SampledTask(Task):
+    """One workload in several modes, which share one run in mode 0, and so the same intervals."""
+
+    modes: tuple[int, ...] = (0,)
+    sampling: Sampling = field(default_factory=Sampling)
+    jobs: int = field(default=1, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}-sampled"
+
+    def fingerprint(self, guest: Guest) -> str:
+        points = read_points(self.sampling.points) if self.sampling.points else None
+        return digest([super().fingerprint(guest), repr((self.modes, self.sampling, points))])
+
+    def run(self, guest: Guest, folder: Path) -> Estimates:
         streams, output = trials.captured()
-        modes = sorted({0, *by_mode})
-        estimates = sample(
-            plain.setup, modes, sampling, runner.folder / place, runner.processes, streams
+        journal = folder / f"samples-{self.fingerprint(guest)}"
+        by_mode = sample(
+            self.setup, self.modes, self.sampling, folder, self.jobs, streams, guest, journal
         )
-        for mode, task in by_mode.items():
-            checked = trials.checked(
-                estimates[mode].outcome, output.getvalue(), runner.folder / place
-            )
-            results[task] = replace(estimates[mode], outcome=checked)
-            cells[task] = sampled_cell(task.setup, results[task], task.program.name, sampling)
-            cells[task].count_in(task.program.manifest)
-            cells[task].folder = place
+        cells = {}
+        for mode, result in by_mode.items():
+            outcome = trials.checked(result.outcome, output.getvalue(), folder)
+            setup, checked = replace(self.setup, mode=mode), replace(result, outcome=outcome)
+            cell = cells[mode] = sampled_cell(setup, checked, self.program.name, self.sampling)
+            cell.count_in(self.program.manifest)
+            if cell.sampled and result.samples and by_mode[0].samples:
+                cell.sampled.loss_error_points = _percent(result.ratio_error(by_mode[0]))
+        shutil.rmtree(journal, ignore_errors=True)
+        return Estimates(by_mode=cells)
+
+    def failed(self, message: str) -> Estimates:
+        plain = Task(self.setup, self.program, is_attack=False)
+        cells = {mode: _in_mode(plain, mode).failed(message) for mode in self.modes}
+        return Estimates.model_validate({"by_mode": cells})
+
+
+def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> dict[Task, Cell]:
+    """`tasks` are workloads, with their baselines."""
+    groups: dict[Task, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(_in_mode(task, 0), []).append(task)
+    jobs = 1 if runner.scheduler or not groups else max(1, runner.processes // len(groups))
+    shared = {
+        plain: SampledTask(
+            replace(plain.setup, job=replace(plain.setup.job, switchable=True)),
+            plain.program,
+            is_attack=False,
+            role=plain.role,
+            modes=tuple(sorted({0, *(task.setup.mode for task in members)})),
+            sampling=sampling,
+            jobs=jobs,
+        )
+        for plain, members in groups.items()
+    }
+    done = runner.run(shared.values())
+    cells: dict[Task, Cell] = {}
+    for plain, members in groups.items():
+        estimates = done[shared[plain]]
+        assert isinstance(estimates, Estimates)
+        cells |= {task: estimates.by_mode[task.setup.mode] for task in members}
     for task, cell in cells.items():
-        if cell.sampled and results[task].samples and results[task.reference].samples:
-            cell.sampled.loss_error_points = _percent(
-                results[task].ratio_error(results[task.reference])
-            )
+        if cell.sampled and task.reference != _in_mode(task, 0):
+            cell.sampled.loss_error_points = _independent_error(cell, cells[task.reference])
     return cells
+
+
+def _in_mode(task: Task, mode: int) -> Task:
+    return replace(task, setup=replace(task.setup, mode=mode))
+
+
+def _independent_error(cell: Cell, baseline: Cell) -> float | None:
+    """Of the loss, where the baseline had a run and samples of its own."""
+    if not (cell.sampled and baseline.sampled):
+        return None
+    own, other = cell.sampled.cycles_error_percent, baseline.sampled.cycles_error_percent
+    if own is None or other is None or not baseline.cycles:
+        return None
+    return round(cell.cycles / baseline.cycles * math.hypot(own, other), 4)
 
 
 def _percent(fraction: float | None) -> float | None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wrongpath.errors import RequestError
-from wrongpath.experiments.matrix import Matrix, record, with_references
+from wrongpath.experiments.matrix import Matrix, check_sampling, record, run_tasks, with_references
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.runner import Progress, Runner
 from wrongpath.parameters.kinds import Value
+from wrongpath.sampling.options import Sampling
 
 SEED = "seed"
 MOST_POINTS = 10_000
@@ -28,6 +29,7 @@ class Sweep:
         progress: Progress = lambda done, total: None,
         *,
         scheduler: str | None = None,
+        sampling: Sampling | None = None,
     ) -> Results:
         """Runs the cells that `folder` does not hold yet, and writes results.json there."""
         if (size := math.prod(map(len, self.grid.values()))) > MOST_POINTS:
@@ -39,8 +41,9 @@ class Sweep:
         wanted = [(point, task) for point in points for task in self._matrix_at(point).tasks()]
         runner = Runner(Path(folder), jobs, scheduler, progress, keeps=True)
         needed = with_references([task for _, task in wanted])
-        with runner.claim(needed, len(wanted), points):
-            done = runner.run(needed)
+        check_sampling(needed, sampling)
+        with runner.claim(needed, len(wanted), points, sampling):
+            done = run_tasks(needed, runner, sampling)
             results = Results(overrides=self.matrix.overrides())
             for point, task in wanted:
                 record(results, task, done, varied=point)

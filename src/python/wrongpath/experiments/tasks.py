@@ -5,6 +5,9 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
 
 from wrongpath import __version__
 from wrongpath.experiments import trials
@@ -16,7 +19,15 @@ from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters.units import TABLES
 
-Result = Cell | trials.Attempt
+
+class Estimates(BaseModel):
+    """The cells of one sampled run."""
+
+    format: Literal[1] = 1
+    by_mode: dict[int, Cell]
+
+
+Result = Cell | trials.Attempt | Estimates
 PACKAGE = Path(__file__).parents[1]
 
 

@@ -25,6 +25,7 @@ from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import RecordedInput, Streams
 from wrongpath.sampling import estimate
 from wrongpath.sampling.clustering import Floats, cluster
+from wrongpath.sampling.journal import Measurement, kept_or_measured
 from wrongpath.sampling.options import Sampling
 from wrongpath.sampling.profile import Intervals, covariates, profile
 from wrongpath.sampling.simpoint_files import read_points, write_points
@@ -60,12 +61,6 @@ class Sampled:
         return spread / self.estimator.mean(baseline.cycle_rates)
 
 
-@dataclass(frozen=True)
-class _Measurement:
-    region: Reading
-    detailed_instructions: int
-
-
 def sample(
     setup: Setup,
     modes: Sequence[int],
@@ -73,13 +68,18 @@ def sample(
     folder: Path,
     jobs: int,
     streams: Streams | None = None,
+    guest: Guest | None = None,
+    journal: Path | None = None,
 ) -> dict[int, Sampled]:
-    """Estimates for `modes`. The program runs in `setup.mode`, and only once with `streams`."""
+    """Estimates for `modes`. The program runs in `setup.mode`, and only once with `streams`.
+
+    A `guest` must be switchable. The `journal` is a folder that belongs to these inputs alone.
+    """
     sampling.check(setup.cpus)
     points = read_points(sampling.points) if sampling.points else None
     began = time.perf_counter()
     setup = replace(setup, job=replace(setup.job, switchable=True), detailed=False)
-    guest, streams = Guest.of(setup), streams or Streams()
+    guest, streams = guest or Guest.of(setup), streams or Streams()
     recorded = RecordedInput(streams.stdin)
     first = booted(setup, folder, replace(streams, stdin=recorded), guest)
     intervals, outcome = profile(first, sampling.interval)
@@ -102,7 +102,8 @@ def sample(
     with TemporaryDirectory() as scratch:
         replay = Streams(stdin=recorded.replay(), readfile=streams.readfile)
         second = booted(setup, Path(scratch), replay, guest)
-        measured = dict(run_all(_forks(second, intervals, sorted(set(chosen)), modes), jobs))
+        forks = _forks(second, intervals, sorted(set(chosen)), modes, journal)
+        measured = dict(run_all(forks, jobs))
 
     results = _estimates(
         outcome, intervals, strata, {m: [measured[i, m] for i in chosen] for m in modes}
@@ -127,8 +128,12 @@ def _run_to(simulation: Simulation, position: int) -> None:
 
 
 def _forks(
-    simulation: Simulation, intervals: Intervals, chosen: list[int], modes: Sequence[int]
-) -> Iterator[tuple[tuple[int, int], Callable[[], _Measurement]]]:
+    simulation: Simulation,
+    intervals: Intervals,
+    chosen: list[int],
+    modes: Sequence[int],
+    journal: Path | None,
+) -> Iterator[tuple[tuple[int, int], Callable[[], Measurement]]]:
     """Each task is forked before this goes on, and so gets the machine as it is then."""
     machine, state = simulation.machine, simulation.state
     simulation.on_checkpoint = lambda simulation: None
@@ -147,10 +152,13 @@ def _forks(
             simulation.advance()
         for mode in modes:
             task = functools.partial(_measure, simulation, mode, start, intervals.lengths[interval])
+            if journal:
+                path = journal / f"{interval}-mode{mode}.json"
+                task = functools.partial(kept_or_measured, path, task)
             yield (interval, mode), task
 
 
-def _measure(simulation: Simulation, mode: int, start: int, length: int) -> _Measurement:
+def _measure(simulation: Simulation, mode: int, start: int, length: int) -> Measurement:
     machine, meter = simulation.machine, simulation.meter
     machine.set_register(RAX, mode if "mode" in simulation.facts else 2**64 - 1)
     machine.detailed = True
@@ -161,14 +169,16 @@ def _measure(simulation: Simulation, mode: int, start: int, length: int) -> _Mea
     _run_to(simulation, machine.user_instructions + length)
     if simulation.state.mode_refused:
         raise RequestError(f"this CPU lacks the MSRs that mode {mode} writes")
-    return _Measurement(meter.read().plus(before, -1), machine.instructions - forked)
+    return Measurement(
+        region=meter.read().plus(before, -1), detailed_instructions=machine.instructions - forked
+    )
 
 
 def _estimates(
     outcome: Outcome,
     intervals: Intervals,
     strata: list[estimate.Stratum],
-    by_mode: dict[int, list[_Measurement | Failure]],
+    by_mode: dict[int, list[Measurement | Failure]],
 ) -> dict[int, Sampled]:
     user = sum(intervals.lengths)
     estimator = None
@@ -178,7 +188,7 @@ def _estimates(
             status = Status.UNSUPPORTED if failure.bad_request else Status.FAILED
             results[mode] = Sampled(replace(outcome, status=status, message=failure.message))
             continue
-        measurements = [each for each in samples if isinstance(each, _Measurement)]
+        measurements = [each for each in samples if isinstance(each, Measurement)]
         regions = [measurement.region for measurement in measurements]
         lengths = np.array([region.total("numUserInsts") for region in regions], dtype=np.float64)
         if not lengths.all():

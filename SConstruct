@@ -8,6 +8,8 @@
 """
 
 import os
+import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -59,12 +61,31 @@ env.Tool("compilation_db")
 database = env.CompilationDatabase(str(out / "compile_commands.json"))
 
 
+def find_xbyak(env, folder):
+    """Its headers are the system's, or else unpacked from Debian's package, which needs no root."""
+    question = b"#if !__has_include(<xbyak/xbyak.h>)\n#error\n#endif"
+    ask = [*env["CXX"].split(), "-E", "-xc++", "-"]
+    if subprocess.run(ask, input=question, capture_output=True).returncode == 0:
+        return True
+    if not (folder / "usr").exists():
+        (folder / "partial").mkdir(parents=True, exist_ok=True)
+        apt = "apt-get -qq -o Dir::State::Lists=$PWD -o Dir::Cache=$PWD -o Debug::NoLocking=1"
+        fetch = f"{apt} update; {apt} download libxbyak-dev && dpkg-deb -x libxbyak-dev*.deb ."
+        subprocess.run(fetch, shell=True, cwd=folder, capture_output=True)
+    env.Append(CXXFLAGS=["-isystem", str(folder / "usr/include")])
+    return (folder / "usr").exists()
+
+
 def objects(paths):
     return [env.Object(str(out / path)) for path in sorted(paths)]
 
 
 binding = set(Path("src/sim/binding").glob("*.cc"))
-engine = objects(set(Path("src").rglob("*.cc")) - binding)
+unused = {Path("src/jit/no_generator.cc")}
+if not find_xbyak(env, Path("build", "xbyak")):
+    print("Xbyak is missing, so the engine will be slower. Install libxbyak-dev.", file=sys.stderr)
+    unused = set(Path("src/jit/x86_64").glob("*.cc"))
+engine = objects(set(Path("src").rglob("*.cc")) - binding - unused)
 
 # The package imports capstone first, which satisfies the extension's need for its library.
 extension = env.Program(

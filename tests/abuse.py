@@ -41,9 +41,10 @@ EDGES += [0xFEE0_0300, 0xFEC0_0010, 0x48, 0xC000_0080]
 # Random bytes seldom spell these.
 RARE = """0f00 0f01 0f05 0f07 0f20 0f22 0f23 0f30 0f32 0fae 0fc7 0f38 0f3a 660f f20f f30f f3a4
 f348ab fd 48cf 48cb 8e 9d cd e6 ec ee f7 48f7 d9 db dd df 0fa2 c4e2 660f3882 fb f4"""
+# Every block gets generated code at once, and the stores of code keep filling up.
+SMALL = {"sim.decode_cache": "1MiB", "sim.generated_code": "1MiB", "sim.generate_after": 1}
 CPUS = [
-    load_profile(name).changed({"system.memory": MEMORY, "sim.decode_cache": "1MiB"})
-    for name in ("skylake", "zen2")
+    load_profile(name).changed({"system.memory": MEMORY, **SMALL}) for name in ("skylake", "zen2")
 ]
 
 
@@ -68,7 +69,7 @@ def bare_machine(setup, resume):
 
 def random_setup(rng, profile=None):
     profile = profile or rng.choice(CPUS)
-    profile = profile.changed({"sim.speculation": rng.choice(["on", "random"])})
+    profile = profile.changed({"sim.speculation": rng.choice(["on", "on", "random"])})
     return Setup(profile, Job("", ()), threads=rng.choice([1, 2]), seed=rng.getrandbits(32))
 
 
@@ -212,10 +213,9 @@ def hostile_m5ops(rng):
     return 300
 
 
-def parameter_extremes(rng):
+def extreme_profile(rng, profile):
     """Each parameter at one end of its range, or near the small end where memory would run out."""
-    profile = rng.choice(CPUS)
-    keys = [key for key in SCHEMA if not key.startswith(("system.", "sim.decode"))]
+    keys = [key for key in SCHEMA if not key.startswith(("system.", "sim.decode", "sim.generate"))]
     for key in rng.sample(keys, 40):
         kind = SCHEMA[key].kind
         if isinstance(kind, Integer):
@@ -226,7 +226,11 @@ def parameter_extremes(rng):
             choices = [False, True] if isinstance(kind, Flag) else [[], [1], [15]]
         with contextlib.suppress(RequestError):
             profile = profile.changed({key: rng.choice(choices)})
-    return run_random_code(rng, random_setup(rng, profile))
+    return profile
+
+
+def parameter_extremes(rng):
+    return run_random_code(rng, random_setup(rng, extreme_profile(rng, rng.choice(CPUS))))
 
 
 SCENARIOS = {

@@ -4,7 +4,18 @@ import re
 
 from wrongpath.files import ROOT
 
-DOWNWARD = ["sim/binding", "sim", "dev", "jit", "cpu", "cpu/pred", "arch/x86", "mem", "base"]
+DOWNWARD = [
+    "sim/binding",
+    "sim",
+    "dev",
+    "jit/x86_64",
+    "jit",
+    "cpu",
+    "cpu/pred",
+    "arch/x86",
+    "mem",
+    "base",
+]
 
 
 def layer(path):

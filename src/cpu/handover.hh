@@ -5,12 +5,21 @@
 
 namespace wp {
 
+class Speculator;
+
 // How a block is timed.
-enum class Pace : u8 { Committed, Transient, Warming, Count };
+enum class Pace : u8 {
+    Committed,
+    Transient,
+    Fetched, // on a wrong path, once nothing more can enter the window
+    Warming,
+    Count
+};
 
 // Where generated code has stopped, and the C++ that it stands for is to go on.
 struct Handover {
-    u64 instructions = 0; // of the blocks that need nothing more
+    u64 instructions = 0;     // of the blocks that need nothing more
+    bool unpredicted = false; // the last of them ended a wrong path in that way
     // If this is set, one more block has executed, and the pipeline has made `progress` with it.
     const x86::Block* block = nullptr;
     VirtAddr page = 0;
@@ -19,8 +28,7 @@ struct Handover {
     unsigned untimed = 0; // its first instruction that has not been timed
     const x86::Effect* untimed_effects = nullptr;
     Pipeline::Progress progress;
-    std::optional<Snapshot> before;        // the block, if one of its loads has passed a store
-    std::optional<pred::Prediction> guess; // for its branch, if that has been looked up
+    std::optional<Snapshot> before; // the block, if one of its loads has passed a store
 
     Pipeline::Stretch executed() const {
         return {{*block, page}, 0, static_cast<unsigned>(outcome.completed), effects};
@@ -44,8 +52,9 @@ public:
     };
 
     virtual ~BlockRunner() = default;
-    // Begins with the block at RIP. False if that has no code yet.
-    virtual bool run(Pace pace, const x86::Block& block, const Bounds& bounds, Handover& left) = 0;
+    // Begins with the block at RIP. False if that has no code yet, or if it is not given and has
+    // not been jumped to lately.
+    virtual bool run(Pace pace, const x86::Block* block, const Bounds& bounds, Handover& left) = 0;
     // Makes run() return after the current block.
     virtual void call_attention() = 0;
 };
@@ -56,7 +65,7 @@ struct ThreadParts {
     Core& core;
     Pipeline& pipeline;
     pred::ThreadPredictor& predictor;
-    const Cycle& next_disturbance;
+    Speculator& speculator;
     u64& instructions_ahead; // of the thread's clock, whenever a handler runs
 };
 

@@ -112,7 +112,7 @@ Thread::Status Thread::run_timed(const Block* block, Cycle until, u64 instructio
                                          clock_ < until ? until : 0, clock_};
         Handover left;
         outcome = generated && speculator_.runner->run(paced ? Pace::Committed : Pace::Warming,
-                                                       *block, bounds, left)
+                                                       block, bounds, left)
                       ? take_over(left)
                       : run_and_time(*block, 0, block->count);
         completed += outcome.completed;
@@ -217,26 +217,25 @@ Outcome Thread::step(const Block& block, unsigned count) {
 Outcome Thread::take_over(const Handover& left) {
     if (!left.block) return {left.instructions};
     finish_block({left.before ? &*left.before : nullptr, left.executed()}, left.rest(),
-                 left.progress, left.outcome.faulted, clock_ + left.instructions,
-                 left.guess ? &*left.guess : nullptr);
+                 left.progress, left.outcome.faulted, clock_ + left.instructions);
     return {left.instructions + left.outcome.completed, left.outcome.faulted};
 }
 
 [[gnu::always_inline]] inline void Thread::finish_block(const Speculator::Executed& executed,
                                                         const Pipeline::Stretch& rest,
                                                         const Pipeline::Progress& progress,
-                                                        bool faulted, Cycle now,
-                                                        const pred::Prediction* guess) {
-    const auto& [block, page] = rest.code;
+                                                        bool faulted, Cycle now) {
+    const Block& block = rest.code.block;
     const bool branched = rest.end == block.count && block.branch != x86::BranchKind::None;
     if (detailed()) [[likely]] {
         const Cycle completed = speculator_.commit(executed, rest, &progress);
-        if (branched) speculator_.commit_branch(block, page, completed, guess);
+        if (branched)
+            speculator_.commit_branch({block, Speculator::branch_of(rest.code), completed});
         if (faulted && !block.alone) [[unlikely]]
             speculator_.run_past_fault();
     } else {
         pipeline_.warm(rest, now);
-        if (branched) speculator_.warm_branch(block, page, guess);
+        if (branched) speculator_.warm_branch({block, Speculator::branch_of(rest.code), now});
     }
 }
 

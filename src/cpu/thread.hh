@@ -60,12 +60,7 @@ public:
     void serialize(const Archive& archive, bool timing);
 
     ThreadParts parts() {
-        return {cpu_,
-                core_,
-                pipeline_,
-                predictor_,
-                speculator_.next_disturbance(),
-                instructions_ahead_};
+        return {cpu_, core_, pipeline_, predictor_, speculator_, instructions_ahead_};
     }
     void set_runner(BlockRunner& runner) { speculator_.runner = &runner; }
 
@@ -92,8 +87,7 @@ private:
     x86::Cpu::Outcome run_and_time(const x86::Block& block, unsigned first, unsigned wanted);
     x86::Cpu::Outcome take_over(const Handover& left);
     void finish_block(const Speculator::Executed& executed, const Pipeline::Stretch& rest,
-                      const Pipeline::Progress& progress, bool faulted, Cycle now,
-                      const pred::Prediction* guess = nullptr);
+                      const Pipeline::Progress& progress, bool faulted, Cycle now);
     const x86::Block& unfinished_block(const x86::Block& rest);
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);

@@ -39,12 +39,15 @@ void Window::count_entries(u32 written) {
     at_.next += written;
 }
 
-// Instructions retire in order, so this is a binary search.
+// Instructions retire in order, so this is a binary search. While the window stays full, only the
+// first few can have.
 void Window::free_retired() {
-    u32 oldest = at_.oldest;
-    for (u32 left = at_.next - oldest; left != 0;) {
+    constexpr u32 few = 7;
+    u32 oldest = at_.oldest, left = at_.next - oldest;
+    if (left > few && entries_[(oldest + few) & mask_].done + fine(1) > at_.renamed) left = few;
+    while (left != 0) {
         const u32 half = (left + 1) / 2;
-        oldest += entries_[(oldest + half - 1) & mask_].retires <= at_.renamed ? half : 0;
+        oldest += entries_[(oldest + half - 1) & mask_].done + fine(1) <= at_.renamed ? half : 0;
         left -= half;
     }
     if (std::exchange(at_.oldest, oldest) != oldest)

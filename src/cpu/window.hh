@@ -88,7 +88,7 @@ public:
             issues_[std::max(issued, counted_until_) % issues_.size()] += seat.waits;
         if (Transient) return;
         retired_ = std::max(retired_ + step.retire_time, fine(done + 1));
-        entries_[at_.next++ & mask_] = {at_.taken, retired_};
+        entries_[at_.next++ & mask_] = {at_.taken, retired_ - fine(1)};
     }
 
     // Nothing more is renamed before then.
@@ -116,7 +116,7 @@ private:
 
     struct Entry {
         Counts taken = {}; // by it and all before it
-        Fine retires = 0;
+        Fine done = 0;     // a cycle before it retires
     };
     struct Limits {
         Counts held = {};
@@ -151,7 +151,7 @@ private:
             // An instruction that needs more than there is goes in alone.
             if (oldest == at_.next) return host::any(taken != freed) ? fine(never) : time;
             const Entry& entry = entries_[oldest++ & mask_];
-            time = entry.retires;
+            time = entry.done + fine(1);
             freed = entry.taken;
         }
         return time;

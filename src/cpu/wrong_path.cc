@@ -11,11 +11,6 @@ namespace {
 // Bounds the host's stack. A deeper path does not run, and is counted as ending at a limit.
 constexpr unsigned max_depth = 256;
 
-Branch branch_of(const Block& block, VirtAddr page) {
-    return {block.branch, page + block.insns()[block.count - 1].last_byte(),
-            page + static_cast<u64>(block.insns()[block.count - 1].imm)};
-}
-
 bool wrong(const Prediction& prediction, VirtAddr target) {
     return !prediction.made || prediction.target != target;
 }
@@ -109,9 +104,8 @@ template <class Start> void Speculator::explore(Cycle squash, const Start& start
     pipeline_.front_end.follow(branch, prediction);
 }
 
-void Speculator::commit_branch(const Block& block, VirtAddr page, Cycle resolved,
-                               const Prediction* guess) {
-    const Branch branch = branch_of(block, page);
+void Speculator::commit_branch(const Resolved& outcome) {
+    const auto& [block, branch, resolved, guess] = outcome;
     const VirtAddr target = cpu_.regs.rip;
     predictor_.catch_up(pipeline_.front_end.now());
     if (resolved >= next_disturbance_) [[unlikely]]
@@ -246,8 +240,8 @@ void Speculator::charge_since(Cycle unhindered, Stall cause) {
     pipeline_.charge(cause, std::max(pipeline_.next_dispatch(), unhindered) - unhindered);
 }
 
-void Speculator::warm_branch(const Block& block, VirtAddr page, const Prediction* guess) {
-    const Branch branch = branch_of(block, page);
+void Speculator::warm_branch(const Resolved& resolved) {
+    const auto& [block, branch, when, guess] = resolved;
     const Prediction prediction = guess ? *guess : predictor_.predict(branch, false);
     predictor_.resolve(branch, prediction, cpu_.regs.rip, 0);
     predictor_.follow(branch, prediction, cpu_.regs.rip);
@@ -275,31 +269,33 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
     const Cycle redirect = squash - std::min(squash_cycles_, pipeline_.front_end.depth());
     while (pipeline_.front_end.now() < redirect && queued < queue_entries_) {
         if (--blocks_left == 0 || !cpu_.mmu.effects.has_room_for_a_block()) return End::Limit;
-        VirtAddr page = cpu_.regs.rip & ~page_mask;
-        const Block* block = cpu_.fetch();
-        if (!block) return stalled.value_or(End::FetchFault);
-        if (block->alone && x86::stops_speculation(block->flows()[0].role)) {
-            pipeline_.fetch_only({*block, page}, 0, redirect);
+        const auto generated = [&](const Block* block, Handover& left) {
+            const BlockRunner::Bounds bounds{stalled ? queue_entries_ - queued : blocks_left,
+                                             redirect, 0, stalled ? redirect : squash, &saved};
+            return can_use_runner() &&
+                   runner->run(stalled ? Pace::Fetched : Pace::Transient, block, bounds, left);
+        };
+        Handover left;
+        const Block* block = nullptr;
+        if (!generated(nullptr, left) && !(block = cpu_.fetch()))
+            return stalled.value_or(End::FetchFault);
+        if (block && block->alone && x86::stops_speculation(block->flows()[0].role)) {
+            pipeline_.fetch_only({*block, cpu_.regs.rip & ~page_mask}, 0, redirect);
             const bool too_late = pipeline_.next_dispatch() + 1 >= squash;
             return stalled.value_or(too_late           ? End::Resolved
                                     : block->undefined ? End::Unimplemented
                                     : block->invalid   ? End::Garbage
                                                        : End::SystemInstruction);
         }
-
-        Handover left;
-        if (!stalled && can_use_runner() &&
-            runner->run(Pace::Transient, *block, {blocks_left, redirect, 0, squash, &saved},
-                        left)) {
-            squashed_ += left.instructions;
+        if (!block || generated(block, left)) {
+            stalled ? void(queued += left.instructions) : squashed_ += left.instructions;
             blocks_left -= std::min<u64>(left.instructions / x86::max_block_insns, blocks_left - 1);
-            if (!left.block && left.progress.watched_read)
-                instruments_.witness.record(left.progress.watched_read, cause_);
-            if (!left.block) continue;
+            if (left.unpredicted) return stalled.value_or(End::NoPrediction);
             block = left.block;
-            page = left.page;
+            if (!block) continue;
         }
-        const FrontEnd::Code code{*block, page};
+
+        const FrontEnd::Code code{*block, left.block ? left.page : cpu_.regs.rip & ~page_mask};
         saved.cover(cpu_, *block);
         const auto [completed, entered, full] = stalled      ? Entered{never, 0, false}
                                                 : left.block ? take_over(left, squash)
@@ -313,29 +309,36 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
         }
         if (block->branch == x86::BranchKind::None) {
             if (stalled || completed >= never || !block->alone)
-                cpu_.regs.rip = page + block->address.offset() + block->bytes;
+                cpu_.regs.rip = code.page + block->address.offset() + block->bytes;
             continue;
         }
         if (pipeline_.front_end.now() >= redirect) break;
-
-        const Branch branch = branch_of(*block, page);
-        const Prediction prediction = left.guess ? *left.guess : predict(branch, true);
-        if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
-            observe(*block, branch, prediction, stalled ? never : completed);
-        const VirtAddr target = cpu_.regs.rip;
-        if (!stalled && completed < squash && wrong(prediction, target)) {
-            if (prediction.made) walk(branch, prediction, squash_after(completed, squash));
-            predictor_.follow(branch, prediction, target);
-            pipeline_.front_end.redirect(completed);
-            continue;
-        }
-        if (!prediction.made) return stalled.value_or(End::NoPrediction);
-        if (!stalled && !x86::is_direct(branch.kind) && prediction.target != target)
-            blame(branch, prediction);
-        steer(branch, prediction);
-        cpu_.regs.rip = prediction.target;
+        if (!follow_branch({*block, branch_of(code), stalled ? never : completed}, !stalled,
+                           squash))
+            return stalled.value_or(End::NoPrediction);
     }
     return stalled.value_or(End::Resolved);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): see explore()
+bool Speculator::follow_branch(const Resolved& resolved, bool executed, Cycle squash) {
+    const auto& [block, branch, completed, guess] = resolved;
+    const Prediction prediction = guess ? *guess : predict(branch, true);
+    if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
+        observe(block, branch, prediction, completed);
+    const VirtAddr target = cpu_.regs.rip;
+    if (completed < squash && wrong(prediction, target)) {
+        if (prediction.made) walk(branch, prediction, squash_after(completed, squash));
+        predictor_.follow(branch, prediction, target);
+        pipeline_.front_end.redirect(completed);
+        return true;
+    }
+    if (!prediction.made) return false;
+    if (executed && !x86::is_direct(branch.kind) && prediction.target != target)
+        blame(branch, prediction);
+    steer(branch, prediction);
+    cpu_.regs.rip = prediction.target;
+    return true;
 }
 
 // The whole block executes, but only what the pipeline then lets issue has any effect.
@@ -373,7 +376,7 @@ std::optional<Speculator::Entered> Speculator::speculate(const Executed& execute
                                                          const Pipeline::Progress* progress,
                                                          bool faulted, Cycle squash) {
     for (;; progress = &pipeline_.speculate(rest, squash)) {
-        if (progress->watched_read) instruments_.witness.record(progress->watched_read, cause_);
+        witness_read(progress->watched_read);
         if (!progress->passed) [[likely]]
             break;
         const Cycle discovered = progress->passed->address_known + replay_cycles_;

@@ -29,13 +29,29 @@ public:
             replay_committed(executed, rest.first, *progress->passed);
         return progress->completed;
     }
-    // Call when the branch that ends `block` has executed and been timed, and perhaps predicted.
-    void commit_branch(const x86::Block& block, VirtAddr page, Cycle resolved,
-                       const pred::Prediction* guess = nullptr);
+    // A branch that has just executed and been timed.
+    struct Resolved {
+        const x86::Block& block;
+        pred::Branch branch;
+        Cycle when;
+        const pred::Prediction* guess = nullptr; // if the predictor has been asked already
+    };
+    static pred::Branch branch_of(FrontEnd::Code code) {
+        const x86::Insn& last = code.block.insns()[code.block.count - 1];
+        return {code.block.branch, code.page + last.last_byte(),
+                code.page + static_cast<u64>(last.imm)};
+    }
+
+    void commit_branch(const Resolved& resolved);
+    // The same on a wrong path, where it may only have been fetched. False if fetch cannot go on.
+    bool follow_branch(const Resolved& resolved, bool executed, Cycle squash);
+    void witness_read(VirtAddr reader) {
+        if (reader) instruments_.witness.record(reader, cause_);
+    }
     // Call when the instruction at RIP has faulted, and all before it has been timed.
     void run_past_fault();
     // The same as commit_branch() without time: the predictor learns, and no wrong path runs.
-    void warm_branch(const x86::Block& block, VirtAddr page, const pred::Prediction* guess);
+    void warm_branch(const Resolved& resolved);
 
     // What a wrong path's RDTSC reads, while one runs, and otherwise 0.
     Cycle wrong_path_time() const { return cpu_.mmu.transient() ? pipeline_.next_dispatch() : 0; }

@@ -13,9 +13,6 @@ public:
     // Runs routines from `frame.routine` on. Returns an Exit, and above it an instruction's index.
     using Entry = u32 (*)(const void* origin, Core* core);
 
-    // Whether this build of the engine can generate code.
-    static const bool built;
-
     // Null if the machine is to have no generated code, or the host cannot. All threads are laid
     // out as the one with this frame is.
     static std::unique_ptr<Generator> make(const Params& params, x86::CodeCache& code,
@@ -23,6 +20,7 @@ public:
 
     // Counts a run of the block. Null until it has code.
     virtual const Routine* routine(const x86::Block& block, Pace pace, u32 approach) = 0;
+    virtual std::size_t bytes_of_code() const = 0;
     // For a pace that has a routine.
     virtual Entry entry(Pace pace) const = 0;
 };

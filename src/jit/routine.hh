@@ -37,14 +37,17 @@ struct alignas(64) Routine : x86::Attachment {
 
     u32 approach = 0;
     Pace pace = Pace::Committed;
-    u8 count = 0;                // of its instructions
-    u16 runs = 0;                // until it has code
-    bool takes_snapshot = false; // of all registers, before it runs
+    u8 count = 0;      // of its instructions
+    bool waits = true; // for its code, which it may never get
     mutable const Routine* links[2] =
-        {}; // within the page: to what follows, and to the branch's target
-    mutable Site site;
+        {};                      // within the page: to what follows, and to the branch's target
+    bool takes_snapshot = false; // of all registers, before it runs
+    x86::BranchKind branch = x86::BranchKind::None;
+    u16 last_byte = 0; // these two are from the start of the page
+    i32 target = 0;
     const x86::Block* block = nullptr;
     const Plan* plans = nullptr;
+    mutable Site site;
 };
 
 // Why generated code has returned. Those before Unlinked name an instruction.
@@ -87,6 +90,7 @@ struct Frame : ThreadParts {
     Fine until = 0;
     Cycle squash = never;
     i64 granted = 0;
+    u64 earlier = 0; // instructions before the grant, that the thread has not heard of
     Cycle began = 0;
     const x86::Effect* first_effect = nullptr; // of the block
     const x86::Effect* effects = nullptr;      // behind the last that the general routine timed

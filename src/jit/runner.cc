@@ -1,5 +1,7 @@
 #include "jit/runner.hh"
 
+#include "cpu/wrong_path.hh"
+
 namespace wp::jit {
 
 using x86::Block;
@@ -38,43 +40,119 @@ inline const Routine* Runner::find(Pace pace, const Block& block) {
     return routine;
 }
 
-bool Runner::run(Pace pace, const Block& block, const Bounds& bounds, Handover& left) {
-    x86::Cpu& cpu = frame_.cpu;
-    const Pipeline& pipeline = frame_.pipeline;
-    const Routine* routine = find(pace, block);
-    // Generated code takes it that nothing issues in a cycle that the schedulers have counted.
-    if (!routine || frame_.core.predictor.owed_ ||
-        (pace != Pace::Warming &&
-         (pipeline.window_.counted_until_ > pipeline.next_dispatch() + 1 || pipeline.fenced())))
-        return false;
+// The routine at RIP, without a look at its block.
+inline const Routine* Runner::recall(Pace pace) const {
+    const VirtAddr rip = frame_.cpu.regs.rip;
+    const Frame::Jump& jump = frame_.jumps[static_cast<unsigned>(pace)][Frame::jump_slot(rip)];
+    const bool jumped =
+        pace == Pace::Warming || frame_.pipeline.front_end.at_.window == FrontEnd::nowhere;
+    return jumped && jump.rip == rip && jump.stamp == frame_.cpu.stamp() && jump.routine->code
+               ? jump.routine
+               : nullptr;
+}
 
+// Generated code takes it that no policy has charged anything, and that nothing issues in a cycle
+// that the schedulers have counted.
+inline bool Runner::may_enter(Pace pace) const {
+    const Pipeline& pipeline = frame_.pipeline;
+    if (frame_.core.predictor.owed_) return false;
+    return pace >= Pace::Fetched ||
+           (pipeline.window_.counted_until_ <= pipeline.next_dispatch() + 1 && !pipeline.fenced());
+}
+
+// A wrong path in between uses the same frame.
+inline void Runner::prepare(Pace pace, const Bounds& bounds) {
     frame_.budget = frame_.granted = static_cast<i64>(std::min(bounds.instructions, never));
     frame_.until = fine(std::min(bounds.until, never));
     frame_.squash = bounds.squash;
     frame_.began = bounds.now;
     frame_.saved = bounds.saved;
-    frame_.watched_read = 0;
-    frame_.return_entry = frame_.predictor.return_entry({x86::BranchKind::Call, 0, 0});
-    if (pace != Pace::Transient) frame_.first_effect = cpu.mmu.effects.begin();
+    frame_.link = nullptr;
+    frame_.cpu.regs[x86::CodePage] = frame_.cpu.regs.rip & ~page_mask;
+    if (pace == Pace::Committed || pace == Pace::Warming)
+        frame_.first_effect = frame_.cpu.mmu.effects.begin();
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): wrong paths nest
+bool Runner::run(Pace pace, const Block* block, const Bounds& bounds, Handover& left) {
+    const Routine* routine = block ? find(pace, *block) : recall(pace);
+    if (!routine || !may_enter(pace)) return false;
+    if (pace == Pace::Committed || pace == Pace::Warming) attention_ = false;
+    if (frame_.return_entry.address_space != frame_.predictor.domain().address_space ||
+        frame_.return_entry.user != frame_.predictor.domain().user || !frame_.return_entry.valid())
+        frame_.return_entry = frame_.predictor.return_entry({x86::BranchKind::Call, 0, 0});
 
     const Generator::Entry enter = generator_->entry(pace);
-    u32 why = 0;
     do {
+        Bounds rest = bounds;
+        rest.instructions -= left.instructions;
+        rest.now += left.instructions;
+        prepare(pace, rest);
         frame_.routine = routine;
-        frame_.link = nullptr;
-        cpu.regs[x86::CodePage] = cpu.regs.rip & ~page_mask;
-        why = enter(origin(frame_), &frame_.core);
-        const Block* next = static_cast<Exit>(why) == Exit::Unlinked ? cpu.fetch() : nullptr;
-        routine = next && !next->alone ? find(pace, *next) : nullptr;
-        if (routine && frame_.link) *frame_.link = routine;
-    } while (routine);
+        frame_.earlier = left.instructions;
+        const u32 why = enter(origin(frame_), &frame_.core);
+        const auto exit = static_cast<Exit>(why);
+        const Routine& last = *frame_.routine;
+        left.instructions += frame_.instructions();
+        if (exit < Exit::Unlinked) {
+            hand_over(exit, why >> 8, left);
+            break;
+        }
 
-    left.instructions = frame_.instructions();
-    const auto exit = static_cast<Exit>(why);
-    if (exit != Exit::Unlinked && exit != Exit::Bounded) hand_over(exit, why >> 8, left);
+        frame_.speculator.witness_read(std::exchange(frame_.watched_read, 0));
+        const Routine** link = frame_.link;
+        routine = nullptr;
+        if (exit >= Exit::Unpredicted) {
+            const VirtAddr page = frame_.cpu.regs[x86::CodePage];
+            if (!pass_branch(last, exit == Exit::Guessed, bounds, left) || !may_enter(pace)) break;
+            const u64 offset = frame_.cpu.regs.rip - page;
+            const bool jumped = frame_.pipeline.front_end.at_.window == FrontEnd::nowhere;
+            const bool taken = offset != last.last_byte + 1U;
+            if (x86::is_direct(last.branch) && offset < page_size && taken == jumped &&
+                pace != Pace::Warming)
+                link = &last.links[taken];
+            routine = link && (*link)->code ? *link : recall(pace);
+        } else if (exit == Exit::Bounded) {
+            break;
+        }
+        if (routine) continue;
+        const Block* next = frame_.cpu.fetch();
+        routine = next && !next->alone ? find(pace, *next) : nullptr;
+        if (routine && link) *link = routine;
+    } while (routine);
     frame_.instructions_ahead = 0;
-    if (!left.progress.watched_read) left.progress.watched_read = frame_.watched_read;
+    instructions_ += left.instructions;
     return true;
+}
+
+// Gives the routine's branch to the Speculator. False if no other block is to begin.
+// NOLINTNEXTLINE(misc-no-recursion): see run()
+inline bool Runner::pass_branch(const Routine& routine, bool guessed, const Bounds& bounds,
+                                Handover& left) {
+    const VirtAddr page = frame_.cpu.regs[x86::CodePage];
+    const pred::Branch branch{routine.branch, page + routine.last_byte,
+                              page + static_cast<u64>(routine.target)};
+    const auto guess = guessed
+                           ? frame_.predictor.prediction_from(branch, frame_.guess, frame_.hashes)
+                           : pred::Prediction{};
+    const Speculator::Resolved resolved{*routine.block, branch,
+                                        routine.pace == Pace::Fetched ? never : frame_.completed,
+                                        guessed ? &guess : nullptr};
+    const Pipeline& pipeline = frame_.pipeline;
+    left.instructions += routine.count;
+    const bool spent = left.instructions >= bounds.instructions;
+    switch (routine.pace) {
+    case Pace::Committed:
+        frame_.speculator.commit_branch(resolved);
+        return !spent && !attention_ && pipeline.now() < bounds.until;
+    case Pace::Warming: frame_.speculator.warm_branch(resolved); return !spent && !attention_;
+    default:
+        if (pipeline.front_end.now() >= bounds.until) return false;
+        left.unpredicted = !frame_.speculator.follow_branch(
+            resolved, routine.pace == Pace::Transient, bounds.squash);
+        return !spent && !left.unpredicted && pipeline.front_end.now() < bounds.until &&
+               frame_.cpu.mmu.effects.has_room_for_a_block();
+    }
 }
 
 void Runner::hand_over(Exit exit, unsigned index, Handover& left) {
@@ -82,24 +160,13 @@ void Runner::hand_over(Exit exit, unsigned index, Handover& left) {
     const Block& block = *routine.block;
     left.block = &block;
     left.page = frame_.cpu.regs[x86::CodePage];
-    left.outcome = {block.count};
+    left.outcome = {routine.count};
     left.effects = left.untimed_effects = frame_.first_effect;
-    if (exit >= Exit::Unpredicted) {
-        left.untimed = block.count;
-        left.untimed_effects = frame_.cpu.mmu.effects.end();
-        left.progress.completed = frame_.completed;
-        if (exit == Exit::Guessed)
-            left.guess = frame_.predictor.prediction_from(
-                {block.branch, routine.site.pc, routine.site.target}, frame_.guess, frame_.hashes);
-        return;
-    }
-
     if (exit <= Exit::Faulted) {
-        recall_registers(left.before);
         left.outcome = finish_executing(index, exit == Exit::Faulted);
     } else {
         left.untimed = index;
-        while (left.untimed_effects->insn > block.count - index) ++left.untimed_effects;
+        while (left.untimed_effects->insn > routine.count - index) ++left.untimed_effects;
     }
     if (routine.pace == Pace::Warming) return;
 
@@ -115,7 +182,9 @@ void Runner::hand_over(Exit exit, unsigned index, Handover& left) {
         left.untimed = rest.first;
         left.untimed_effects = rest.effects;
     }
-    if (left.progress.passed && !left.before) recall_registers(left.before);
+    const VirtAddr watched_read = std::exchange(frame_.watched_read, 0);
+    if (!left.progress.watched_read) left.progress.watched_read = watched_read;
+    if (left.progress.passed) recall_registers(left.before);
 }
 
 x86::Cpu::Outcome Runner::finish_executing(unsigned index, bool faulted) {
@@ -124,7 +193,7 @@ x86::Cpu::Outcome Runner::finish_executing(unsigned index, bool faulted) {
     cpu.regs.rip = cpu.regs[x86::CodePage] + block.insns()[index].offset;
     cpu.mmu.effects.seal();
     if (faulted) return {index, true};
-    frame_.instructions_ahead = frame_.instructions() + index;
+    frame_.instructions_ahead = frame_.earlier + frame_.instructions() + index;
     const x86::Cpu::Outcome rest = cpu.execute(block, index);
     return {index + rest.completed, rest.faulted};
 }

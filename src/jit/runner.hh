@@ -11,16 +11,22 @@ public:
 
     void use(Generator& generator) { generator_ = &generator; }
     const Frame& frame() const { return frame_; }
+    // That routines have run and timed, on wrong paths too.
+    u64 instructions() const { return instructions_; }
     // Where generated code has RBX point: amid the times at which registers are ready.
     static const void* origin(const Frame& frame) {
         return &frame.pipeline.window_.at_.ready[x86::Xmm0];
     }
 
-    bool run(Pace pace, const x86::Block& block, const Bounds& bounds, Handover& left) override;
-    void call_attention() override { frame_.until = 0; }
+    bool run(Pace pace, const x86::Block* block, const Bounds& bounds, Handover& left) override;
+    void call_attention() override { frame_.until = 0, attention_ = true; }
 
 private:
     const Routine* find(Pace pace, const x86::Block& block);
+    const Routine* recall(Pace pace) const;
+    bool may_enter(Pace pace) const;
+    void prepare(Pace pace, const Bounds& bounds);
+    bool pass_branch(const Routine& routine, bool guessed, const Bounds& bounds, Handover& left);
     u32 approach_to(const x86::Block& block) const;
     void hand_over(Exit exit, unsigned index, Handover& left);
     x86::Cpu::Outcome finish_executing(unsigned index, bool faulted);
@@ -28,6 +34,8 @@ private:
     void recall_registers(std::optional<Snapshot>& before);
 
     Generator* generator_ = nullptr;
+    u64 instructions_ = 0;
+    bool attention_ = false;
     Frame frame_;
 };
 

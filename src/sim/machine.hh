@@ -44,6 +44,7 @@ public:
     Stop run(Limits limits);
 
     std::deque<Core>& cores() { return cores_; }
+    std::size_t generated_bytes() const { return generator_ ? generator_->bytes_of_code() : 0; }
     void set_timing(Timing timing);
     void set_listener(BlockListener* listener);
     Timing timing() const { return timing_; }

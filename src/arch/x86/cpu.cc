@@ -34,8 +34,8 @@ void Cpu::link(const Insn* from, i64 offset) {
 const Block* Cpu::fetch_slowly() {
     const Block* block = nullptr;
     if (!gate.guard([&] { block = &code_.find(*this, regs.rip); })) return nullptr;
-    // A wrong path sets no accessed bit, so it must not let a later fetch skip the page tables.
-    if (!mmu.transient())
+    // A wrong path sets no accessed bit, so it must not let a later fetch skip setting one.
+    if (!mmu.transient() || (mmu.has_fetched_from(regs.rip) && !block->straddles()))
         jumps_[jump_slot(regs.rip)] = {regs.rip, block, stamp_ | (block->alone ? no_chaining : 0)};
     return block;
 }

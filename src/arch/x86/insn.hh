@@ -84,8 +84,7 @@ struct Block {
     const Dataflow* dataflow = nullptr;
     mutable const void* lowered = nullptr; // belongs to the timing model
     mutable Attachment* attachments = nullptr;
-    mutable u16 runs = 0;       // under fast timing, until it has generated code
-    mutable u16 timed_runs = 0; // under the others
+    mutable u8 runs[5] = {}; // of each way to time it, until it has code for that
     u16 bytes = 0;
     u8 count = 0;
     CodeSize code_size = CodeSize::Bits64;
@@ -101,5 +100,6 @@ struct Block {
     const Insn* insns() const { return reinterpret_cast<const Insn*>(this + 1); }
     const Dataflow* flows() const { return dataflow; }
 };
+static_assert(sizeof(Block) == 64);
 
 } // namespace wp::x86

@@ -10,6 +10,13 @@ namespace {
 unsigned bytes_in_page(VirtAddr address, unsigned bytes) {
     return static_cast<unsigned>(std::min<u64>(bytes, page_size - (address & page_mask)));
 }
+
+// Nearly all stores are of these sizes, for which this calls no library.
+void put_back(const Effect& store, u8* to) {
+    if (store.bytes == 8) return store_bytes(to, load_bytes<u64>(store.replaced));
+    if (store.bytes == 4) return store_bytes(to, load_bytes<u32>(store.replaced));
+    std::copy_n(store.replaced, store.bytes, to);
+}
 } // namespace
 
 Mmu::Mmu(Ram& ram, CodeCache& code, Board& board, const SystemState& system, FaultGate& gate)
@@ -178,8 +185,7 @@ u8* Mmu::host_run(VirtAddr address, unsigned bytes, Access access) {
 
 void Mmu::rewind(Effect* mark) {
     for (const Effect* effect = effects.end(); effect-- != mark;)
-        if (effect->changed_memory())
-            std::copy_n(effect->replaced, effect->bytes, ram_.at(effect->physical));
+        if (effect->changed_memory()) put_back(*effect, ram_.at(effect->physical));
     effects.truncate(mark);
     effects.seal();
 }

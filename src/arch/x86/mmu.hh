@@ -81,6 +81,9 @@ public:
     PhysAddr translate(VirtAddr address, Access access) {
         return translate(address, access, rights_);
     }
+    bool has_fetched_from(VirtAddr address) const {
+        return table_[slot(address)].execute == (address & ~page_mask);
+    }
     // Host memory for a run of bytes within one page, or null if it needs byte-wise care.
     u8* host_run(VirtAddr address, unsigned bytes, Access access);
     // Call before using such a run.

@@ -43,17 +43,6 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
     core.members_.push_back(this);
 }
 
-// What predict_ordinary() makes of a conditional branch for which generated code has guessed.
-Prediction ThreadPredictor::prediction_from(const Branch& branch, DirectionPredictor::Guess guess,
-                                            const u64* hashes) const {
-    Prediction prediction;
-    prediction.target = guess.taken ? branch.direct_target : branch.next();
-    prediction.overrides = guess.overrides;
-    prediction.settled = guess.settled;
-    prediction.ticket = core_.direction_.ticket_for(static_cast<u32>(branch.pc), hashes);
-    return prediction;
-}
-
 void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) {
     if (branch.kind == BranchKind::Conditional)
         predict_direction(branch, prediction);

@@ -155,8 +155,16 @@ private:
         const u64 stored = entry.far ? ~u64{0} : core_.target_mask_;
         return (pc & ~stored) | (entry.target & stored);
     }
+    // What predict_ordinary() makes of a conditional branch for which generated code has guessed.
     Prediction prediction_from(const Branch& branch, DirectionPredictor::Guess guess,
-                               const u64* hashes) const;
+                               const u64* hashes) const {
+        Prediction prediction;
+        prediction.target = guess.taken ? branch.direct_target : branch.next();
+        prediction.overrides = guess.overrides;
+        prediction.settled = guess.settled;
+        prediction.ticket = core_.direction_.ticket_for(static_cast<u32>(branch.pc), hashes);
+        return prediction;
+    }
     void predict_any(const Branch& branch, Prediction& prediction);
     void push_return(const Branch& branch, bool transient);
     void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);

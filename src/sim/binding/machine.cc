@@ -131,6 +131,14 @@ void bind_execution(nb::class_<Machine>& machine) {
         .def_prop_ro("instructions", total<&Thread::instructions>)
         .def_prop_ro("user_instructions", total<&Thread::user_instructions>)
         .def_prop_ro("empty_steps", total<&Thread::stalls>)
+        .def_prop_ro("generated_bytes", &Machine::generated_bytes)
+        .def_prop_ro("routine_instructions",
+                     [](const Machine& self) {
+                         u64 sum = 0;
+                         for (const Processor& each : self.processors)
+                             sum += each.runner.instructions();
+                         return sum;
+                     })
         .def("save", save, "timing"_a)
         .def("restore", restore, "fields"_a, "timing"_a);
 }

@@ -360,7 +360,7 @@ SCHEMA: dict[str, Param] = {
     ),
     "sim.shortcuts": Param(FLAG, "the engine's fast paths, which change no result", True),
     "sim.generate_after": Param(
-        Integer(0, 50_000), "runs of a block before it gets host code, or 0 for never", 64
+        Integer(0, 250), "runs of a block before it gets host code, or 0 for never", 120
     ),
     "sim.generated_code": Param(
         Integer(MIB, GIB, BYTES), "host memory for generated code", 128 * MIB

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "arch/x86/cpu.hh"
-#include "jit/assembler.hh"
-#include "jit/operations.hh"
+#include "jit/x86_64/assembler.hh"
+#include "jit/x86_64/operations.hh"
 
 namespace wp::jit {
 

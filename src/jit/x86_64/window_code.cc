@@ -1,4 +1,4 @@
-#include "jit/window_code.hh"
+#include "jit/x86_64/window_code.hh"
 
 namespace wp::jit {
 
@@ -48,6 +48,7 @@ void WindowCode::load_state() {
     a.mov(r14, thread(window_.waiting_));
     a.add(r14, thread(window_.limits_[0].bias));
     if (transient()) return;
+    a.sub(r13, fine(1));
     a.mov(r15d, thread(at_.next));
     a.and_(r15d, window_.mask_);
     a.shl(r15, std::countr_zero(sizeof(Window::Entry)));
@@ -56,7 +57,7 @@ void WindowCode::load_state() {
 
 // The time of rename is stored wherever it is final.
 void WindowCode::store_state() {
-    if (!transient()) a.mov(thread(window_.retired_), r13);
+    if (!transient()) a.add(r13, fine(1)), a.mov(thread(window_.retired_), r13);
     a.sub(r14, thread(window_.limits_[0].bias));
     a.mov(thread(window_.waiting_), r14);
 }
@@ -136,18 +137,16 @@ void WindowCode::time(const Timed& timed) {
     write_results(timed);
     if (fused(step)) return;
     if (!transient()) {
+        const bool renames = timed.loads && frame_.pipeline.memory.renamed_stores_;
+        if (renames) a.mov(rsi, rax), a.maximum(rsi, thread(frame_.loaded));
+        a.imul(rsi, renames ? rsi : rax, fine(1));
         a.add(r13, step.retire_time);
-        a.mov(rsi, rax);
-        if (timed.loads && frame_.pipeline.memory.renamed_stores_)
-            a.maximum(rsi, thread(frame_.loaded));
-        a.inc(rsi);
-        a.shl(rsi, fraction_bits);
-        a.maximum(r13, rsi);
+        a.cmp(r13, rsi);
+        a.cmovl(r13, rsi);
     }
     if (stores) store(timed);
     if (!transient())
-        a.mov(ptr[r15 + sizeof(Window::Entry) * timed.entry + offsetof(Window::Entry, retires)],
-              r13);
+        a.mov(ptr[r15 + sizeof(Window::Entry) * timed.entry + offsetof(Window::Entry, done)], r13);
 }
 
 void WindowCode::admit(const Timed& timed) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jit/assembler.hh"
 #include "jit/runner.hh"
+#include "jit/x86_64/assembler.hh"
 
 namespace wp::jit {
 
@@ -9,7 +9,7 @@ namespace wp::jit {
 //
 //   RBX  points into the thread, and RBP at the core
 //   R12  is when the last instruction was renamed, as Fine
-//   R13  is when it retires, as Fine, or on a wrong path the cycle of the squash
+//   R13  is a cycle before it retires, as Fine, or on a wrong path the cycle of the squash
 //   R14  has the schedulers' counts, with their bias
 //   R15  points at the window's next entry
 //   RSP  points at a time for each instruction of a run, before which it cannot be renamed. One
@@ -27,7 +27,9 @@ public:
     void set_way_out(const u8* code) { way_out_ = code; }
 
 protected:
-    bool transient() const { return pace_ == Pace::Transient; }
+    bool transient() const { return pace_ == Pace::Transient || only_fetches(); }
+    bool only_fetches() const { return pace_ == Pace::Fetched; }
+    bool uses_window() const { return pace_ <= Pace::Transient; }
     bool warming() const { return pace_ == Pace::Warming; }
     Address code_page() const { return thread(frame_.cpu.regs.file[x86::CodePage]); }
     static Address held_until(unsigned place) { return qword[rsp + 8 * place]; }

@@ -1,7 +1,7 @@
 // The twin of LoadStoreUnit::load(). RCX goes from the cycle at which the load can start to the one
 // at which it has its translation, and R11 points at the store that it meets.
 
-#include "jit/access_code.hh"
+#include "jit/x86_64/access_code.hh"
 
 namespace wp::jit {
 

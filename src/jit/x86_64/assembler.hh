@@ -64,20 +64,22 @@ public:
         return getSize() + longest > pages_.capacity() ||
                data_used_ + longest > pages_.data().size();
     }
-    bool forbidden() const { return forbidden_; }
     void start_over() {
         reset();
         constants_.clear();
         data_used_ = 0;
     }
 
-    // Runs `write`, and then what it has put aside. False if the host forbids generated code.
-    template <class Write> bool piece(const Write& write) {
-        forbidden_ |= !pages_.writing(getSize(), longest, [&] {
-            write();
-            place_asides();
-        });
-        return !forbidden_;
+    // While `write` runs, pieces can be written and generated code cannot run.
+    template <class Write> void open(const Write& write) {
+        write();
+        pages_.seal();
+    }
+    // Runs `write`, and then what it has put aside.
+    template <class Write> void piece(const Write& write) {
+        pages_.unseal(getSize(), longest);
+        write();
+        place_asides();
     }
 
     const u8* entry() {
@@ -181,7 +183,6 @@ private:
     std::vector<Aside> asides_;
     std::unordered_set<std::string_view> constants_;
     std::size_t data_used_ = 0;
-    bool forbidden_ = false;
 };
 
 } // namespace wp::jit

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/semantics.hh"
+#include "jit/x86_64/semantics.hh"
 
 namespace wp::jit {
 
@@ -11,8 +11,7 @@ public:
     HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
                   x86::Block& block);
 
-    // False if the host forbids generated code.
-    bool install();
+    void install();
 
 private:
     unsigned write_stretch(unsigned first);

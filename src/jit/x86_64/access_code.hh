@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "jit/timing_code.hh"
+#include "jit/x86_64/timing_code.hh"
 
 namespace wp::jit {
 

@@ -1,6 +1,6 @@
 // The twin of LoadStoreUnit::store() and commit_next(). R11 points at the store's entry.
 
-#include "jit/access_code.hh"
+#include "jit/x86_64/access_code.hh"
 
 namespace wp::jit {
 
@@ -38,7 +38,7 @@ void AccessCode::write_store(u32 address_ports) {
     if (!transient()) {
         a.mov(rax, rsi);
         a.maximum(rax, rdx);
-        a.add(rax, 2);
+        a.inc(rax);
         a.shl(rax, fraction_bits);
         a.maximum(r13, rax);
     }
@@ -52,9 +52,9 @@ void AccessCode::write_store(u32 address_ports) {
 
     a.L(slowly);
     if (transient()) return jump_with_frame(time_store<true>), a.place_asides();
-    a.mov(r8, r13);
+    a.lea(r8, ptr[r13 + fine(1)]);
     call_from_subroutine(time_store<false>);
-    a.mov(r13, rax);
+    a.lea(r13, ptr[rax - fine(1)]);
     a.ret();
     a.place_asides();
 }
@@ -86,7 +86,7 @@ void AccessCode::fill_in_store() {
 
 // RSI has the cycle of the translation. RCX gets that of the commit.
 void AccessCode::commit(Label& slowly, Label& owned) {
-    a.mov(rcx, r13);
+    a.lea(rcx, ptr[r13 + fine(1)]);
     a.shr(rcx, fraction_bits);
     if (memory_.fetches_early_) {
         // The store's entry has room for so long a translation.

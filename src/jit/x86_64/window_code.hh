@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/access_code.hh"
+#include "jit/x86_64/access_code.hh"
 
 namespace wp::jit {
 

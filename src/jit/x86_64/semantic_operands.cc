@@ -1,6 +1,6 @@
 // How generated code reaches operands and flags.
 
-#include "jit/semantics.hh"
+#include "jit/x86_64/semantics.hh"
 
 namespace wp::jit {
 

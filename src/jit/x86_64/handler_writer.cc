@@ -1,4 +1,4 @@
-#include "jit/handler_writer.hh"
+#include "jit/x86_64/handler_writer.hh"
 
 namespace wp::jit {
 
@@ -15,18 +15,14 @@ HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const
       semantics_(a, operations, cpu, block, false,
                  [this](unsigned index, unsigned) { go_to_handler(index); }) {}
 
-bool HandlerWriter::install() {
-    std::array<const u8*, x86::max_block_insns> entries{};
-    const bool allowed = a.piece([&] {
+void HandlerWriter::install() {
+    a.piece([this] {
         for (unsigned index = 0; index < block_.count; ++index)
             if (semantics_.covers(index)) {
-                entries[index] = a.entry();
+                block_.insns()[index].run = std::bit_cast<x86::Handler>(a.entry());
                 index = write_stretch(index);
             }
     });
-    for (unsigned index = 0; allowed && index < block_.count; ++index)
-        if (entries[index]) block_.insns()[index].run = std::bit_cast<x86::Handler>(entries[index]);
-    return allowed;
 }
 
 // Returns the instruction that it ends before.

@@ -1,4 +1,4 @@
-#include "jit/fetch_code.hh"
+#include "jit/x86_64/fetch_code.hh"
 
 namespace wp::jit {
 
@@ -77,6 +77,7 @@ void FetchCode::decode(const Plan& plan, const Step* steps) {
         }
         if (steps[n].decode_time) a.add(r8, steps[n].decode_time);
         a.maximum(r8, rdx);
+        if (only_fetches()) continue;
         a.lea(rax, ptr[r8 + front_end_.depth_]);
         a.maximum(rax, held_until(n - plan.run_first));
         a.mov(held_until(n - plan.run_first), rax);

@@ -1,6 +1,6 @@
 // What the generated code of the window leaves to the model's own C++.
 
-#include "jit/window_code.hh"
+#include "jit/x86_64/window_code.hh"
 
 namespace wp::jit {
 

@@ -1,4 +1,4 @@
-#include "jit/operations.hh"
+#include "jit/x86_64/operations.hh"
 
 #include <map>
 #include <sstream>

@@ -1,7 +1,7 @@
 #include "jit/generator.hh"
 
-#include "jit/handler_writer.hh"
-#include "jit/routine_writer.hh"
+#include "jit/x86_64/handler_writer.hh"
+#include "jit/x86_64/routine_writer.hh"
 
 namespace wp::jit {
 
@@ -25,21 +25,22 @@ public:
         for (auto& writer : writers_) writer.reset();
         assembler_.start_over();
         routines_.clear();
+        waiting_blocks_.clear();
+        waiting_routines_.clear();
     }
 
     const Routine* routine(const Block& block, Pace pace, u32 approach) override {
-        // Most blocks run only a few times, and get no record.
-        if (block.timed_runs < threshold_ / 4) return ++block.timed_runs, nullptr;
+        u8& runs = block.runs[static_cast<unsigned>(pace)];
+        if (runs < threshold_ && (!eligible(block) || ++runs < threshold_)) return nullptr;
         auto* found = static_cast<Routine*>(block.attachments);
         while (found && (found->approach != approach || found->pace != pace))
             found = static_cast<Routine*>(found->next_of_block);
         if (!found) found = &attach(block, pace, approach);
-        if (found->runs < threshold_ && ++found->runs == threshold_ && eligible(block) &&
-            has_room())
-            writer(pace).write(*found, lowering_.steps(block));
+        if (found->waits) be_patient();
         return found->code ? found : nullptr;
     }
 
+    std::size_t bytes_of_code() const override { return assembler_.getSize(); }
     Entry entry(Pace pace) const override { return writers_[static_cast<unsigned>(pace)]->entry(); }
 
 private:
@@ -51,18 +52,43 @@ private:
     static void count_run(x86::Cpu& cpu, const x86::Insn* first) {
         auto& self = static_cast<HostGenerator&>(*cpu.code().accelerator);
         const Block& block = reinterpret_cast<const Block*>(first)[-1];
-        if (++block.runs == self.threshold_) self.write_handlers(const_cast<Block&>(block));
+        u8& runs = block.runs[static_cast<unsigned>(Pace::Count)];
+        if (runs == self.threshold_)
+            self.be_patient();
+        else if (++runs == self.threshold_)
+            self.enqueue(const_cast<Block&>(block));
         return first->plain(cpu, first);
     }
 
-    [[gnu::noinline]] void write_handlers(Block& block) {
-        block.insns()[0].run = block.insns()[0].plain;
-        if (has_room()) HandlerWriter{assembler_, operations_, frame_.cpu, block}.install();
+    // These two are out of line, so that count_run() can end in a tail call.
+    [[gnu::noinline]] void enqueue(Block& block) {
+        waiting_blocks_.push_back(&block);
+        be_patient();
+    }
+
+    // A change of a page's rights costs the host its TLB, so code is written in batches.
+    [[gnu::noinline]] void be_patient() {
+        if (++impatience_ < threshold_ * threshold_ / 8) return;
+        impatience_ = 0;
+        const host::PlainSseScope whatever_the_guest_has_set;
+        assembler_.open([this] {
+            for (Block* block : std::exchange(waiting_blocks_, {})) {
+                if (block->dead) continue;
+                block->insns()[0].run = block->insns()[0].plain;
+                if (has_room())
+                    HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install();
+            }
+            for (Routine* routine : std::exchange(waiting_routines_, {})) {
+                routine->waits = false;
+                if (!routine->block->dead && has_room())
+                    writer(routine->pace).write(*routine, lowering_.steps(*routine->block));
+            }
+        });
     }
 
     bool has_room() {
         if (assembler_.full()) code_.overflow();
-        return !assembler_.full() && !assembler_.forbidden();
+        return !assembler_.full();
     }
 
     Routine& attach(const Block& block, Pace pace, u32 approach) {
@@ -73,7 +99,11 @@ private:
         routine.pace = pace;
         routine.count = block.count;
         routine.links[0] = routine.links[1] = &routine_without_code_;
+        routine.branch = block.branch;
+        routine.last_byte = static_cast<u16>(block.insns()[block.count - 1].last_byte());
+        routine.target = static_cast<i32>(block.insns()[block.count - 1].imm);
         routine.block = &block;
+        waiting_routines_.push_back(&routine);
         return routine;
     }
 
@@ -91,17 +121,20 @@ private:
     Assembler assembler_;
     Operations operations_;
     Arena routines_;
+    std::vector<Block*> waiting_blocks_;
+    std::vector<Routine*> waiting_routines_;
+    unsigned impatience_ = 0; // runs of those since code was last written
     const Routine routine_without_code_;
     std::array<std::optional<RoutineWriter>, static_cast<unsigned>(Pace::Count)> writers_;
 };
 
 } // namespace
 
-const bool Generator::built = true;
-
 std::unique_ptr<Generator> Generator::make(const Params& params, x86::CodeCache& code,
                                            Lowering& lowering, const Frame& frame) {
-    if (!params.flag("sim.shortcuts") || !params["sim.generate_after"]) return nullptr;
+    if (!params.flag("sim.shortcuts") || !params["sim.generate_after"] ||
+        !host::CodePages::allowed())
+        return nullptr;
     return std::make_unique<HostGenerator>(params, code, lowering, frame);
 }
 

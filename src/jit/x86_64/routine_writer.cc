@@ -1,4 +1,4 @@
-#include "jit/routine_writer.hh"
+#include "jit/x86_64/routine_writer.hh"
 
 namespace wp::jit {
 
@@ -29,7 +29,7 @@ RoutineWriter::RoutineWriter(Assembler& assembler, Operations& operations, x86::
         for (TimingCode* part : std::array<TimingCode*, 3>{&fetch_, &window_, &branch_})
             part->set_way_out(way_out_);
         fetch_.write_subroutines();
-        window_.write_subroutines();
+        if (uses_window()) window_.write_subroutines();
         branch_.write_subroutines();
     });
 }
@@ -42,7 +42,8 @@ void RoutineWriter::write_entry() {
     a.sub(rsp, frame_bytes);
     a.mov(rbx, rdi);
     a.mov(rbp, rsi);
-    if (!warming()) {
+    if (only_fetches()) a.xor_(r12d, r12d), a.mov(r13, thread(frame_.squash));
+    if (uses_window()) {
         a.pxor(xmm0, xmm0);
         for (unsigned n = 0; n < Window::longest_run; n += 2) a.movaps(ptr[rsp + 8 * n], xmm0);
         window_.load_state();
@@ -51,7 +52,7 @@ void RoutineWriter::write_entry() {
     a.jmp(ptr[rax + offset<Routine>(&Routine::code)]);
 
     way_out_ = a.entry();
-    if (!warming()) window_.store_state();
+    if (uses_window()) window_.store_state();
     a.add(rsp, frame_bytes);
     for (auto reg = kept.rbegin(); reg != kept.rend(); ++reg) a.pop(*reg);
     a.ret();
@@ -76,7 +77,7 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
         const unsigned effects = 0U + loads + (steps[n].flags & Step::Stores);
         const bool plain = WindowCode::can_time(steps[n], block.flows()[n]) &&
                            (semantics.covers(n) || effects <= 1);
-        ways[n] = {plain && !warming(), loads, effects};
+        ways[n] = {only_fetches() || (plain && !warming()), loads, effects};
         has_handlers |= !semantics.covers(n);
     }
     auto* plans = new (code_.allocate(block.count * sizeof(Plan))) Plan[block.count];
@@ -84,9 +85,9 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
     const u64 begin_entries = fetch_.plan({steps, block.count}, routine.approach, plans);
     divide({steps, block.count}, ways, begin_entries, plans);
 
-    const u8* code = nullptr;
-    const bool allowed = a.piece([&] {
-        code = a.entry();
+    a.piece([&] {
+        routine.code = a.entry();
+        if (only_fetches()) return fetch(routine, steps, begin_entries), branch_.end_block(block);
         if (!warming()) save_registers(routine, has_handlers);
         execute(block, semantics, ways);
         if (warming()) {
@@ -99,7 +100,6 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
         }
         branch_.end_block(block);
     });
-    if (allowed) routine.code = code;
 }
 
 // Divides a block into runs, and those into segments.
@@ -229,6 +229,24 @@ void RoutineWriter::time(const Routine& routine, const Step* steps, const Ways& 
     }
 }
 
+// The twin of Pipeline::fetch_only().
+void RoutineWriter::fetch(const Routine& routine, const Step* steps, u64 begin_entries) {
+    const Block& block = *routine.block;
+    for (unsigned n = 0; n < block.count; n = routine.plans[n].segment_end) {
+        if (n > 0) {
+            a.mov(rax, thread(frame_.pipeline.front_end.mark().fetched));
+            a.cmp(rax, thread(frame_.until));
+            leave_if(If::NotBelow, Exit::Bounded, 0);
+        }
+        fetch_.deliver(routine, steps, n, begin_entries >> n & 1);
+    }
+    fetch_.record_filling(routine, block.count);
+    a.mov(rax, code_page());
+    a.add(rax, block.branch == x86::BranchKind::None ? block.insns()[block.count].offset
+                                                     : static_cast<u32>(routine.target));
+    a.mov(thread(frame_.cpu.regs.rip), rax);
+}
+
 void RoutineWriter::time_generally(const Routine& routine, unsigned index, unsigned effect) {
     if (index == 0) fetch_.record_filling(routine, 0);
     window_.store_state();
@@ -255,7 +273,7 @@ u32 RoutineWriter::run_handler(Frame& frame, const Insn* alone, int expected_eff
     const Block& block = *frame.routine->block;
     const unsigned index = block.count - alone->remaining;
     Effect* const first = frame.cpu.mmu.effects.end();
-    frame.instructions_ahead = frame.instructions() + block.count;
+    frame.instructions_ahead = frame.earlier + frame.instructions() + block.count;
     if (!frame.cpu.execute_alone(alone)) return exit_at(Exit::Faulted, index);
     const std::span logged{first, frame.cpu.mmu.effects.end()};
     const bool as_expected = expected_effects < 0 || (std::ssize(logged) == expected_effects &&

@@ -1,6 +1,7 @@
 // The generated twins of the predictors' usual cases.
 
-#include "jit/branch_code.hh"
+#include "cpu/wrong_path.hh"
+#include "jit/x86_64/branch_code.hh"
 
 namespace wp::jit {
 
@@ -12,13 +13,12 @@ constexpr auto far = Assembler::T_NEAR;
 
 // Works out where the predictors keep the running routine's branch.
 void BranchCode::place_branch(Frame& frame) {
-    const x86::Block& block = *frame.routine->block;
-    const x86::Insn& insn = block.insns()[block.count - 1];
+    const Routine& routine = *frame.routine;
     const pred::CorePredictor& tables = frame.core.predictor;
     Site& site = frame.routine->site;
     site.page = frame.cpu.regs[x86::CodePage];
-    site.pc = site.page + insn.last_byte();
-    site.target = x86::is_direct(block.branch) ? site.page + static_cast<u64>(insn.imm) : 0;
+    site.pc = site.page + routine.last_byte;
+    site.target = x86::is_direct(routine.branch) ? site.page + static_cast<u64>(routine.target) : 0;
 
     const pred::Key key = tables.btb_.key_by_address(site.pc);
     const bool is_far = (site.target ^ site.pc) & ~tables.target_mask_;
@@ -39,10 +39,13 @@ void BranchCode::place_branch(Frame& frame) {
         *place++ = level.place_of(site.pc);
 }
 
-// False if a policy has charged for the training.
+// False if a policy sees the training. It may charge for it, or throw, and no exception can pass
+// through generated code.
 bool BranchCode::catch_up(Frame& frame) {
+    const pred::Subscriptions& wanted = frame.core.predictor.subscriptions_;
+    if (wanted.shape | wanted.train) return false;
     frame.predictor.catch_up(frame.pipeline.front_end.now());
-    return frame.core.predictor.owed_ == 0;
+    return true;
 }
 
 Entry* BranchCode::push(Frame& frame) { return &frame.predictor.rsb_.push(frame.squash < never); }
@@ -59,7 +62,7 @@ void BranchCode::prepare(Kind kind, Label& refused) {
         a.cmp(rax, thread(frame_.until));
         a.jae(refused, far);
     } else {
-        a.cmp(rax, thread(frame_.next_disturbance));
+        a.cmp(rax, thread(frame_.speculator.next_disturbance()));
         a.jae(refused, far);
         a.mov(rax, thread(at_.fetched));
         a.shr(rax, fraction_bits);
@@ -177,9 +180,11 @@ void BranchCode::predict_return(Label& refused) {
     a.add(rdi, thread(frame_.tables.rsb));
     a.cmp(byte[rdi + offsetof(Entry, state)], static_cast<u8>(Entry::State::Valid));
     a.jne(refused, far);
-    a.mov(rax, thread(frame_.cpu.regs.rip));
-    a.cmp(rax, ptr[rdi + offsetof(Entry, target)]);
-    a.jne(refused, far);
+    a.mov(rax, ptr[rdi + offsetof(Entry, target)]);
+    if (only_fetches())
+        a.mov(thread(frame_.cpu.regs.rip), rax);
+    else
+        a.cmp(rax, thread(frame_.cpu.regs.rip)), a.jne(refused, far);
     a.mov(thread(rsb.count_), ecx);
     a.mov(eax, rsb.size() - 1);
     a.sub(edx, 1);

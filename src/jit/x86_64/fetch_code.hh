@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jit/timing_code.hh"
+#include "jit/x86_64/timing_code.hh"
 
 namespace wp::jit {
 

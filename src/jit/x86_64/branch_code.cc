@@ -2,7 +2,7 @@
 // so that every block has an indirect jump of its own for the host to predict. R11 points at the
 // routine.
 
-#include "jit/branch_code.hh"
+#include "jit/x86_64/branch_code.hh"
 
 namespace wp::jit {
 
@@ -16,7 +16,7 @@ void BranchCode::end_block(const x86::Block& block) {
     const bool next_is_near = block.branch <= Kind::Conditional && next < page_size;
     const u8* subroutine = subroutines_[static_cast<unsigned>(block.branch)]
                                        [target_is_near * TargetIsNear | next_is_near * NextIsNear];
-    if (!warming()) a.mov(thread(frame_.completed), rax);
+    if (uses_window()) a.mov(thread(frame_.completed), rax);
     if (!subroutine || (x86::is_direct(block.branch) && target == next))
         return leave(Exit::Unpredicted, 0);
     a.call(subroutine);
@@ -49,6 +49,7 @@ void BranchCode::write_branch(Kind kind, unsigned reach) {
     Label refused, unknown, guessed, not_taken, goes_on;
     // A wrong path follows a wrong guess, unless the branch resolves in time.
     const auto unless_late = [&](Label& exit) {
+        if (only_fetches()) return;
         if (!transient()) return a.jne(exit, far);
         a.detour_if(If::Unequal, [this, &exit] {
             a.cmp(thread(frame_.completed), r13);
@@ -147,12 +148,12 @@ void BranchCode::check_limits() {
     a.movzx(eax, byte[r11 + offset<Routine>(&Routine::count)]);
     a.sub(thread(frame_.budget), rax);
     stop_if(If::NotGreater);
-    if (transient()) {
+    if (pace_ == Pace::Transient) {
         a.mov(rax, thread(frame_.cpu.mmu.effects.end_));
         a.cmp(rax, thread(frame_.cpu.mmu.effects.crowded_));
         stop_if(If::NotBelow);
-        a.mov(rax, thread(at_.fetched));
     }
+    if (transient()) a.mov(rax, thread(at_.fetched));
     warming() ? a.cmp(thread(frame_.until), 0)
               : a.cmp(thread(frame_.until), transient() ? rax : r12);
     stop_if(If::NotAbove);
@@ -294,8 +295,8 @@ void BranchCode::touch_level(unsigned level) {
 
 void BranchCode::take_slowly(Frame& frame, Cycle overriding) {
     const Routine& routine = *frame.routine;
-    frame.pipeline.front_end.take_branch(
-        {routine.block->branch, routine.site.pc, routine.site.target}, false, overriding);
+    frame.pipeline.front_end.take_branch({routine.branch, routine.site.pc, routine.site.target},
+                                         false, overriding);
 }
 
 } // namespace wp::jit

@@ -1,4 +1,4 @@
-#include "jit/semantics.hh"
+#include "jit/x86_64/semantics.hh"
 
 namespace wp::jit {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "jit/branch_code.hh"
-#include "jit/fetch_code.hh"
-#include "jit/semantics.hh"
-#include "jit/window_code.hh"
+#include "jit/x86_64/branch_code.hh"
+#include "jit/x86_64/fetch_code.hh"
+#include "jit/x86_64/semantics.hh"
+#include "jit/x86_64/window_code.hh"
 
 namespace wp::jit {
 
@@ -34,6 +34,7 @@ private:
     void close_log(unsigned logged);
     void divide(std::span<const Step> steps, const Ways& ways, u64 begin_entries, Plan* plans);
     void time(const Routine& routine, const Step* steps, const Ways& ways, u64 begin_entries);
+    void fetch(const Routine& routine, const Step* steps, u64 begin_entries);
     void time_generally(const Routine& routine, unsigned index, unsigned effect);
 
     static void take_snapshot(Frame& frame);

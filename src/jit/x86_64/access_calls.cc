@@ -1,6 +1,6 @@
 // What the generated code for accesses leaves to the model's own C++.
 
-#include "jit/access_code.hh"
+#include "jit/x86_64/access_code.hh"
 
 namespace wp::jit {
 

@@ -1,7 +1,7 @@
 // What loads and stores have in common. In their subroutines RDI points at the effect, and R8 has
 // its physical address.
 
-#include "jit/access_code.hh"
+#include "jit/x86_64/access_code.hh"
 
 namespace wp::jit {
 

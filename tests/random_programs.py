@@ -1,0 +1,163 @@
+"""Seeded random loops for the bare machine, dense in all that the engine's fast paths decide on.
+
+R15 counts the rounds, R14 is a stream of random bits, and R13 points at the data. R12 sums the
+flags up now and then, so that a wrong one shows in the final state.
+"""
+
+import random
+
+from bare import DATA, PAGE
+
+# fmt: off
+REGISTERS = [
+    ("al", "ax", "eax", "rax"), ("bl", "bx", "ebx", "rbx"), ("cl", "cx", "ecx", "rcx"),
+    ("dl", "dx", "edx", "rdx"), ("sil", "si", "esi", "rsi"), ("r8b", "r8w", "r8d", "r8"),
+]
+CONDITIONS = ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"]
+BINARY = ["add", "or", "adc", "sbb", "and", "sub", "xor", "cmp", "test", "mov"]
+VECTOR = [
+    "pxor", "xorps", "xorpd", "pand", "andpd", "por", "pandn", "pcmpeqb", "pcmpeqd", "pcmpgtb",
+    "pcmpgtd", "pminub", "pmaxub", "paddb", "paddw", "paddd", "paddq", "psubb", "psubd", "psubq",
+    "punpcklbw", "punpcklwd", "punpckldq", "punpcklqdq", "movaps", "movdqa", "pmuludq", "addpd",
+]
+# fmt: on
+SUFFIXES = "bwlq"
+NEXT_BITS = "imul $0x2545f491, %r14, %r14; ror $23, %r14; inc %r14"
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.labels = 0
+
+    def label(self):
+        self.labels += 1
+        return f"label{self.labels}"
+
+    def register(self, size=3):
+        return "%" + self.pick(REGISTERS)[size]
+
+    def vector(self):
+        return f"%xmm{self.random.randrange(4)}"
+
+    def constant(self, size):
+        top = 2 ** min(8 * 2**size - 1, 31)
+        return f"${self.pick([0, 1, -1, top - 1, -top, self.random.randrange(-top, top)])}"
+
+    def memory(self, aligned=False):
+        """RDI is a small index that may come late. Few offsets make loads meet stores."""
+        offsets = [0, 16, 32, PAGE, 9 * PAGE + 48]
+        offsets += [] if aligned else [1, 4, 8, 12, 30, 61, PAGE - 3, 16 * PAGE]
+        return self.pick(["{}(%r13)", "{}(%r13)", "{}(%r13,%rdi,8)"]).format(self.pick(offsets))
+
+    def operand(self, size):
+        return self.pick([self.register(size), self.register(size), self.memory()])
+
+    def binary(self):
+        size = self.random.randrange(4)
+        source, target = self.pick(
+            [
+                (self.register(size), self.operand(size)),
+                (self.constant(size), self.operand(size)),
+                (self.memory(), self.register(size)),
+            ]
+        )
+        return f"{self.pick(BINARY)}{SUFFIXES[size]} {source}, {target}"
+
+    def other(self):
+        pick, size, wide = self.pick, self.random.randrange(4), self.pick([2, 3])
+        sized, condition = f"{SUFFIXES[size]} ", pick(CONDITIONS)
+        count = pick(["$1", "%cl", f"${self.random.randrange(70)}"])
+        narrow = pick([0, 1])
+        extension = f"mov{pick('sz')}{SUFFIXES[narrow]}{SUFFIXES[wide]}"
+        return pick(
+            [
+                pick(["inc", "dec", "neg", "not"]) + sized + self.operand(size),
+                f"{pick(['shl', 'shr', 'sar', 'rol', 'ror'])}{sized}{count}, {self.operand(size)}",
+                f"{pick(['imul', 'bsf', 'bsr'])} {self.operand(wide)}, {self.register(wide)}",
+                f"imul {self.constant(wide)}, {self.operand(wide)}, {self.register(wide)}",
+                f"cmov{condition} {self.operand(wide)}, {self.register(wide)}",
+                f"set{condition} {self.operand(0)}",
+                f"{extension} {self.operand(narrow)}, {self.register(wide)}",
+                f"movslq {self.operand(2)}, {self.register()}",
+                f"lea {self.constant(2)[1:]}({self.register()},%rax,4), {self.register(wide)}",
+                f"bt{SUFFIXES[wide]} ${self.random.randrange(70)}, {self.operand(wide)}",
+                f"{pick(['bt', 'xchg'])} {self.register(wide)}, {self.register(wide)}",
+                f"{pick(BINARY)} %{pick('abcd')}{pick('hl')}, %{pick('abcd')}{pick('hl')}",
+                f"movzbl %{pick('abcd')}h, %eax",
+                f"bswap {self.register(wide)}",
+                f"movabs ${self.random.getrandbits(64)}, {self.register()}",
+                pick(["cwtl", "cltq", "cltd", "cqto", "nop", "cmc", f"mulq {self.operand(3)}"]),
+                f"pushq {pick([self.operand(3), self.constant(3)])}; popq {self.operand(3)}",
+                "push %rbp; mov %rsp, %rbp; push %rax; leave",
+                f"lock xadd {self.register(wide)}, {self.memory(aligned=True)}",
+                f"xor %edx, %edx; or $1, %ebx; div %ebx; prefetcht0 {self.memory()}",
+                "pushf; add (%rsp), %r12; rol $7, %r12; lea 8(%rsp), %rsp",
+            ]
+        )
+
+    def floats(self):
+        low, wide = self.pick([("movd", 2), ("movq", 3)])
+        source = self.pick([self.vector(), self.memory(aligned=True)])
+        return self.pick(
+            [
+                f"{self.pick(VECTOR)} {source}, {self.vector()}",
+                f"{self.pick(['movups', 'movsd'])} {self.vector()}, {self.memory()}",
+                f"{self.pick(['movdqu', 'movsd'])} {self.memory()}, {self.vector()}",
+                f"{low} {self.operand(wide)}, {self.vector()}",
+                f"{low} {self.vector()}, {self.operand(wide)}",
+                f"pmovmskb {self.vector()}, {self.register(2)}",
+            ]
+        )
+
+    def late_index(self):
+        """It comes from a line that is seldom cached, so loads pass the stores that use it."""
+        return (
+            f"{NEXT_BITS}; mov %r14d, %edi; and $0x7fffc0, %edi; mov {32 * PAGE}(%r13,%rdi), %edi"
+        )
+
+    def straight(self, most=6):
+        kinds = [self.binary] * 8 + [self.other] * 8 + [self.floats] * 3 + [self.late_index]
+        return "\n".join(self.pick(kinds)() for _ in range(self.random.randint(1, most)))
+
+    def piece(self):
+        end, other, table = self.label(), self.label(), self.label()
+        bits = f"{NEXT_BITS}; test ${self.pick([1, 3, 15])}, %r14d"
+        return (
+            self.pick(
+                [
+                    self.straight(60),
+                    f"{self.straight()}; j{self.pick(CONDITIONS)} {end}; {self.straight()}",
+                    f"{bits}; jz {other}; {self.straight()}; jmp {end}; {other}: {self.straight()}",
+                    # Only a wrong path follows the pointer that leads nowhere.
+                    f"{bits}; mov %r13, %rbp; cmovz 0x1000 + DATA, %rbp; jz {end}; mov (%rbp), %rax",
+                    f"call {other}; jmp {end}; {other}: {self.straight()}; ret",
+                    f"push %rax; lea {other}(%rip), %rbp; call *%rbp; jmp {end}; {other}: ret $8",
+                    f"""{NEXT_BITS}; mov %r14d, %ebp; and $1, %ebp; jmp *{table}(,%rbp,8)
+                {table}: .quad {other}, {end}; {other}: {self.straight()}""",
+                    f"mov $5, %r9d; {other}: {self.straight(3)}; dec %r9d; jnz {other}",
+                    f"jmp {end}; .skip {self.random.randrange(PAGE)}, 0x90",
+                    f"lfence; {self.straight()}",
+                ]
+            )
+            + f"\n{end}:"
+        )
+
+    def self_modifying(self):
+        """Now and then it changes a constant: in another block, or later in its own."""
+        place, end = self.label(), self.label()
+        between = self.pick(["", f"jmp {place}"])
+        return f"""test $7, %r15b; jnz {place}; mov %r15b, {place} + 3; {between}
+            {place}: add $1, %r12; {self.straight()}; {end}:"""
+
+
+def random_program(seed, rounds=150, pieces=40, self_modifying=False):
+    writer = Writer(seed)
+    kinds = [writer.piece] * 6 + [writer.self_modifying] * self_modifying
+    body = "\n".join(writer.pick(kinds)() for _ in range(pieces))
+    return f"""
+        mov ${DATA + 4 * PAGE}, %r13; mov ${seed}, %r14; mov ${rounds}, %r15d; xor %edi, %edi
+        movq $-{PAGE}, 0x1000 + DATA
+        round: {body}
+        dec %r15d; jnz round"""

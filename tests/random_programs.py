@@ -13,7 +13,9 @@ REGISTERS = [
     ("al", "ax", "eax", "rax"), ("bl", "bx", "ebx", "rbx"), ("cl", "cx", "ecx", "rcx"),
     ("dl", "dx", "edx", "rdx"), ("sil", "si", "esi", "rsi"), ("r8b", "r8w", "r8d", "r8"),
 ]
-CONDITIONS = ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"]
+CONDITIONS = [
+    "o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g",
+]
 BINARY = ["add", "or", "adc", "sbb", "and", "sub", "xor", "cmp", "test", "mov"]
 VECTOR = [
     "pxor", "xorps", "xorpd", "pand", "andpd", "por", "pandn", "pcmpeqb", "pcmpeqd", "pcmpgtb",
@@ -131,7 +133,7 @@ class Writer:
                     f"{self.straight()}; j{self.pick(CONDITIONS)} {end}; {self.straight()}",
                     f"{bits}; jz {other}; {self.straight()}; jmp {end}; {other}: {self.straight()}",
                     # Only a wrong path follows the pointer that leads nowhere.
-                    f"{bits}; mov %r13, %rbp; cmovz 0x1000 + DATA, %rbp; jz {end}; mov (%rbp), %rax",
+                    f"{bits}; mov %r13, %rbp; cmovz NOWHERE, %rbp; jz {end}; mov (%rbp), %rax",
                     f"call {other}; jmp {end}; {other}: {self.straight()}; ret",
                     f"push %rax; lea {other}(%rip), %rbp; call *%rbp; jmp {end}; {other}: ret $8",
                     f"""{NEXT_BITS}; mov %r14d, %ebp; and $1, %ebp; jmp *{table}(,%rbp,8)
@@ -158,6 +160,6 @@ def random_program(seed, rounds=150, pieces=40, self_modifying=False):
     body = "\n".join(writer.pick(kinds)() for _ in range(pieces))
     return f"""
         mov ${DATA + 4 * PAGE}, %r13; mov ${seed}, %r14; mov ${rounds}, %r15d; xor %edi, %edi
-        movq $-{PAGE}, 0x1000 + DATA
+        .set NOWHERE, DATA + {PAGE}; movq $-{PAGE}, NOWHERE
         round: {body}
         dec %r15d; jnz round"""

@@ -105,14 +105,15 @@ template <class Start> void Speculator::explore(Cycle squash, const Start& start
 }
 
 void Speculator::commit_branch(const Resolved& outcome) {
-    const auto& [block, branch, resolved, guess] = outcome;
+    const Branch& branch = outcome.branch;
+    const Cycle resolved = outcome.when;
     const VirtAddr target = cpu_.regs.rip;
     predictor_.catch_up(pipeline_.front_end.now());
     if (resolved >= next_disturbance_) [[unlikely]]
         disturb(resolved);
-    const Prediction prediction = guess ? *guess : predict(branch, false);
+    const Prediction prediction = outcome.guess ? *outcome.guess : predict(branch, false);
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
-        observe(block, branch, prediction, resolved);
+        observe(outcome.block, branch, prediction, resolved);
     predictor_.resolve(branch, prediction, target, resolved);
     const Cycle unhindered = pipeline_.next_dispatch();
     if (!wrong(prediction, target)) {

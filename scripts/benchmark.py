@@ -3,23 +3,31 @@
 Run it with .venv/bin/python, after scripts/setup --test, on an otherwise idle machine.
 """
 
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import engine_cost
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from wrongpath.cli.run import host_job
 from wrongpath.experiments.results import Cell, read_results
+from wrongpath.machine.power_on import booted
+from wrongpath.machine.setup import Setup
+from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
 from wrongpath.validation.suite import BUSYBOX, make_suite
+from wrongpath.workers import Failure, run_all
 
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 # Recorded, not run: gem5 v24.0.0.1's O3 core sized like Skylake, on an AMD EPYC (Zen 3).
@@ -59,7 +67,8 @@ class Bench:
         self.repeats = repeats
         self.inputs.mkdir()
         self.suite = make_suite(self.inputs)
-        self.qemu_start_up = self.emulate([BUSYBOX, "true"]).seconds
+        for path in self.inputs.iterdir():  # the guest's clock starts after its newest file
+            os.utime(path, (0, 0))
 
     def start_up(self, *options: str) -> float:
         """The seconds of an empty run."""
@@ -75,24 +84,47 @@ class Bench:
         took = best_of(repeats or self.repeats, [*run, "-d", str(self.output), "--", *command])
         return took, read_results(self.output).cells[0]
 
+    def yardsticks(self, command: list[str]) -> tuple[float, float]:
+        """The seconds that a program takes just now, natively and under QEMU."""
+        emulated = self.emulate(command).seconds - self.emulate([BUSYBOX, "true"]).seconds
+        return best_of(5, command).seconds, emulated
+
+    def warm(self, command: list[str]) -> float:
+        """The seconds that a program takes under warming, which no command offers by itself."""
+        job = host_job(command, [self.inputs], [], [])
+        simulation = booted(Setup(load_profile("skylake"), job, detailed=False), self.output)
+        simulation.run_to(0)
+        simulation.machine.start_warming()
+        return simulation.run().region.host_seconds
+
     def measure(self, name: str) -> dict[str, float]:
+        """The host's speed drifts, so each run is compared with yardsticks on both sides of it."""
         command = self.suite[name]
-        native = best_of(10, command)
-        fast, _ = self.simulate("fast", command, repeats=3)
-        detailed, cell = self.simulate("detailed", command)
-        if not native.output == fast.output == detailed.output:
-            sys.exit(f"{name} gave another output in the simulator")
         start_up = self.start_up("--copy", command[0])
+        marks = [self.yardsticks(command)]
+        fast, _ = self.simulate("fast", command, repeats=3)
+        marks.append(self.yardsticks(command))
+        detailed, cell = self.simulate("detailed", command)
+        marks.append(self.yardsticks(command))
+        ((_, warming),) = run_all([(name, lambda: self.warm(command))], 1)
+        marks.append(self.yardsticks(command))
+        if isinstance(warming, Failure):
+            sys.exit(f"{name} failed under warming: {warming.message}")
+        if not best_of(1, command).output == fast.output == detailed.output:
+            sys.exit(f"{name} gave another output in the simulator")
+        natives, emulated = zip(*marks, strict=True)
+        by_fast, by_detailed, by_warming = map(statistics.fmean, itertools.pairwise(natives))
+        qemu_seconds = statistics.fmean(emulated[:2])
         fast_seconds, seconds = fast.seconds - start_up, detailed.seconds - start_up
-        qemu_seconds = self.emulate(command).seconds - self.qemu_start_up
         return {
             "M insts": cell.instructions / 1e6,
-            "QEMU slowdown": qemu_seconds / native.seconds,
-            "fast slowdown": fast_seconds / native.seconds,
+            "QEMU slowdown": qemu_seconds / by_fast,
+            "fast slowdown": fast_seconds / by_fast,
             "fast / QEMU": fast_seconds / qemu_seconds,
             "fast MIPS": cell.instructions / 1e6 / fast_seconds,
-            "detailed slowdown": seconds / native.seconds,
-            "times gem5": GEM5_O3_SLOWDOWN[name] * native.seconds / seconds,
+            "warming speed-up": (cell.host_seconds / by_detailed) / (warming / by_warming),
+            "detailed slowdown": seconds / by_detailed,
+            "times gem5": GEM5_O3_SLOWDOWN[name] * by_detailed / seconds,
             "committed MIPS": cell.instructions / 1e6 / seconds,
             "wrong-path MIPS": cell.wrong_path_instructions / 1e6 / seconds,
             "peak MiB": detailed.peak_mib,
@@ -136,8 +168,49 @@ def show(rows: dict[str, dict[str, float]]) -> None:
     headings = (heading.replace(" ", "\n", 1) for heading in next(iter(rows.values())))
     table = Table("", *headings, box=box.SIMPLE_HEAD)
     for name, row in rows.items():
-        table.add_row(name, *(f"{value:,.{0 if value >= 100 else 1}f}" for value in row.values()))
-    Console(width=140).print(table)
+        table.add_row(name, *(f"{value:,.{_decimals(value)}f}" for value in row.values()))
+    Console(width=160).print(table)
+
+
+def _decimals(value: float) -> int:
+    return 0 if value >= 100 else 1 if value >= 10 else 2
+
+
+def summary(
+    rows: Iterable[dict[str, float]], combine: Callable[[list[float]], float]
+) -> dict[str, float]:
+    rows = list(rows)
+    return {heading: combine([row[heading] for row in rows]) for heading in rows[0]}
+
+
+def show_speed(bench: Bench, names: list[str], runs: int) -> None:
+    means = []
+    for _ in range(runs):
+        rows = {name: bench.measure(name) for name in names}
+        means.append(summary(rows.values(), statistics.geometric_mean))
+        show(rows | {"geometric mean": means[-1]})
+    if runs > 1:
+        print(f"The geometric means of the {runs} runs:")
+        show(
+            {
+                "least": summary(means, min),
+                "median": summary(means, statistics.median),
+                "most": summary(means, max),
+            }
+        )
+
+
+def show_cost(bench: Bench, names: list[str], record: bool) -> None:
+    suite = {name: bench.suite[name] for name in names}
+    costs = engine_cost.measure(suite, bench.inputs, bench.output)
+    print("Host instructions for each simulated one:")
+    show(costs)
+    if record:
+        engine_cost.record(costs)
+    elif rises := engine_cost.rises(costs, engine_cost.recorded()):
+        sys.exit("\n".join(rises))
+    else:
+        print(f"None is more than {engine_cost.MOST_RISE:.0%} above the record.")
 
 
 def main(
@@ -145,25 +218,31 @@ def main(
     repeats: Annotated[int, typer.Option(help="Detailed runs of each; the best counts.")] = 1,
     scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
     policies: Annotated[bool, typer.Option(help="Time a user's policy instead.")] = False,
+    runs: Annotated[int, typer.Option(min=1, help="Repeat it all, and give the spread.")] = 1,
+    cost: Annotated[
+        bool, typer.Option(help="Count host instructions instead, and fail if they have risen.")
+    ] = False,
+    record: Annotated[bool, typer.Option(help="As --cost, but record the counts.")] = False,
 ) -> None:
     """Time the speed suite natively, under QEMU and in both timing modes."""
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), repeats)
+        names = programs.split(",")
+        if not set(names) <= bench.suite.keys():
+            sys.exit(f"--programs takes some of {','.join(bench.suite)}")
+        if cost or record:
+            show_cost(bench, names, record)
+            return
         print(f"An empty run, from start-up through boot to exit: {bench.start_up():.2f} s")
         if policies:
             print(f"Compiling a policy in C++: {seconds_to_compile():.1f} s")
-            show({name: bench.policies(name) for name in programs.split(",")})
+            show({name: bench.policies(name) for name in names})
             return
         if scaling:
             sizes = [(1, 1), (10, 1), (1, 2), (1, 4), (1, 8)]
             show({f"{times}x on {cpus} CPUs": bench.scale(times, cpus) for times, cpus in sizes})
             return
-        rows = {name: bench.measure(name) for name in programs.split(",")}
-        rows["geometric mean"] = {
-            heading: statistics.geometric_mean(row[heading] for row in rows.values())
-            for heading in next(iter(rows.values()))
-        }
-        show(rows)
+        show_speed(bench, names, runs)
 
 
 if __name__ == "__main__":

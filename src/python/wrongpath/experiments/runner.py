@@ -47,8 +47,7 @@ class Runner:
         return claimed(self.folder, plan, self.keeps)
 
     def run(self, tasks: Iterable[Task]) -> dict[Task, Result]:
-        # Workloads take longest, so they go first.
-        ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.is_attack)
+        ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.bulk, reverse=True)
         inputs = {task: self._fingerprint(task) for task in ordered}
         names = Counter(task.name for task in ordered)
         places = {

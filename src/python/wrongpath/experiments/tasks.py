@@ -50,6 +50,13 @@ class Task:
         return "-".join(word[:60] for word in words if word)
 
     @property
+    def bulk(self) -> tuple[bool, bool, int, bool]:
+        """Larger for tasks that tend to take longer. Those start first, lest they end alone."""
+        runs_host_programs = bool(self.program.manifest.needs)
+        mitigated = self.setup != trials.unmitigated(self.setup)
+        return runs_host_programs, not self.is_attack, self.setup.cpus, self.firmness and mitigated
+
+    @property
     def reference(self) -> "Task":
         """An attack's control, or a workload's baseline."""
         if self.is_attack:

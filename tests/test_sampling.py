@@ -9,8 +9,13 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 from support import PROGRAMS, WRONGPATH, executable, results_in, wrongpath
+from wrongpath.cli.run import host_job
 from wrongpath.errors import RequestError
 from wrongpath.machine.meter import Reading
+from wrongpath.machine.power_on import booted
+from wrongpath.machine.setup import Setup
+from wrongpath.parameters import load_profile
+from wrongpath.sampling import profile
 from wrongpath.sampling.clustering import Projector, cluster
 from wrongpath.sampling.estimate import Estimator, Stratum
 from wrongpath.sampling.journal import Measurement, kept_or_measured
@@ -129,6 +134,24 @@ def test_a_sampled_run_prints_once_and_can_take_another_tools_points(tmp_path):
     (cell,) = results_in(tmp_path)["cells"]
     assert cell["cycles"] == pytest.approx(cell["user_instructions"], rel=0.02)  # 3 in 3 cycles
     assert cell["sampled"]["cycles_error_percent"] is None
+
+
+def test_glimpses_give_nearly_the_vectors_that_counting_every_block_does(tmp_path, monkeypatch):
+    job = host_job([str(executable("phases"))], [], [], [])
+
+    def profiled(name):
+        simulation = booted(Setup(load_profile("skylake"), job, detailed=False), tmp_path / name)
+        intervals, _ = profile.profile(simulation, 1_000_000)
+        vectors = read_vectors(tmp_path / name / profile.VECTORS)
+        return intervals, [np.sort(vector.counts)[::-1] for vector in vectors]
+
+    exact, counted = profiled("exact")
+    monkeypatch.setattr(profile, "COUNTED_IN_FULL", 0)
+    rough, glimpsed = profiled("rough")
+    assert (rough.lengths, rough.covariates) == (exact.lengths, exact.covariates)
+    assert sum(map(len, glimpsed)) < sum(map(len, counted))
+    assert list(map(sum, glimpsed)) == pytest.approx(list(map(sum, counted)), rel=0.01)
+    assert np.median([abs(a[0] / b[0] - 1) for a, b in zip(glimpsed, counted, strict=True)]) < 0.05
 
 
 SHORT = ["--workloads", "syscall:3000", "--attacks", "none", "--modes", "0,2"]

@@ -1,6 +1,7 @@
 """The first pass: runs a program fast, and describes each interval of its measured region."""
 
 import gzip
+import math
 from dataclasses import dataclass, field
 from typing import TextIO
 
@@ -15,6 +16,10 @@ from wrongpath.sampling.simpoint_files import Vector
 VECTORS = "simpoint.bb.gz"
 # Block 1 stands for a kernel entry. The modes act there, so it weighs as much as a long routine.
 ENTRY_BLOCK, ENTRY_INSTRUCTIONS = 1, 1000
+# Counting blocks is several times slower than fast timing. So after this many user instructions,
+# they are counted only in a few glimpses of each interval, which make up this share of it.
+COUNTED_IN_FULL = 500_000_000
+GLIMPSES, GLIMPSED_SHARE = 20, 0.04
 
 
 def covariates(region: Reading) -> list[int]:
@@ -42,15 +47,34 @@ class _Recorder:
         self.position = self.intervals.start
         simulation.machine.collect_blocks()
 
+    def advance(self, length: int) -> None:
+        """Runs on, at most to the end of the interval."""
+        machine = self._simulation.machine
+        done = machine.user_instructions - self.position
+        listens, ahead = True, length - done
+        if self._glimpsing:
+            period = length // GLIMPSES or 1
+            glimpse, phase = math.ceil(period * GLIMPSED_SHARE), done % period
+            listens = phase < glimpse
+            ahead = min(ahead, (glimpse if listens else period) - phase)
+        machine.listen("blocks" if listens else None)
+        self._simulation.advance(most_user=ahead)
+
+    @property
+    def _glimpsing(self) -> bool:
+        return self.position - self.intervals.start >= COUNTED_IN_FULL
+
     def close_interval(self) -> None:
         machine, numbers = self._simulation.machine, self._numbers
         now = self._simulation.meter.read()
         known = covariates(now.plus(self._last, -1))
         if (length := machine.user_instructions - self.position) == 0:
             return
+        blocks = machine.collect_blocks()
+        scale = (length + known[1]) / sum(count for _, count in blocks) if self._glimpsing else 1
         pairs = [
-            (numbers.setdefault(address, len(numbers) + ENTRY_BLOCK + 1), count)
-            for address, count in machine.collect_blocks()
+            (numbers.setdefault(address, len(numbers) + ENTRY_BLOCK + 1), round(count * scale))
+            for address, count in blocks
         ]
         if known[0]:
             pairs.append((ENTRY_BLOCK, known[0] * ENTRY_INSTRUCTIONS))
@@ -66,7 +90,6 @@ def profile(simulation: Simulation, length: int) -> tuple[Intervals, Outcome]:
     """Runs to the end, and writes the vectors into the simulation's folder."""
     machine, marks = simulation.machine, simulation.meter.marks
     simulation.run_to(0)
-    machine.listen("blocks")
     # The region is the whole program, unless the program turns out to mark one of its own.
     for marked in (False, True):
         with gzip.open(simulation.folder / VECTORS, "wt", compresslevel=1) as file:
@@ -74,7 +97,7 @@ def profile(simulation: Simulation, length: int) -> tuple[Intervals, Outcome]:
             while not (simulation.finished or simulation.state.ended):
                 if (marks.work_began is not None) != marked:
                     break
-                simulation.advance(most_user=recorder.position + length - machine.user_instructions)
+                recorder.advance(length)
                 if machine.user_instructions == recorder.position + length:
                     recorder.close_interval()
             recorder.close_interval()

@@ -213,9 +213,9 @@ def hostile_m5ops(rng):
     return 300
 
 
-def extreme_profile(rng, profile):
+def extreme_profile(rng, profile, spared=("sim.decode", "sim.generate")):
     """Each parameter at one end of its range, or near the small end where memory would run out."""
-    keys = [key for key in SCHEMA if not key.startswith(("system.", "sim.decode", "sim.generate"))]
+    keys = [key for key in SCHEMA if not key.startswith(("system.", *spared))]
     for key in rng.sample(keys, 40):
         kind = SCHEMA[key].kind
         if isinstance(kind, Integer):

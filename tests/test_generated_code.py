@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from abuse import extreme_profile
-from bare import CODE, FINISH, GDT, TABLES, loaded, run_laps
+from bare import CODE, DATA, FINISH, GDT, PAGE, TABLES, loaded, run_laps
 from random_programs import random_program
 from support import shell_job, simulate, skylake
 from wrongpath._engine import Stop
@@ -101,8 +101,8 @@ def test_unusual_cores_take_the_same_cycles(changes):
 def test_cores_with_extreme_parameters_take_the_same_cycles():
     for seed in range(12):
         rng = random.Random(seed)
-        profile = extreme_profile(rng, load_profile(rng.choice(CPUS)))
-        compare(random_program(seed, rounds=30), profile.changed({"sim.shortcuts": True}))
+        profile = extreme_profile(rng, load_profile(rng.choice(CPUS)), ("sim.", "identity."))
+        compare(random_program(seed, rounds=30), profile)
 
 
 @pytest.mark.parametrize("timing", ["fast", "detailed"])
@@ -117,6 +117,17 @@ def test_generated_code_stays_within_its_bound_and_is_never_writable_while_it_ca
     anonymous = [rights for _, rights, _, _, _, *name in mappings if not name]
     assert "r-xp" in anonymous
     assert "rwxp" not in anonymous
+
+
+def test_the_witness_hears_the_same():
+    heard = []
+    for settings in (REFERENCE, EAGER):
+        machine = start(random_program(500), skylake().changed(settings), "detailed")
+        machine.watch(DATA + 4 * PAGE, 48)
+        run_laps(machine)
+        heard.append(machine.witnessed())
+    assert heard[0] == heard[1]
+    assert len(heard[0]) > 10
 
 
 def test_stops_and_checkpoints_change_no_cycle():

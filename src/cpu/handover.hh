@@ -16,6 +16,8 @@ enum class Pace : u8 {
     Count
 };
 
+constexpr bool commits(Pace pace) { return pace == Pace::Committed || pace == Pace::Warming; }
+
 // Where generated code has stopped, and the C++ that it stands for is to go on.
 struct Handover {
     u64 instructions = 0;     // of the blocks that need nothing more

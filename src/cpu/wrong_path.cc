@@ -289,7 +289,10 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
                                                        : End::SystemInstruction);
         }
         if (!block || generated(block, left)) {
-            stalled ? void(queued += left.instructions) : squashed_ += left.instructions;
+            if (stalled)
+                queued += left.instructions;
+            else
+                squashed_ += left.instructions;
             blocks_left -= std::min<u64>(left.instructions / x86::max_block_insns, blocks_left - 1);
             if (left.unpredicted) return stalled.value_or(End::NoPrediction);
             block = left.block;

@@ -25,9 +25,14 @@ private:
     const Routine* find(Pace pace, const x86::Block& block);
     const Routine* recall(Pace pace) const;
     bool may_enter(Pace pace) const;
-    void prepare(Pace pace, const Bounds& bounds);
+    bool has_jumped() const { return frame_.pipeline.front_end.at_.window == FrontEnd::nowhere; }
+    void prepare(const Routine& routine, const Bounds& bounds, u64 earlier);
+    const Routine** link_taken(const Routine& routine, VirtAddr page) const;
+    const Routine* successor(Pace pace, const Routine** link);
     bool pass_branch(const Routine& routine, bool guessed, const Bounds& bounds, Handover& left);
     u32 approach_to(const x86::Block& block) const;
+
+    // See handing_over.cc.
     void hand_over(Exit exit, unsigned index, Handover& left);
     x86::Cpu::Outcome finish_executing(unsigned index, bool faulted);
     void take_back(unsigned index, Pipeline::Progress& progress);

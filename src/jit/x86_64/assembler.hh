@@ -133,9 +133,22 @@ public:
     }
     void land(std::size_t jump) { rewrite(jump - 4, getSize() - jump, 4); }
 
-    void set_if(If condition, const Operand& to) { (this->*sets[static_cast<u8>(condition)])(to); }
+// clang-format off
+#define WP_BY_CONDITION(stem, ...)                                                                 \
+    switch (condition) {                                                                           \
+    case If::Overflow: return stem##o(__VA_ARGS__); case If::NoOverflow: return stem##no(__VA_ARGS__); \
+    case If::Below: return stem##b(__VA_ARGS__);    case If::NotBelow: return stem##ae(__VA_ARGS__);   \
+    case If::Equal: return stem##e(__VA_ARGS__);    case If::Unequal: return stem##ne(__VA_ARGS__);    \
+    case If::NotAbove: return stem##be(__VA_ARGS__); case If::Above: return stem##a(__VA_ARGS__);      \
+    case If::Sign: return stem##s(__VA_ARGS__);     case If::NoSign: return stem##ns(__VA_ARGS__);     \
+    case If::Parity: return stem##p(__VA_ARGS__);   case If::NoParity: return stem##np(__VA_ARGS__);   \
+    case If::Less: return stem##l(__VA_ARGS__);     case If::NotLess: return stem##ge(__VA_ARGS__);    \
+    case If::NotGreater: return stem##le(__VA_ARGS__); case If::Greater: return stem##g(__VA_ARGS__);  \
+    }
+    // clang-format on
+    void set_if(If condition, const Operand& to) { WP_BY_CONDITION(set, to) }
     void move_if(If condition, const Reg& to, const Operand& from) {
-        (this->*moves[static_cast<u8>(condition)])(to, from);
+        WP_BY_CONDITION(cmov, to, from)
     }
     void maximum(const Reg& to, const Operand& other) {
         cmp(to, other);
@@ -156,8 +169,6 @@ public:
     static bool is_short(u64 value) { return static_cast<i64>(value) == static_cast<i32>(value); }
 
 private:
-    using Code = Xbyak::CodeGenerator;
-
     struct Aside {
         std::size_t jump;
         std::size_t back;
@@ -167,17 +178,6 @@ private:
     template <class Function> bool reaches(Function* function) const {
         return is_short(2 * (reinterpret_cast<u64>(function) - reinterpret_cast<u64>(getCurr())));
     }
-
-    // clang-format off
-    static constexpr void (Code::*sets[])(const Operand&) = {
-        &Code::seto, &Code::setno, &Code::setb, &Code::setae, &Code::sete, &Code::setne,
-        &Code::setbe, &Code::seta, &Code::sets, &Code::setns, &Code::setp, &Code::setnp,
-        &Code::setl, &Code::setge, &Code::setle, &Code::setg};
-    static constexpr void (Code::*moves[])(const Reg&, const Operand&) = {
-        &Code::cmovo, &Code::cmovno, &Code::cmovb, &Code::cmovae, &Code::cmove, &Code::cmovne,
-        &Code::cmovbe, &Code::cmova, &Code::cmovs, &Code::cmovns, &Code::cmovp, &Code::cmovnp,
-        &Code::cmovl, &Code::cmovge, &Code::cmovle, &Code::cmovg};
-    // clang-format on
 
     host::CodePages& pages_;
     std::vector<Aside> asides_;

@@ -9,12 +9,9 @@ import random
 import struct
 import sys
 import tempfile
-import types
 from pathlib import Path
 
 if __name__ == "__main__" and sys.argv[4:]:
-    # ASan cannot follow the way in which this package loads its library, so that is preloaded.
-    sys.modules["capstone"] = types.ModuleType("capstone")
     spec = importlib.util.spec_from_file_location("wrongpath._engine", sys.argv[4])
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

@@ -18,7 +18,7 @@ Window::Limits Window::limits_for(const Params& params, unsigned threads) {
     unsigned lane = 0;
     for (const char* key : {"rob_entries", "integer_registers", "vector_registers",
                             "flag_registers", "load_queue_entries", "branch_entries"})
-        limits.held[lane++] = static_cast<i16>(share(key, 0x7fff));
+        limits.held[lane++] = static_cast<u16>(share(key, 0x7fff));
     constexpr u64 most = low_bits(scheduler_bits - 1);
     const auto limit = [&](Scheduler which, unsigned offset, u64 entries) {
         limits.bias |= (most - entries) << scheduler_bits * (static_cast<unsigned>(which) + offset);

@@ -14,7 +14,7 @@ namespace wp {
 // Nothing is freed until something runs out, so the usual instruction pays one comparison for all
 // that it holds until it retires, and one for all schedulers.
 class Window {
-    using Counts = host::Lanes; // by Held
+    using Counts [[gnu::vector_size(16)]] = u16; // by Held
 
 public:
     // All that a wrong path moves forward, and that a squash puts back.
@@ -129,8 +129,10 @@ private:
     static constexpr u64 overflow = low_bits(6 * scheduler_bits) / low_bits(scheduler_bits)
                                     << (scheduler_bits - 1);
 
-    static Counts widened(Needs needs) { return host::widened(std::bit_cast<u64>(needs)); }
-    static bool exceeds(Counts counts, Counts limits) { return host::any(counts > limits); }
+    static Counts widened(Needs needs) { return Counts(host::widened(std::bit_cast<u64>(needs))); }
+    static bool exceeds(Counts counts, Counts limits) {
+        return host::any(host::Lanes(counts) > host::Lanes(limits));
+    }
     static Limits limits_for(const Params& params, unsigned threads);
 
     static bool steers(const Step& step) { return step.flags & Step::Steered && step.ports; }

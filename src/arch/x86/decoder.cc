@@ -62,7 +62,7 @@ void lower_address(Shape& shape, const x86_op_mem& memory) {
     insn.disp = memory.disp;
     if (memory.base == X86_REG_RIP || memory.base == X86_REG_EIP) {
         insn.base = CodePage;
-        insn.disp += insn.offset + insn.length;
+        insn.disp += insn.length;
     }
 }
 
@@ -168,10 +168,9 @@ void raise_unimplemented(Cpu& cpu, const Insn* insn) {
     raise_invalid(cpu, insn);
 }
 
-Decoded refusal(u16 offset, u8 length, bool undefined) {
+Decoded refusal(u8 length, bool undefined) {
     Decoded decoded{.insn = {.run = undefined ? raise_unimplemented : raise_invalid,
                              .disp = 0,
-                             .offset = offset,
                              .length = length},
                     .flow = {.role = Role::Drains}};
     decoded.alone = true;
@@ -180,12 +179,32 @@ Decoded refusal(u16 offset, u8 length, bool undefined) {
     return decoded;
 }
 
+// Moves an instruction from the start of its page.
+Decoded placed(Decoded decoded, u16 offset) {
+    decoded.insn.offset = offset;
+    if (decoded.insn.base == CodePage) decoded.insn.disp += offset;
+    if (is_direct(decoded.branch)) decoded.insn.imm += offset;
+    return decoded;
+}
+
+// Of a plain call, jump or conditional jump with four bytes of displacement. Otherwise 0.
+std::size_t opcode_bytes_of_long_branch(std::span<const u8> bytes, CodeSize code_size) {
+    if (code_size != CodeSize::Bits64 || bytes.size() < 6) return 0;
+    return (bytes[0] & 0xfe) == 0xe8 ? 1 : bytes[0] == 0x0f && bytes[1] >> 4 == 8 ? 2 : 0;
+}
+
+// Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.
+bool has_doubtful_selector(const Stripped& stripped, const Prefixes& prefixes) {
+    const std::size_t opcode = prefixes.count - stripped.dropped;
+    return stripped.has_selector && (prefixes.rex_w() || stripped.bytes[opcode + 1] == 0xae);
+}
+
 } // namespace
 
 Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes) {
     const bool locked = prefixes.lock;
     Insn& insn = shape.insn;
-    if (!mnemonic) return refusal(insn.offset, insn.length, true);
+    if (!mnemonic) return refusal(insn.length, true);
     const Row& row = *mnemonic->row;
     insn.variant = mnemonic->variant;
 
@@ -197,12 +216,12 @@ Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& 
     decoded.flow.form = form->second;
     insn.writes_memory = (decoded.flow.memory & Dataflow::Stores) != 0;
     if (locked && !(row.traits & trait::Lockable && insn.writes_memory))
-        return refusal(insn.offset, insn.length, false);
+        return refusal(insn.length, false);
     insn.aligned = insn.memory_bytes == 16 && !(row.traits & trait::Unaligned);
     if (row.operands == "wa") insn.segment = Zero; // LEA ignores segments
     if (row.role() != Role::Streams && insn.memory_bytes != 0) fold_segment(shape);
     insn.run = row.bind(shape);
-    if (!insn.run) return refusal(insn.offset, insn.length, true);
+    if (!insn.run) return refusal(insn.length, true);
     decoded.insn = insn;
     decoded.branch = row.branch;
     decoded.alone = row.traits & (trait::Alone | trait::Privileged);
@@ -235,30 +254,51 @@ const cs_insn* Decoder::parse(std::span<const u8> bytes, u64 address, CodeSize c
 }
 
 Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_size) {
+    const std::size_t opcode_bytes = opcode_bytes_of_long_branch(bytes, code_size);
+    if (opcode_bytes == 0) return placed(recall(bytes, code_size), offset);
+
+    // Hardly any two of these have the same displacement, so they are remembered without it.
+    const std::array<u8, 6> to_next{bytes[0], opcode_bytes == 2 ? bytes[1] : u8{0}};
+    Decoded decoded = placed(recall(to_next, code_size), offset);
+    decoded.insn.imm += load_bytes<i32>(&bytes[opcode_bytes]);
+    return decoded;
+}
+
+Decoded Decoder::decode_afresh(std::span<const u8> bytes, u16 offset, CodeSize code_size) {
+    return placed(lower(bytes, code_size).decoded, offset);
+}
+
+Decoded Decoder::recall(std::span<const u8> bytes, CodeSize code_size) {
+    if (const Decoded* known = memo_.find(bytes, code_size)) return *known;
+    const auto [decoded, self_contained] = lower(bytes, code_size);
+    if (self_contained) memo_.add(bytes.first(decoded.insn.length), code_size, decoded);
+    return decoded;
+}
+
+Decoder::Lowered Decoder::lower(std::span<const u8> bytes, CodeSize code_size) {
     const Prefixes prefixes = prefixes_of(bytes, code_size == CodeSize::Bits64);
     Shape shape = empty_shape(prefixes, code_size);
     Insn& insn = shape.insn;
-    insn.offset = offset;
 
     if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04) {
         insn.length = 4;
         insn.imm = load_bytes<u16>(&bytes[2]);
-        return finish(find_mnemonic("m5op"), shape, prefixes);
+        return {finish(find_mnemonic("m5op"), shape, prefixes)};
     }
 
     const Stripped stripped = without_idle_prefixes(bytes, prefixes);
-    if (has_invalid_selector(stripped, prefixes)) return refusal(offset, 1, false);
-    const cs_insn* parsed = parse(stripped.view(), offset, code_size);
-    if (!parsed || parsed->size + stripped.dropped <= prefixes.count)
-        return refusal(offset, 1, false);
+    const bool doubtful = has_doubtful_selector(stripped, prefixes);
+    if (doubtful && has_invalid_selector(stripped, prefixes)) return {refusal(1, false)};
+    const cs_insn* parsed = parse(stripped.view(), 0, code_size);
+    if (!parsed || parsed->size + stripped.dropped <= prefixes.count) return {refusal(1, false)};
     insn.length = static_cast<u8>(parsed->size + stripped.dropped);
-    if (!lower_operands(shape, parsed->detail->x86)) return refusal(offset, insn.length, true);
+    if (!lower_operands(shape, parsed->detail->x86)) return {refusal(insn.length, true)};
 
     insn.segment = segment_of(shape, prefixes) & 31;
     const Mnemonic* mnemonic =
         find_mnemonic(row_name(*parsed, shape, bytes.subspan(prefixes.count)));
     if (mnemonic && is_direct(mnemonic->row->branch))
-        insn.imm = offset + insn.length + displacement(bytes.first(insn.length), prefixes);
+        insn.imm = insn.length + displacement(bytes.first(insn.length), prefixes);
     if (mnemonic && (bytes[prefixes.count] & 0xf8) == 0xd8)
         insn.imm = load_bytes<u16>(&bytes[prefixes.count]); // x87: the opcode and its ModRM
     if (mnemonic && mnemonic->name == "comisd" && insn.memory_bytes)
@@ -268,14 +308,11 @@ Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_siz
     Decoded decoded = finish(mnemonic, shape, prefixes);
     decoded.flow.length_changing =
         prefixes.operand_size && parsed->detail->x86.encoding.imm_size == 2;
-    return decoded;
+    return {decoded, decoded.mnemonic != nullptr && !doubtful};
 }
 
-// Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.
 bool Decoder::has_invalid_selector(Stripped stripped, const Prefixes& prefixes) {
     const std::size_t opcode = prefixes.count - stripped.dropped;
-    if (!stripped.has_selector || (!prefixes.rex_w() && stripped.bytes[opcode + 1] != 0xae))
-        return false;
     if (prefixes.rex) stripped.bytes[opcode - 1] &= ~u8{8};
     const auto from_selector = stripped.view().subspan(prefixes.address_size ? 1 : 0);
     const auto text = [&](std::span<const u8> bytes) {

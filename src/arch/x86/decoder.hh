@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "arch/x86/decode_memo.hh"
 #include "arch/x86/prefixes.hh"
 #include "arch/x86/table.hh"
 
@@ -31,11 +32,21 @@ public:
     // `offset` is where the bytes lie in their page. What cannot run gets a handler that raises
     // #UD.
     Decoded decode(std::span<const u8> bytes, u16 offset, CodeSize code_size);
+    // The same without the memo of recent instructions, as a reference for it.
+    Decoded decode_afresh(std::span<const u8> bytes, u16 offset, CodeSize code_size);
     std::string disassemble(std::span<const u8> bytes, VirtAddr address, CodeSize code_size);
     // The name behind a Dataflow::form: see form.hh. It is empty for what cannot run.
     const std::string& form(u16 number) const { return forms_[number]; }
 
 private:
+    struct Lowered {
+        Decoded decoded;
+        bool self_contained = false; // no byte after the instruction had a say in it
+    };
+
+    // These two take the instruction to lie at the start of its page.
+    Decoded recall(std::span<const u8> bytes, CodeSize code_size);
+    Lowered lower(std::span<const u8> bytes, CodeSize code_size);
     Decoded finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes);
     const cs_insn* parse(std::span<const u8> bytes, u64 address, CodeSize code_size);
     bool has_invalid_selector(Stripped stripped, const Prefixes& prefixes);
@@ -44,6 +55,7 @@ private:
     cs_insn* scratch_[3] = {};
     std::vector<std::string> forms_{""};
     std::unordered_map<std::string, u16> form_numbers_;
+    DecodeMemo<Decoded> memo_;
 };
 
 // Derives reads and writes from a row. Capstone's own access data is too often wrong to use.

@@ -57,10 +57,10 @@ static int write_file(char* path, const char* host_name) {
     }
 }
 
-static int send_input(enum wp_stream stream) {
+static int send_fetched(void) {
     ssize_t length = 0;
     while ((length = read(STDIN_FILENO, buffer, sizeof buffer)) > 0)
-        wp_send(stream, buffer, (uint64_t)length);
+        wp_send(WP_FETCHED, buffer, (uint64_t)length);
     return length < 0;
 }
 
@@ -99,8 +99,8 @@ int main(int argc, char** argv) {
         return read_file();
     else if (strcmp(command, "writefile") == 0 && word_count > 0)
         return write_file(words[0], words[1]);
-    else if (strcmp(command, "send") == 0 && word_count > 0) /* for init */
-        return send_input(strcmp(words[0], "facts") == 0 ? WP_FACTS : WP_FETCHED);
+    else if (strcmp(command, "send") == 0) /* for init */
+        return send_fetched();
     else
         return usage();
     return 0;

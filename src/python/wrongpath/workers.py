@@ -1,10 +1,9 @@
 """Runs tasks side by side, each in a process of its own, so that one crash loses one task."""
 
-import itertools
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -29,15 +28,19 @@ def available_cpus() -> int:
 
 
 def run_all(
-    tasks: Iterable[tuple[Key, Callable[[], Result]]], jobs: int
-) -> Iterator[tuple[Key, Result | Failure]]:
-    """Yields each task's result as it ends. A task is forked as soon as it is drawn."""
+    tasks: Iterable[tuple[Key, Callable[[], Result]] | None], jobs: int
+) -> Generator[tuple[Key, Result | Failure], None, None]:
+    """Yields each task's result as it ends. A task is forked as soon as it is drawn.
+
+    None among the tasks means that no more can start until a running one has ended.
+    """
     context = multiprocessing.get_context("fork")
     waiting = iter(tasks)
     running: dict[Connection, tuple[Key, BaseProcess]] = {}
     try:
         while True:
-            for key, task in itertools.islice(waiting, jobs - len(running)):
+            while len(running) < jobs and (drawn := next(waiting, None)):
+                key, task = drawn
                 ours, theirs = context.Pipe(duplex=False)
                 worker = context.Process(target=_work, args=(task, theirs, os.getpid()))
                 running[ours] = key, worker

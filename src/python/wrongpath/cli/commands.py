@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from wrongpath import __version__
+from wrongpath.cli.plain_values import PlainGroup, PlainValues
 from wrongpath.files import ROOT
 
 PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
@@ -48,6 +49,7 @@ GROUPS = {
 def application(wanted: Collection[str] = (*COMMANDS, *GROUPS)) -> typer.Typer:
     """The commands that are not `wanted` are only listed."""
     app = typer.Typer(
+        cls=PlainGroup,
         add_completion=False,
         pretty_exceptions_enable=False,
         epilog=f"The manual is in {ROOT / 'docs'}",
@@ -58,7 +60,8 @@ def application(wanted: Collection[str] = (*COMMANDS, *GROUPS)) -> typer.Typer:
     for name, (module, summary) in COMMANDS.items():
         if name in wanted:
             settings = {"allow_interspersed_args": name not in END_IN_A_PROGRAM}
-            app.command(context_settings=settings)(_function(module, name))
+            kind = PlainValues if name == "run" else None
+            app.command(cls=kind, context_settings=settings)(_function(module, name))
         else:
             app.command(name, help=summary)(lambda: None)
     for name, (module, summary, functions) in GROUPS.items():

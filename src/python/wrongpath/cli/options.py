@@ -5,20 +5,22 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
 from wrongpath.errors import RequestError, choose
 from wrongpath.experiments.modes import parse_mode
 from wrongpath.guest.image import Job
-from wrongpath.guest.programs import GuestProgram, find_program
 from wrongpath.machine.setup import AS_NEEDED, Setup
 from wrongpath.parameters import Profile, load_profile, parse_overrides
 from wrongpath.parameters.kinds import COUNTS, Integer
 from wrongpath.policies.source import BUILT_IN, find_policy
 from wrongpath.sampling.options import Sampling
 from wrongpath.text import printable
+
+if TYPE_CHECKING:  # `wrongpath run` does not wait for pydantic
+    from wrongpath.guest.programs import GuestProgram
 
 Item = TypeVar("Item")
 OUTPUT = Path("m5out")
@@ -139,8 +141,10 @@ def profile_with(cpu: str, overrides: list[str] | None) -> Profile:
     return load_profile(cpu).changed(parse_overrides(overrides or []))
 
 
-def program_named(kind: str, word: str) -> GuestProgram:
+def program_named(kind: str, word: str) -> "GuestProgram":
     """A workload may have :ITERATIONS after its name."""
+    from wrongpath.guest.programs import find_program
+
     if kind == "workload" and (match := re.fullmatch(r"(.*):([^/]*)", word)):
         return find_program(kind, match[1]).changed(iterations=parse_count("iterations", match[2]))
     return find_program(kind, word)

@@ -6,28 +6,25 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
 
 from wrongpath.cli import options
 from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError
-from wrongpath.experiments.results import Cell, Results, cell_of
+from wrongpath.experiments.description import describe_cell, write_one_cell
 from wrongpath.files import read_bytes
 from wrongpath.folder import claimed
 from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import Job
-from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
 from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import DEFAULT_MAX_INSTRUCTIONS, Setup
 from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, standard_input
-from wrongpath.machine.trace import trace as write_trace
 from wrongpath.parameters import parse_overrides
 from wrongpath.policies import find_policy
 from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
-from wrongpath.workers import available_cpus
 
 Command = Annotated[list[str] | None, Argument(metavar="-- PROGRAM [ARG...]", show_default=False)]
 MaxInsts = Annotated[str, Option(metavar="N", help="Stop with status 124 after N instructions.")]
@@ -118,6 +115,8 @@ def run(
             "--sample cannot go with --restore, --checkpoint-at, --trace or fast timing"
         )
     if restore:
+        from wrongpath.machine.checkpoint import load_checkpoint
+
         given = {name for name in context.params if _was_given(context, name)}
         for parameter in context.command.params:
             if parameter.name in given.intersection(BEFORE_BOOT):
@@ -147,23 +146,26 @@ def run(
         start = functools.partial(booted, setup, folder, streams, Guest.of(setup))
     with claimed(folder, None):
         if sampling:
-            _run_sampled(setup, sampling, folder, jobs or available_cpus(), streams)
+            _run_sampled(setup, sampling, folder, jobs, streams)
         simulation = start()
-        _visit(simulation, sorted(stops))
+        if stops:
+            _visit(simulation, sorted(stops))
         outcome = simulation.run()
-        _report(outcome, cell_of(simulation.setup, outcome, Path(setup.job.program).name), folder)
+        cell = describe_cell(simulation.setup, outcome, Path(setup.job.program).name)
+        _report(outcome, cell, folder)
 
 
 def _run_sampled(
-    setup: Setup, sampling: Sampling, folder: Path, jobs: int, streams: Streams
+    setup: Setup, sampling: Sampling, folder: Path, jobs: int | None, streams: Streams
 ) -> NoReturn:
     from wrongpath.experiments.sampled import sampled_cell
     from wrongpath.sampling.sampler import sample
+    from wrongpath.workers import available_cpus
 
+    jobs = jobs or available_cpus()
     (result,) = sample(setup, [setup.mode], sampling, folder, jobs, streams).values()
-    _report(
-        result.outcome, sampled_cell(setup, result, Path(setup.job.program).name, sampling), folder
-    )
+    cell = sampled_cell(setup, result, Path(setup.job.program).name, sampling)
+    _report(result.outcome, cell.model_dump(mode="json"), folder)
 
 
 def _was_given(context: typer.Context, name: str) -> bool:
@@ -173,6 +175,9 @@ def _was_given(context: typer.Context, name: str) -> bool:
 
 def _visit(simulation: Simulation, stops: list[tuple[int, int]]) -> None:
     """Each stop is a position, and the instructions to trace from there or 0 for a checkpoint."""
+    from wrongpath.machine.checkpoint import save_checkpoint
+    from wrongpath.machine.trace import trace as write_trace
+
     for position, count in stops:
         simulation.run_to(position)
         state = simulation.state
@@ -186,18 +191,17 @@ def _visit(simulation: Simulation, stops: list[tuple[int, int]]) -> None:
             options.say(f"saved {save_checkpoint(simulation)}")
 
 
-def _report(outcome: Outcome, cell: Cell, folder: Path) -> NoReturn:
+def _report(outcome: Outcome, cell: dict[str, Any], folder: Path) -> NoReturn:
     if outcome.status != Status.UNSUPPORTED:
-        Results(cells=[cell]).write(folder)
+        write_one_cell(cell, folder)
     if outcome.status == Status.OK:
         note = ""
-        if cell.sampled:
+        if sampled := cell.get("sampled"):
             from wrongpath.reports.terminal import margin
 
-            note = f" (sampled, {margin(cell.sampled.cycles_error_percent)}%)"
-        options.say(
-            f"{cell.instructions:,} instructions in {cell.cycles:,} cycles{note}; see {folder}"
-        )
+            note = f" (sampled, {margin(sampled['cycles_error_percent'])}%)"
+        instructions, cycles = cell["instructions"], cell["cycles"]
+        options.say(f"{instructions:,} instructions in {cycles:,} cycles{note}; see {folder}")
     raise typer.Exit(exit_status(outcome))
 
 

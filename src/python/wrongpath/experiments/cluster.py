@@ -1,5 +1,6 @@
 """Runs tasks on a Dask cluster. Guests go out and files come back over the wire."""
 
+import contextlib
 import multiprocessing
 import pickle
 import tempfile
@@ -10,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.experiments.boots import Group, Work, grouped
 from wrongpath.experiments.tasks import Result, Task, source_digest
 from wrongpath.files import confined, make_folder, write_atomically
 from wrongpath.machine.power_on import Guest
+from wrongpath.machine.shared_boot import Snapshot, take_snapshot, with_snapshot
 from wrongpath.workers import Failure
 
 CONNECT_SECONDS = 15
 
 
-def run_on_cluster(
-    address: str, work: list[tuple[Task, Guest, Path]]
-) -> Iterator[tuple[Task, Result | Failure]]:
+def run_on_cluster(address: str, work: Work) -> Iterator[tuple[Task, Result | Failure]]:
     """Yields each task's result as it ends. A task whose worker dies runs again on another."""
     try:
         import distributed
@@ -41,10 +42,9 @@ def run_on_cluster(
             for name, guest in guests.items()
         }
         futures = {
-            client.submit(
-                _run, pickle.dumps(task), sent[guest.digest], source_digest(), pure=False
-            ): (task, folder)
-            for task, guest, folder in work
+            future: place
+            for group in grouped(work)
+            for future, place in _submit(client, group, sent[group.guest.digest])
         }
         for future in dask.as_completed(futures, loop=client.loop):
             task, folder = futures.pop(future)
@@ -60,16 +60,36 @@ def run_on_cluster(
             yield task, result
 
 
+def _submit(client: Any, group: Group, guest: Any) -> Iterator[tuple[Any, tuple[Task, Path]]]:
+    """Only its tasks refer to a group's boot, so Dask frees the snapshot once they have ended."""
+    first, snapshot = pickle.dumps(group.tasks[0][0]), None
+    if group.shares:
+        snapshot = client.submit(_boot, first, guest, source_digest(), pure=False)
+    for task, folder in group.tasks:
+        arguments = pickle.dumps(task), guest, snapshot, source_digest()
+        yield client.submit(_run, *arguments, pure=False), (task, folder)
+
+
 def _unpack(packed: bytes) -> Any:
     return pickle.loads(zlib.decompress(packed))
 
 
-def _run(task: bytes, guest: Guest, version: str) -> tuple[Result, dict[str, bytes]]:
+def _boot(task: bytes, guest: Guest, version: str) -> Snapshot | None:
+    """Whatever goes wrong here, each of the tasks meets and reports for itself."""
+    with contextlib.suppress(WrongpathError, OSError, MemoryError):
+        if version == source_digest():
+            return take_snapshot(pickle.loads(task).setup, guest)
+    return None
+
+
+def _run(
+    task: bytes, guest: Guest, snapshot: Snapshot | None, version: str
+) -> tuple[Result, dict[str, bytes]]:
     if version != source_digest():
         raise WrongpathError("the worker has another version of wrongpath")
     # Sampling forks, which a daemon may not, lest it leave orphans. Ours end with their parent.
     multiprocessing.current_process().daemon = False
     with tempfile.TemporaryDirectory() as scratch:
-        result: Result = pickle.loads(task).run(guest, Path(scratch))
+        result: Result = pickle.loads(task).run(with_snapshot(guest, snapshot), Path(scratch))
         written = (path for path in Path(scratch).rglob("*") if path.is_file())
         return result, {str(path.relative_to(scratch)): path.read_bytes() for path in written}

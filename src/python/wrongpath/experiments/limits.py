@@ -64,7 +64,7 @@ def objection(abandoned: Sequence[Abandoned], leaking_branches: Collection[int] 
 
 
 def find_abandoned(simulation: Simulation) -> list[Abandoned]:
-    """Runs a program from power-on. Only its work regions count, if it marks any."""
+    """Runs a program from its start. Only its work regions count, if it marks any."""
     marks, finder = simulation.meter.marks, Finder(simulation)
     inside: Counter[Abandoned] = Counter()
     outside: Counter[Abandoned] = Counter()

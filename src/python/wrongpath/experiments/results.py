@@ -6,21 +6,18 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from wrongpath import __version__
+from wrongpath.experiments.description import BRANCH_KINDS as BRANCH_KINDS
+from wrongpath.experiments.description import FORMAT as FORMAT
+from wrongpath.experiments.description import as_text as as_text
+from wrongpath.experiments.description import describe as describe
+from wrongpath.experiments.description import describe_cell
 from wrongpath.files import read_json, write_json
 from wrongpath.guest.programs import Manifest
-from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.policies.source import BUILT_IN
 
-FORMAT = 1
 Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
-BRANCH_KINDS = {
-    "conditional": "DirectCond",
-    "indirect_jump": "IndirectUncond",
-    "indirect_call": "CallIndirect",
-    "return": "Return",
-}
 
 
 class MsrWrites(BaseModel):
@@ -167,76 +164,5 @@ def read_results(path: Path) -> Results:
     return read_json(path / "results.json" if path.is_dir() else path, Results, FORMAT)
 
 
-def as_text(name: str) -> str:
-    """A name from the command line, whose bytes may not be UTF-8, as JSON can hold it."""
-    return name.encode(errors="replace").decode()
-
-
-def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
-    """The fields of a Record."""
-    fields: dict[str, Any] = {
-        "cpu": as_text(setup.profile.name),
-        "mode": None if setup.linux and not setup.mode else setup.mode,
-        "linux": setup.linux,
-        "pti": setup.pti,
-        "policy": as_text(setup.policy.name) if setup.policy else BUILT_IN,
-        "cmdline": as_text(setup.cmdline),
-        "cores": setup.cores,
-        "threads": setup.threads,
-        "seed": setup.seed,
-    }
-    if outcome is None:
-        return fields
-    region = outcome.region
-    vulnerabilities = {
-        key.removeprefix("vulnerabilities/"): line
-        for key, line in sorted(outcome.facts.items())
-        if key.startswith("vulnerabilities/")
-    }
-    return fields | {
-        "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
-        "warnings": [as_text(warning) for warning in outcome.warnings],
-        "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
-        "policy_counts": _vector(region, "policy.counts"),
-        "status": outcome.status,
-        "message": as_text(outcome.message),
-        "kernel": outcome.facts.get("release", ""),
-        "vulnerabilities": vulnerabilities,
-        "msr_writes": MsrWrites(
-            ibrs_set=region.total("writesIbrsSet"),
-            ibrs_clear=region.total("writesIbrsClear"),
-            ibpb=region.total("ibpbs"),
-        ),
-        "kernel_entries": region.total("kernelEntries"),
-        "cycles": region.cycles,
-        "instructions": region.instructions,
-        "seconds": region.cycles / setup.profile.number("clock.core_hz"),
-        "host_seconds": round(region.host_seconds, 4),
-    }
-
-
 def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:
-    region, fields = outcome.region, describe(setup, outcome)
-    thousands = max(region.instructions, 1) / 1000
-    return Cell(
-        **fields,
-        workload=as_text(workload),
-        timing="detailed" if setup.detailed else "fast",
-        exit_status=outcome.exit_status,
-        user_instructions=region.total("numUserInsts"),
-        user_cycles=region.total("userCycles"),
-        kernel_cycles=region.total("numCycles") - region.total("userCycles"),
-        wrong_path_instructions=region.total("commitSquashedInsts"),
-        stall_cycles={side: _vector(region, f"stallCycles.{side}") for side in ("user", "kernel")},
-        mpki={
-            kind: round(region.total(f"mispredicted_0::{name}") / thousands, 4)
-            for kind, name in BRANCH_KINDS.items()
-        },
-        kernel_entries_per_second=round(fields["kernel_entries"] / (fields["seconds"] or 1), 1),
-    )
-
-
-def _vector(region: Reading, name: str) -> dict[str, int]:
-    """The counters called NAME::LABEL, by label."""
-    labels = sorted({key.partition(f"{name}::")[2] for key in region.counters} - {""})
-    return {label: region.total(f"{name}::{label}") for label in labels}
+    return Cell(**describe_cell(setup, outcome, workload))

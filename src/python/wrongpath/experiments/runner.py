@@ -1,6 +1,5 @@
 """Runs tasks on this machine or on a Dask cluster, and keeps what is finished."""
 
-import functools
 import shutil
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from wrongpath.experiments.boots import Work, run_here
 from wrongpath.experiments.results import Cell, Leak, as_text
 from wrongpath.experiments.tasks import Estimates, Result, Task
 from wrongpath.files import make_folder, write_atomically
@@ -17,7 +17,7 @@ from wrongpath.folder import CELLS, claimed, earlier_folders, log
 from wrongpath.guest.cache import digest
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.simulation import Status
-from wrongpath.workers import Failure, available_cpus, run_all
+from wrongpath.workers import Failure, available_cpus
 
 # Hears how many simulations have ended, and how many there are.
 Progress = Callable[[int, int], object]
@@ -74,7 +74,8 @@ class Runner:
 
     def _guest(self, task: Task) -> Guest:
         setup = task.setup
-        if (software := (setup.job, setup.kernel, setup.kernel_without)) not in self._guests:
+        software = setup.job, setup.kernel, setup.kernel_without, setup.replaces_init
+        if software not in self._guests:
             self._guests[software] = Guest.of(setup)
         return self._guests[software]
 
@@ -104,17 +105,14 @@ class Runner:
                     return result
         return None
 
-    def _execute(
-        self, work: list[tuple[Task, Guest, Path]]
-    ) -> Generator[tuple[Task, Result | Failure], None, None]:
+    def _execute(self, work: Work) -> Generator[tuple[Task, Result | Failure], None, None]:
         if self.scheduler and work:
             from wrongpath.experiments.cluster import run_on_cluster
 
             yield from run_on_cluster(self.scheduler, work)
             return
         make_folder(self.folder)
-        local = ((task, functools.partial(task.run, guest, folder)) for task, guest, folder in work)
-        yield from run_all(local, self.processes)
+        yield from run_here(work, self.processes)
 
 
 def _records(result: Result) -> list[Cell | Leak]:

@@ -14,8 +14,9 @@ from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.meter import Reading
-from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.shared_boot import started
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.machine.streams import Streams, Tail
 
@@ -40,7 +41,7 @@ def captured() -> tuple[Streams, io.BytesIO]:
 
 def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
     streams, output = captured()
-    outcome = booted(setup, folder, streams, guest).run()
+    outcome = started(setup, folder, streams, guest).run()
     return checked(outcome, output.getvalue(), folder), output.getvalue().decode(errors="replace")
 
 
@@ -139,7 +140,7 @@ def _attack(
     attempt = Attempt(leak, _doubt(outcome, report))
     if attempt.found_nothing and limits.abandoned_in(outcome.region):
         with TemporaryDirectory() as scratch:
-            same = booted(planted, Path(scratch), captured()[0], guest)
+            same = started(planted, Path(scratch), captured()[0], guest)
             attempt = replace(attempt, abandoned=tuple(limits.find_abandoned(same)))
     return attempt, outcome.region
 

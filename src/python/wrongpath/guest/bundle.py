@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field
 from wrongpath import __version__
 from wrongpath.errors import RequestError
 from wrongpath.files import atomically, check_format, make_folder, validated
+from wrongpath.guest import elf
 from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.cache import cache_root, cached_as
-from wrongpath.guest.filesystem import ELF_MAGIC
 from wrongpath.guest.kernel import PATCHES, patched_kernel, recipe
 
 FORMAT = 1
@@ -77,7 +77,7 @@ def read_bundle(path: Path) -> tuple[Index, dict[str, bytes]]:
     for name, expected in index.sha256.items():
         if hashlib.sha256(parts[name]).hexdigest() != expected:
             raise RequestError(f"{path} is damaged: the checksum of {name} does not match")
-    if not all(parts[name].startswith(ELF_MAGIC) for name in ("vmlinux", "busybox")):
+    if not all(parts[name].startswith(elf.MAGIC) for name in ("vmlinux", "busybox")):
         raise RequestError(f"{path} is damaged: its kernel or its busybox is not an ELF file")
     return index, parts
 

@@ -3,11 +3,9 @@
 import functools
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from wrongpath.errors import RequestError
-from wrongpath.guest.cache import run_tool
+from wrongpath.guest.cache import ask_tool
+from wrongpath.guest.elf import Elf
 from wrongpath.guest.kernel import imported_guest
 
 BUSYBOX = Path("/bin/busybox")
@@ -18,8 +16,8 @@ def find_busybox() -> Path | None:
         return imported
     try:
         with BUSYBOX.open("rb") as file:
-            return None if any(ELFFile(file).iter_segments("PT_INTERP")) else BUSYBOX
-    except (OSError, ELFError):
+            return None if Elf(file).interpreters() else BUSYBOX
+    except (OSError, ValueError):
         return None
 
 
@@ -36,7 +34,7 @@ def applets() -> list[str]:
     """Nothing from a bundle ever runs on the host, so one comes with its list."""
     found = busybox()
     listing = (
-        run_tool([found, "--list"])
+        ask_tool([found, "--list"])
         if found == BUSYBOX
         else found.with_name("applets").read_text(errors="replace")
     )

@@ -72,6 +72,20 @@ def run_tool(
     command: Sequence[str | Path], cwd: Path | None = None, env: dict[str, str] | None = None
 ) -> str:
     """The output of a build tool. If it fails, the error ends with what it printed."""
+    return _output_of(command, cwd, env, functools.partial(end_with, os.getpid(), signal.SIGTERM))
+
+
+def ask_tool(command: Sequence[str | Path]) -> str:
+    """The same for one that ends at once. It needs no tie to this process, and so no fork of it."""
+    return _output_of(command, None, None, None)
+
+
+def _output_of(
+    command: Sequence[str | Path],
+    cwd: Path | None,
+    env: dict[str, str] | None,
+    prepare: Callable[[], None] | None,
+) -> str:
     try:
         tool = subprocess.Popen(
             command,
@@ -83,7 +97,7 @@ def run_tool(
             text=True,
             errors="replace",
             process_group=0,
-            preexec_fn=functools.partial(end_with, os.getpid(), signal.SIGTERM),
+            preexec_fn=prepare,
         )
     except FileNotFoundError:
         raise RequestError(f"{command[0]} is not installed; see `wrongpath doctor`") from None
@@ -102,4 +116,4 @@ def run_tool(
 
 @functools.cache
 def compiler_version() -> str:
-    return run_tool(["gcc", "--version"])
+    return ask_tool(["gcc", "--version"])

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from wrongpath.guest.cache import run_tool
+from wrongpath.guest.cache import ask_tool
 
 NOT_THE_LIBRARY = re.compile(r"test|idlelib|ensurepip|lib2to3|(site|dist)-packages|config-.*")
 COMPILER_PASSES = ("cc1", "as", "collect2", "ld")
@@ -32,7 +32,7 @@ def is_system_gcc(real: Path) -> bool:
 
 
 def compiler_passes(gcc: Path, names: tuple[str, ...] = COMPILER_PASSES) -> list[Path]:
-    found = (shutil.which(run_tool([gcc, f"-print-prog-name={name}"]).strip()) for name in names)
+    found = (shutil.which(ask_tool([gcc, f"-print-prog-name={name}"]).strip()) for name in names)
     return [Path(path) for path in found if path]
 
 
@@ -44,7 +44,7 @@ def _python_library(interpreter: Path) -> Iterator[Path]:
 
 def _linker_inputs(gcc: Path) -> Iterator[Path]:
     for name in LINKER_INPUTS.split():
-        path = Path(run_tool([gcc, f"-print-file-name={name}"]).strip())
+        path = Path(ask_tool([gcc, f"-print-file-name={name}"]).strip())
         if path.is_absolute():
             yield path
 
@@ -53,7 +53,7 @@ def _system_headers() -> list[Path]:
     """Those of the C library and the kernel. Other libraries' headers need a --copy."""
     if not shutil.which("dpkg-query"):
         return [Path("/usr/include")]
-    listed = run_tool(["dpkg-query", "--listfiles", "libc6-dev", "linux-libc-dev"]).splitlines()
+    listed = ask_tool(["dpkg-query", "--listfiles", "libc6-dev", "linux-libc-dev"]).splitlines()
     return [
         Path(line) for line in listed if line.startswith("/usr/include/") and line.endswith(".h")
     ]

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wrongpath.errors import RequestError
+from wrongpath.guest import elf
 
 # 10 January 2018, the day of DragonFly's measurements. Our own files bear this time.
 EPOCH = 1_515_542_400
 MOST_BYTES = 2**30
-ELF_MAGIC = b"\x7fELF"
 MOST_LINKS = 40
 KERNEL_FOLDERS = ("proc", "sys", "dev")
 
@@ -96,7 +96,7 @@ class FileSystem:
             raise RequestError(f"{path}: the files to copy exceed {MOST_BYTES >> 20} MiB")
         content = path.read_bytes()
         self.add(str(path), Node(status.st_mode, content, mtime))
-        if content.startswith(ELF_MAGIC):
+        if content.startswith(elf.MAGIC):
             self.programs.append(path)
         return [path]
 

@@ -1,5 +1,6 @@
 """Finds what one of the host's programs needs in order to run in the guest."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -7,12 +8,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.segments import InterpSegment
-
 from wrongpath.errors import RequestError
-from wrongpath.guest.filesystem import ELF_MAGIC, FileSystem
+from wrongpath.guest import elf
+from wrongpath.guest.filesystem import FileSystem
 
 LOADER = Path("/lib64/ld-linux-x86-64.so.2")
 LOADER_CACHE = Path("/etc/ld.so.cache")
@@ -37,7 +35,7 @@ def copy_program(files: FileSystem, program: Path, depth: int = 0) -> list[Path]
     files.copy_from_host(program)
     with program.open("rb") as file:
         start = file.read(256)
-    if start.startswith(ELF_MAGIC):
+    if start.startswith(elf.MAGIC):
         _copy_libraries(files, program, required=True)
         return [program]
     words = os.fsdecode(start[2:].partition(b"\n")[0]).split(maxsplit=1)
@@ -67,19 +65,11 @@ def copy_path(files: FileSystem, path: Path) -> None:
 def _copy_libraries(files: FileSystem, path: Path, required: bool) -> None:
     try:
         with path.open("rb") as file:
-            elf = ELFFile(file)
-            machine, bits = elf.get_machine_arch(), elf.elfclass
-            dynamic = any(elf.iter_segments("PT_DYNAMIC"))
-            named = [
-                s.get_interp_name() for s in elf.iter_segments() if isinstance(s, InterpSegment)
-            ]
-    except (ELFError, UnicodeError, OverflowError, OSError) as error:
+            headers = elf.Elf(file)
+            dynamic, named = headers.segments(elf.DYNAMIC), headers.interpreters()
+    except (ValueError, OSError) as error:
         if required:
-            raise RequestError(f"{path} is a damaged ELF file: {error}") from None
-        return
-    if (machine, bits) != ("x64", 64):
-        if required:
-            raise RequestError(f"{path} is a {bits}-bit {machine} program; the guest is x86-64")
+            raise RequestError(f"{path} {_objection(path, error)}") from None
         return
     if not dynamic or (required and not named):
         return
@@ -105,6 +95,18 @@ def _copy_libraries(files: FileSystem, path: Path, required: bool) -> None:
         unwinder = Path(os.fsdecode(library)).with_name("libgcc_s.so.1")
         if library.endswith(b"/libc.so.6") and unwinder.exists():
             files.copy_from_host(unwinder)
+
+
+def _objection(path: Path, error: Exception) -> str:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    if isinstance(error, elf.ForeignElf):
+        with contextlib.suppress(ELFError, OverflowError, ValueError), path.open("rb") as file:
+            foreign = ELFFile(file)
+            kind = f"{foreign.elfclass}-bit {foreign.get_machine_arch()}"
+            return f"is a {kind} program; the guest is x86-64"
+    return f"is a damaged ELF file: {error}"
 
 
 def library_path() -> dict[str, str]:

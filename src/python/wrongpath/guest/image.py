@@ -11,9 +11,9 @@ from wrongpath.files import ROOT
 from wrongpath.guest.busybox import BUSYBOX as BUSYBOX
 from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.companions import companions
+from wrongpath.guest.compiler import compile_static
 from wrongpath.guest.filesystem import EPOCH, FileSystem, Node
 from wrongpath.guest.host_programs import copy_path, copy_program, library_path
-from wrongpath.guest.programs import compile_static
 
 TOOLS = "/wrongpath/bin"
 SECRET = "/wrongpath/secret"
@@ -42,22 +42,17 @@ class Image:
     epoch: int  # for the guest's clock: later than every file, or make would complain
     programs: list[Path]  # the host's copies of the ELF files in it
 
-    def with_settings(self, mode: int, secret: bytes) -> bytes:
-        """The initramfs, followed by a small one with what differs between runs of a job."""
-        files = FileSystem()
-        files.add_file("/wrongpath/job/mode", f"{mode}\n".encode())
-        if secret:
-            files.add_file(SECRET, secret, 0o400)
-        return self.initramfs + files.to_cpio()
-
 
 @functools.cache
 def own_tools() -> dict[str, Path]:
     sources = sorted((ROOT / "guest" / "tools").glob("*.c"))
-    return {"busybox": busybox()} | {source.stem: compile_static([source]) for source in sources}
+    init = compile_static(sorted((ROOT / "guest" / "init").glob("*.c")))
+    tools = {source.stem: compile_static([source]) for source in sources}
+    return {"busybox": busybox(), "init": init} | tools
 
 
-def build_image(job: Job) -> Image:
+def build_image(job: Job, with_applets: bool = False) -> Image:
+    """init links busybox to its names. `with_applets` is for a guest that will not run it."""
     files = FileSystem()
     for folder in ("/bin", "/sbin", "/lib", "/lib64"):
         files.add_folder(str(files.mirror_links(Path(folder))))
@@ -69,6 +64,8 @@ def build_image(job: Job) -> Image:
         for path in companions(program):
             copy_path(files, path)
     _add_system(files, job)
+    if with_applets:
+        _link_applets(files)
 
     # What `#!/usr/bin/env NAME` found on the host, it must find in the guest.
     search_path = dict.fromkeys([*(str(path.parent) for path in programs[2:]), *SEARCH_PATH])
@@ -87,21 +84,27 @@ def build_image(job: Job) -> Image:
 
 
 def _add_system(files: FileSystem, job: Job) -> None:
-    """Adds init, and busybox under every name that the host's files have not taken."""
     for folder in ("/proc", "/sys", "/dev", "/root"):
         files.add_folder(folder)
     files.add("/dev/console", Node(stat.S_IFCHR | 0o600, device=(5, 1)))
-    files.add_file("/init", (ROOT / "guest" / "init").read_bytes(), 0o755)
-    for name, executable in (*own_tools().items(), *job.tools):
+    tools = dict(own_tools())
+    files.add_file("/init", tools.pop("init").read_bytes(), 0o755)
+    if not job.switchable:
+        del tools["switcher"]
+    for name, executable in (*tools.items(), *job.tools):
         files.add_file(f"{TOOLS}/{name}", executable.read_bytes(), 0o755)
-    for applet in applets():
-        for path in (f"{TOOLS}/{applet}", f"/bin/{applet}"):
-            if path not in files:
-                files.add_link(path, f"{TOOLS}/busybox")
+    files.add_file("/wrongpath/job/applets", _strings(applets()))
     accounts = {"/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n", "/etc/group": b"root:x:0:\n"}
     for path, content in accounts.items():
         if path not in files:
             files.add_file(path, content)
+
+
+def _link_applets(files: FileSystem) -> None:
+    for applet in applets():
+        for path in (f"{TOOLS}/{applet}", f"/bin/{applet}"):
+            if path not in files:
+                files.add_link(path, f"{TOOLS}/busybox")
 
 
 def _strings(texts: Iterable[str]) -> bytes:

@@ -1,25 +1,22 @@
 """Workloads and attacks: a folder each, described by a manifest and compiled for the guest."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from wrongpath.errors import RequestError, WrongpathError, choose
+from wrongpath.errors import RequestError, choose
 from wrongpath.files import ROOT, read_toml, validated
-from wrongpath.guest.cache import cached, compiler_version, run_tool
+from wrongpath.guest.compiler import FLAGS as FLAGS
+from wrongpath.guest.compiler import INCLUDE as INCLUDE
+from wrongpath.guest.compiler import compile_static as compile_static
 from wrongpath.parameters.schema import MOST_CPUS
 
 FORMAT = 1
 MANIFEST = "manifest.toml"
 FOLDERS = {"workload": ROOT / "workloads", "attack": ROOT / "attack-poc"}
-INCLUDE = ROOT / "guest" / "include"
-FLAGS = ["-O2", "-static", "-D_GNU_SOURCE", "-fcf-protection=none", "-Wall", "-Wextra"]
-
-
 MOST_ITERATIONS = 10**15
 
 # It becomes a file's name or a program's argument, and neither can hold a NUL.
@@ -79,23 +76,3 @@ def find_program(kind: str, name_or_folder: str) -> GuestProgram:
         if not os.path.isfile(folder / source):  # noqa: PTH113 (Path raises on a long name)
             raise RequestError(f"{path}: the source {source} does not exist")
     return GuestProgram(folder.name, folder, manifest)
-
-
-def compile_static(sources: Sequence[Path], includes: Sequence[Path] = ()) -> Path:
-    """A static executable. It is rebuilt when a source, or a header beside one, changes."""
-    folders = sorted({INCLUDE, *includes, *(source.resolve().parent for source in sources)})
-    headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
-    inputs: list[bytes | str] = [compiler_version(), *FLAGS]
-    inputs += [path.read_bytes() for path in (*sources, *headers)]
-
-    def build(folder: Path) -> None:
-        searched = (f"-I{each}" for each in (INCLUDE, *includes))
-        try:
-            run_tool(["gcc", *FLAGS, *searched, *sources, "-o", folder / "program"])
-        except RequestError:
-            raise
-        except WrongpathError as error:
-            said = str(error).partition("\n")[2]
-            raise RequestError(f"{sources[0].parent} does not compile:\n{said}") from None
-
-    return cached("program", inputs, build) / "program"

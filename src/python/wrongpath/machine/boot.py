@@ -1,23 +1,24 @@
 """Loads a Linux kernel by its 64-bit boot protocol."""
 
+import contextlib
 import io
 import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
+from typing import BinaryIO
 
 from wrongpath._engine import Machine
 from wrongpath.errors import RequestError
 from wrongpath.files import read_bytes
+from wrongpath.guest import elf
 from wrongpath.machine import firmware
 from wrongpath.parameters.schema import MIB
 
 GDT, ZERO_PAGE, SETUP_DATA, COMMAND_LINE, PAGE_TABLES = 0x500, 0x7000, 0x8000, 0x9000, 0x10000
 LOAD_ADDRESS = 16 * MIB
 LONGEST_COMMAND_LINE = 2047
+LARGEST_KERNEL = 2**31
 HEADER = 0x1F1
 
 
@@ -31,30 +32,34 @@ class Kernel:
 
 def read_kernel(path: Path) -> Kernel:
     """A vmlinux or a bzImage."""
-    data = read_bytes(path)
     try:
-        if data.startswith(b"\x7fELF"):
-            return _from_elf(data)
-        if data[0x202:0x206] == b"HdrS":
-            return _from_bzimage(data)
-    except (ELFError, ValueError, OverflowError, struct.error) as error:
+        with _opened(path) as file:
+            start = file.read(0x206)
+            if start.startswith(elf.MAGIC):
+                return _from_elf(elf.Elf(file))
+            if start[0x202:] == b"HdrS":
+                return _from_bzimage(start + file.read())
+    except (ValueError, struct.error) as error:
         raise RequestError(f"{path} cannot be booted: {error}") from None
     raise RequestError(f"{path} is neither a vmlinux nor a bzImage")
 
 
-def _from_elf(data: bytes) -> Kernel:
-    elf = ELFFile(io.BytesIO(data))
-    segments = list(elf.iter_segments("PT_LOAD"))
-    if elf.get_machine_arch() != "x64" or elf.elfclass != 64:
-        raise ValueError("it is not for x86-64")
-    if elf["e_type"] != "ET_EXEC" or min((s["p_paddr"] for s in segments), default=0) < MIB:
+def _opened(path: Path) -> BinaryIO:
+    """Much of a vmlinux is never loaded, so a plain file is not read as a whole."""
+    with contextlib.suppress(OSError):
+        if path.is_file() and path.stat().st_size <= LARGEST_KERNEL:
+            return path.open("rb")
+    return io.BytesIO(read_bytes(path, LARGEST_KERNEL))
+
+
+def _from_elf(file: elf.Elf) -> Kernel:
+    segments = file.segments(elf.LOAD)
+    if file.kind != elf.EXECUTABLE or min((s.physical for s in segments), default=0) < MIB:
         raise ValueError("it is not a kernel")
-    if any(s["p_offset"] + s["p_filesz"] > len(data) for s in segments):
-        raise ValueError("the file is cut short")
     return Kernel(
-        [(s["p_paddr"], s.data()) for s in segments],
-        elf["e_entry"],
-        max(s["p_paddr"] + max(s["p_memsz"], s["p_filesz"]) for s in segments),
+        [(segment.physical, file.content(segment)) for segment in segments],
+        file.entry,
+        max(s.physical + max(s.size_in_memory, s.size) for s in segments),
     )
 
 

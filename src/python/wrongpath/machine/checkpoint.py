@@ -69,6 +69,8 @@ class Header(BaseModel):
     detailed: bool
     running_detailed: bool
     seed: int
+    # In hexadecimal, and only before the program has started. Afterwards the guest has it.
+    secret: str = Field(default="", pattern=r"^([0-9a-f]{2})*$")
     state: State
     reading: Reading
     marks: Marks
@@ -100,6 +102,7 @@ class Checkpoint:
             threads=saved.threads,
             detailed=saved.detailed,
             seed=saved.seed,
+            secret=bytes.fromhex(saved.secret),
         )
 
     def restore(self, setup: Setup, folder: Path, streams: Streams) -> Simulation:
@@ -156,7 +159,7 @@ class Checkpoint:
                     f"{self.path} has {key}={saved.profile[key]}; a restore cannot change CPUID, "
                     "the clocks or the size of RAM"
                 )
-        return replace(setup, cpuid=tuple(self.header.cpuid))
+        return replace(setup, cpuid=tuple(self.header.cpuid), secret=saved.secret)
 
 
 def _as_identified(profile: Profile, saved: Profile) -> Profile:
@@ -194,6 +197,7 @@ def save_checkpoint(simulation: Simulation) -> Path:
         detailed=setup.detailed,
         running_detailed=machine.detailed,
         seed=setup.seed,
+        secret="" if simulation.state.started else setup.secret.hex(),
         state=simulation.state,
         reading=simulation.meter.read(),
         marks=simulation.meter.marks,

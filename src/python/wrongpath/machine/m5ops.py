@@ -194,3 +194,23 @@ def _mode_refused(sim: "Simulation") -> None:
 @_m5op(0x7708)
 def _seal(sim: "Simulation") -> None:
     sim.state.sealed = True
+
+
+@_m5op(0x7709)
+def _booted(sim: "Simulation") -> None:
+    sim.state.booted = True
+
+
+@_m5op(0x770A)
+def _first_mode(sim: "Simulation") -> int:
+    return sim.setup.mode
+
+
+@_m5op(0x770B)
+def _read_secret(sim: "Simulation", buffer: int, length: int, offset: int) -> int:
+    """Only init may ask. From then on, the secret is in a file that the victim can take away."""
+    if sim.state.started:
+        return REFUSED
+    data = sim.setup.secret[offset : offset + length]
+    memory.write(sim.machine, buffer, data)
+    return len(data)

@@ -4,11 +4,11 @@ import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wrongpath._engine import Machine
 from wrongpath.guest.cache import digest
 from wrongpath.guest.image import Image, build_image
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine.boot import Kernel, boot, memory_needed, read_kernel
-from wrongpath.machine.checkpoint import save_checkpoint
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
@@ -26,7 +26,7 @@ class Guest:
     @classmethod
     def of(cls, setup: Setup) -> "Guest":
         path = setup.kernel or patched_kernel(setup.kernel_without)
-        return cls(read_kernel(path), build_image(setup.job), path)
+        return cls(read_kernel(path), build_image(setup.job, setup.replaces_init), path)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -38,26 +38,44 @@ def booted(
 ) -> Simulation:
     """A simulation that is about to run the kernel's first instruction."""
     guest = guest or Guest.of(setup)
-    initramfs = guest.image.with_settings(setup.mode, setup.secret)
-    # Unless the user has chosen a size, RAM grows in steps that leave a program about 256 MiB,
-    # and more with many CPUs.
-    roomy = memory_needed(guest.kernel, initramfs) + max(256, 64 * setup.cpus) * MIB
-    memory = setup.profile.setting("system.memory")
-    if memory.mark == "default" and roomy > setup.profile.number(memory.key):
-        grown = min(-(-roomy // (512 * MIB)) * 512 * MIB, 3 * GIB)
-        setup = replace(setup, profile=setup.profile.changed({memory.key: grown}))
-
+    setup = with_enough_memory(setup, guest)
     machine = setup.new_machine(guest.image.epoch)
     boot(
         machine,
         guest.kernel,
-        memory=setup.profile.number(memory.key),
+        memory=setup.profile.number("system.memory"),
         cpus=setup.cpus,
-        initramfs=initramfs,
+        initramfs=guest.image.initramfs,
         command_line=setup.command_line(),
         entropy=setup.entropy(),
     )
-    simulation = Simulation(setup, machine, folder, streams or Streams())
+    return simulation_of(setup, machine, folder, streams or Streams(), guest)
+
+
+def with_enough_memory(setup: Setup, guest: Guest) -> Setup:
+    """Unless the user has chosen a size, RAM grows in steps.
+
+    They leave a program about 256 MiB, and more with many CPUs.
+    """
+    roomy = memory_needed(guest.kernel, guest.image.initramfs) + max(256, 64 * setup.cpus) * MIB
+    memory = setup.profile.setting("system.memory")
+    if memory.mark != "default" or roomy <= setup.profile.number(memory.key):
+        return setup
+    grown = min(-(-roomy // (512 * MIB)) * 512 * MIB, 3 * GIB)
+    return replace(setup, profile=setup.profile.changed({memory.key: grown}))
+
+
+def simulation_of(
+    setup: Setup, machine: Machine, folder: Path, streams: Streams, guest: Guest
+) -> Simulation:
+    """For a machine that has the guest in its memory."""
+    simulation = Simulation(setup, machine, folder, streams)
     simulation.state.kernel, simulation.state.programs = guest.kernel_file, guest.image.programs
-    simulation.on_checkpoint = save_checkpoint
+    simulation.on_checkpoint = _save_checkpoint
     return simulation
+
+
+def _save_checkpoint(simulation: Simulation) -> Path:
+    from wrongpath.machine.checkpoint import save_checkpoint  # few runs should wait for pydantic
+
+    return save_checkpoint(simulation)

@@ -98,6 +98,10 @@ class Setup:
         row = self.linux_row.command_line() if self.linux_row else ""
         return f"{row} {self.cmdline}".strip()
 
+    @property
+    def replaces_init(self) -> bool:
+        return "rdinit" in options_in(self.cmdline)
+
     @functools.cached_property
     def declared(self) -> Declarations:
         """By the policy, whose code this runs."""

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wrongpath._engine import Machine, Stop, disassemble
 from wrongpath.files import append, make_folder, write_atomically
 from wrongpath.machine import diagnosis, gem5_files, m5ops, memory
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_BYTES as CONSOLE_TAIL_BYTES
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_LINES as CONSOLE_TAIL_LINES
-from wrongpath.machine.fetch import unpack_fetched
 from wrongpath.machine.kernel_options import ignored_options
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
@@ -20,7 +20,9 @@ from wrongpath.machine.state import Outcome as Outcome
 from wrongpath.machine.state import State as State
 from wrongpath.machine.state import Status as Status
 from wrongpath.machine.streams import Streams
-from wrongpath.machine.symbols import Symbols
+
+if TYPE_CHECKING:
+    from wrongpath.machine.symbols import Symbols
 
 # Between slices of this many instructions, signals get through and the console is written.
 SLICE = 2_000_000
@@ -78,8 +80,10 @@ class Simulation:
         return {key: value for key, _, value in pairs}
 
     @property
-    def symbols(self) -> Symbols:
+    def symbols(self) -> "Symbols":
         if not self._symbols:
+            from wrongpath.machine.symbols import Symbols
+
             self._symbols = Symbols(self.state.kernel, self.state.programs)
         return self._symbols
 
@@ -127,7 +131,7 @@ class Simulation:
         if machine.user_instructions != before[1] or self.setup.job.on_console:
             self._quiet_since, self._steps_without_user_code = machine.cycle, 0
 
-        self._drain_console()
+        self.log_console(machine.take_console())
         self._react(stop, detail)
         self._fire_events()
         if self._steps_without_user_code > MOST_WITHOUT_USER_CODE:
@@ -150,8 +154,8 @@ class Simulation:
         """Writes the last statistics and the fetched files."""
         self.meter.end()
         self._dump(self.meter.since_reset() if self._dumps else self.meter.measured())
-        for problem in unpack_fetched(self.fetched, self.setup.job.fetch, self.folder / "files"):
-            self.warn_once(problem)
+        if self.fetched or self.setup.job.fetch:
+            self._unpack_fetched()
         status, message = self._ending or (Status.OK, "")
         return Outcome(
             status,
@@ -197,6 +201,12 @@ class Simulation:
             self._warnings.append(message)
             self.streams.warn(message)
 
+    def log_console(self, text: bytes) -> None:
+        if text:
+            self.on_console(text)
+            self._console_tail = (self._console_tail + text)[-CONSOLE_TAIL_BYTES:]
+            append(self.folder / "console.log", text.replace(b"\r", b""))
+
     def _end(self, status: Status, message: str) -> None:
         self._ending = self._ending or (status, message)
 
@@ -240,11 +250,11 @@ class Simulation:
             if event.action in ("reset", "dump_and_reset"):
                 self.meter.reset()
 
-    def _drain_console(self) -> None:
-        if text := self.machine.take_console():
-            self.on_console(text)
-            self._console_tail = (self._console_tail + text)[-CONSOLE_TAIL_BYTES:]
-            append(self.folder / "console.log", text.replace(b"\r", b""))
+    def _unpack_fetched(self) -> None:
+        from wrongpath.machine.fetch import unpack_fetched
+
+        for problem in unpack_fetched(self.fetched, self.setup.job.fetch, self.folder / "files"):
+            self.warn_once(problem)
 
     def _dump(self, region: Reading) -> None:
         self._dumps += 1

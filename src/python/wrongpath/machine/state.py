@@ -1,18 +1,24 @@
 """What the host knows of a run while it goes on, and once it has ended."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
-
-from pydantic import Field
 
 from wrongpath.machine.meter import Reading
 
 NEVER = 2**50  # the engine's cycle for what does not happen
 
-# Checked when a checkpoint is read.
-Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+class _Bounded:
+    """Has pydantic check a count when it reads a checkpoint. Other runs need not import it."""
+
+    def __get_pydantic_core_schema__(self, source: type, handler: Callable[[type], Any]) -> Any:
+        return handler(source) | {"ge": 0, "lt": 2**62}
+
+
+Count = Annotated[int, _Bounded()]
 
 
 class Status(enum.StrEnum):
@@ -36,6 +42,7 @@ class State:
     """What the host knows of the guest's progress."""
 
     facts: str = ""
+    booted: bool = False  # init is about to ask for the mode and the secret, or has done so
     started: bool = False
     ended: bool = False
     exit_status: int = 0

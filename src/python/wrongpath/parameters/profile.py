@@ -1,5 +1,6 @@
 """Reading CPU profiles, and changing their values."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,7 +105,13 @@ def cpu_names() -> list[str]:
 
 def load_profile(name_or_file: str) -> Profile:
     """A shipped profile by name, or any profile by a path that ends in .toml."""
-    return _load(_locate(name_or_file, Path()), ())
+    path = _locate(name_or_file, Path())
+    return _shipped(path) if path.parent == PROFILES else _load(path, ())
+
+
+@functools.cache
+def _shipped(path: Path) -> Profile:
+    return _load(path, ())
 
 
 def profile_from_values(name: str, values: Mapping[str, object]) -> Profile:

@@ -1,5 +1,5 @@
 /*
- * launch JOB: runs the program that the host has described in the folder JOB, with its three
+ * Runs the program that the host has described in the folder JOB, with its three
  * standard streams carried to and from the host, and tells the host when it starts and ends.
  *
  * JOB holds `command` (the folder to run in, the program, then its argv) and `environment`, each a
@@ -12,29 +12,15 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "init.h"
 #include "m5ops.h"
 
 enum { INPUT, OUTPUT, ERRORS, CHILD, WATCHED };
-
-static char** read_list(const char* name) {
-    struct stat info;
-    const int file = open(name, O_RDONLY | O_CLOEXEC);
-    if (file < 0 || fstat(file, &info) != 0) err(1, "%s", name);
-    const size_t size = (size_t)info.st_size;
-    char** list = calloc(size + 1, sizeof *list + 1);
-    if (!list) err(1, "%s", name);
-    char* text = (char*)(list + size + 1);
-    if (read(file, text, size) != info.st_size) err(1, "%s", name);
-    for (size_t at = 0, n = 0; at < size; at += strlen(text + at) + 1) list[n++] = text + at;
-    return list;
-}
 
 static void become(char** command, char** environment, int pipes[3][2], int on_console) {
     setsid();
@@ -117,8 +103,8 @@ static void relay(struct pollfd* watched) {
     forward_output(&watched[ERRORS], WP_STDERR);
 }
 
-int main(int argc, char** argv) {
-    if (argc != 2 || chdir(argv[1]) != 0) errx(2, "usage: launch JOB");
+void launch(void) {
+    if (chdir(JOB) != 0) err(1, JOB);
     char** command = read_list("command");
     char** environment = read_list("environment");
     const int on_console = access("console", F_OK) == 0;

@@ -1,0 +1,14 @@
+/* The parts of the guest's first process. The host leaves what it wants done in the folder JOB. */
+#pragma once
+
+#define JOB "/wrongpath/job"
+#define TOOLS "/wrongpath/bin"
+
+/* A file of strings that each end in NUL, as an array that ends in NULL. */
+char** read_list(const char* name);
+
+/* Takes the mode and the secret from the host, and tells it what kind of guest this is. */
+void take_settings(void);
+
+/* Runs the job's program, and exits. */
+_Noreturn void launch(void);

@@ -1,0 +1,115 @@
+"""A run's figures, as the fields of a record in results.json. results.py declares the records."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from wrongpath import __version__
+from wrongpath.files import write_atomically
+from wrongpath.machine.meter import Reading
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Outcome
+from wrongpath.policies.source import BUILT_IN
+
+FORMAT = 1
+BRANCH_KINDS = {
+    "conditional": "DirectCond",
+    "indirect_jump": "IndirectUncond",
+    "indirect_call": "CallIndirect",
+    "return": "Return",
+}
+# What a cell has outside any matrix.
+ALONE: dict[str, Any] = {
+    "varied": {},
+    "folder": ".",
+    "iterations": 1,
+    "unit": "",
+    "microseconds_per_iteration": 0.0,
+    "sampled": None,
+    "loss_percent": None,
+    "loss_split": None,
+}
+
+
+def as_text(name: str) -> str:
+    """A name from the command line, whose bytes may not be UTF-8, as JSON can hold it."""
+    return name.encode(errors="replace").decode()
+
+
+def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
+    """The fields of a Record."""
+    fields: dict[str, Any] = {
+        "cpu": as_text(setup.profile.name),
+        "mode": None if setup.linux and not setup.mode else setup.mode,
+        "linux": setup.linux,
+        "pti": setup.pti,
+        "policy": as_text(setup.policy.name) if setup.policy else BUILT_IN,
+        "cmdline": as_text(setup.cmdline),
+        "cores": setup.cores,
+        "threads": setup.threads,
+        "seed": setup.seed,
+    }
+    if outcome is None:
+        return fields
+    region = outcome.region
+    vulnerabilities = {
+        key.removeprefix("vulnerabilities/"): line
+        for key, line in sorted(outcome.facts.items())
+        if key.startswith("vulnerabilities/")
+    }
+    return fields | {
+        "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
+        "warnings": [as_text(warning) for warning in outcome.warnings],
+        "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
+        "policy_counts": _vector(region, "policy.counts"),
+        "status": outcome.status,
+        "message": as_text(outcome.message),
+        "kernel": outcome.facts.get("release", ""),
+        "vulnerabilities": vulnerabilities,
+        "msr_writes": {
+            "ibrs_set": region.total("writesIbrsSet"),
+            "ibrs_clear": region.total("writesIbrsClear"),
+            "ibpb": region.total("ibpbs"),
+        },
+        "kernel_entries": region.total("kernelEntries"),
+        "cycles": region.cycles,
+        "instructions": region.instructions,
+        "seconds": region.cycles / setup.profile.number("clock.core_hz"),
+        "host_seconds": round(region.host_seconds, 4),
+    }
+
+
+def describe_cell(setup: Setup, outcome: Outcome, workload: str) -> dict[str, Any]:
+    """The fields of a Cell."""
+    region, fields = outcome.region, describe(setup, outcome)
+    thousands = max(region.instructions, 1) / 1000
+    return dict(
+        **fields,
+        workload=as_text(workload),
+        timing="detailed" if setup.detailed else "fast",
+        exit_status=outcome.exit_status,
+        user_instructions=region.total("numUserInsts"),
+        user_cycles=region.total("userCycles"),
+        kernel_cycles=region.total("numCycles") - region.total("userCycles"),
+        wrong_path_instructions=region.total("commitSquashedInsts"),
+        stall_cycles={side: _vector(region, f"stallCycles.{side}") for side in ("user", "kernel")},
+        mpki={
+            kind: round(region.total(f"mispredicted_0::{name}") / thousands, 4)
+            for kind, name in BRANCH_KINDS.items()
+        },
+        kernel_entries_per_second=round(fields["kernel_entries"] / (fields["seconds"] or 1), 1),
+    )
+
+
+def write_one_cell(fields: dict[str, Any], folder: Path) -> None:
+    """What Results would write. Importing pydantic for that would take a fifth of a short run."""
+    cells = [fields | {key: value for key, value in ALONE.items() if key not in fields}]
+    results = {"format": FORMAT, "version": __version__, "overrides": {}, "cells": cells}
+    text = json.dumps(results | {"leaks": []}, indent=2, ensure_ascii=False)
+    write_atomically(folder / "results.json", text.encode(), b"\n")
+
+
+def _vector(region: Reading, name: str) -> dict[str, int]:
+    """The counters called NAME::LABEL, by label."""
+    labels = sorted({key.partition(f"{name}::")[2] for key in region.counters} - {""})
+    return {label: region.total(f"{name}::{label}") for label in labels}

@@ -1,0 +1,96 @@
+"""One boot for many runs.
+
+Linux boots under fast timing, which consults no cache or predictor, and init asks for the mode and
+the secret only at the end. So runs that differ in nothing but those can go on from one snapshot.
+"""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from wrongpath._engine import Stop
+from wrongpath.machine.memory import PAGE
+from wrongpath.machine.power_on import Guest, booted, simulation_of, with_enough_memory
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.simulation import Simulation
+from wrongpath.machine.streams import Streams
+
+# The parameters in these sections reach the boot through CPUID, or not at all.
+UNSEEN_BY_THE_BOOT = frozenset(
+    """btb core decode direction dram dtlb history indirect isolation itlb l1d l1i l2 l3 noise
+    prefetch rsb spec_ctrl stlb units""".split()  # noqa: SIM905
+)
+# Fields of the engine's saved state.
+FRAMES, CONTENTS = "ram.frames", "ram.contents"
+
+
+def boot_key(setup: Setup) -> object | None:
+    """Equal for setups whose boots are the same. None if this one must boot for itself."""
+    if setup.policy:  # it hears of the boot's MSR writes and switches, and its state is not saved
+        return None
+    profile = setup.profile
+    seen = (s for s in profile.settings if s.key.partition(".")[0] not in UNSEEN_BY_THE_BOOT)
+    return (
+        (setup.job, setup.kernel, setup.kernel_without, setup.command_line()),
+        (setup.cores, setup.threads, setup.seed, tuple(setup.cpuid_table().items())),
+        (profile["spec_ctrl.ibrs"], profile.setting("system.memory").mark == "default"),
+        tuple((setting.key, setting.value) for setting in seen),
+    )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Of a machine whose init is about to ask for the mode and the secret."""
+
+    key: object
+    fields: dict[str, bytes]  # without the contents of RAM
+    pages: dict[int, bytes]  # by physical address; equal pages are one object
+    console: bytes
+
+
+@dataclass(frozen=True)
+class BootedGuest(Guest):
+    snapshot: Snapshot
+
+
+def take_snapshot(setup: Setup, guest: Guest) -> Snapshot | None:
+    """Boots. None if anything happens on the way that each run has to meet for itself."""
+    console = bytearray()
+    with TemporaryDirectory() as scratch:
+        simulation = booted(setup, Path(scratch), None, guest)
+        simulation.on_console = console.extend
+        while simulation.advance() in (Stop.LIMIT, Stop.IDLE) and not simulation.finished:
+            pass
+    if simulation.finished or not simulation.state.booted:
+        return None
+    fields = simulation.machine.save(timing=False)
+    frames, contents = fields[FRAMES], fields[CONTENTS]
+    distinct: dict[bytes, bytes] = {}
+    pages = {}
+    for number, (frame,) in enumerate(struct.iter_unpack("<Q", frames)):
+        page = contents[number * PAGE : (number + 1) * PAGE]
+        pages[frame * PAGE] = distinct.setdefault(page, page)
+    return Snapshot(boot_key(setup), fields | {FRAMES: b"", CONTENTS: b""}, pages, bytes(console))
+
+
+def with_snapshot(guest: Guest, snapshot: Snapshot | None) -> Guest:
+    return (
+        BootedGuest(guest.kernel, guest.image, guest.kernel_file, snapshot) if snapshot else guest
+    )
+
+
+def started(setup: Setup, folder: Path, streams: Streams, guest: Guest) -> Simulation:
+    """As booted(), but past the boot if `guest` has a snapshot that suits the setup."""
+    key = boot_key(setup)
+    if key is None or not isinstance(guest, BootedGuest) or guest.snapshot.key != key:
+        return booted(setup, folder, streams, guest)
+    setup = with_enough_memory(setup, guest)
+    machine = setup.new_machine(guest.image.epoch)
+    machine.restore(guest.snapshot.fields, timing=False)
+    for address, page in guest.snapshot.pages.items():
+        machine.write(address, page)
+    simulation = simulation_of(setup, machine, folder, streams, guest)
+    simulation.state.booted = True
+    simulation.log_console(guest.snapshot.console)
+    return simulation

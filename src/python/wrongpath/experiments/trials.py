@@ -17,7 +17,7 @@ from wrongpath.machine.meter import Reading
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.shared_boot import started
-from wrongpath.machine.simulation import Outcome, Status
+from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, Tail
 
 SECRET_BYTES = 16
@@ -39,10 +39,26 @@ def captured() -> tuple[Streams, io.BytesIO]:
     return Streams(stdout=output, stderr=output), output
 
 
-def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
+def _simulate(
+    setup: Setup, folder: Path, guest: Guest, prepares: bool = False
+) -> tuple[Outcome, str]:
     streams, output = captured()
-    outcome = started(setup, folder, streams, guest).run()
-    return checked(outcome, output.getvalue(), folder), output.getvalue().decode(errors="replace")
+    simulation = started(setup, folder, streams, guest)
+    if prepares:
+        _warm_until_work(simulation)
+    outcome = checked(simulation.run(), output.getvalue(), folder)
+    if prepares and outcome.status == Status.OK and not simulation.meter.marks.work:
+        message = "its manifest says untimed_preparation, but it never called m5_work_begin"
+        outcome = replace(outcome, status=Status.FAILED, message=message)
+    return outcome, output.getvalue().decode(errors="replace")
+
+
+def _warm_until_work(simulation: Simulation) -> None:
+    simulation.run_to(0)
+    simulation.machine.start_warming()
+    while not (simulation.meter.marks.work_began or simulation.finished):
+        simulation.advance()
+    simulation.machine.detailed = True
 
 
 def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
@@ -61,7 +77,8 @@ def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
 
 
 def run_workload(setup: Setup, workload: GuestProgram, folder: Path, guest: Guest) -> Cell:
-    cell = cell_of(setup, _simulate(setup, folder, guest)[0], workload.name)
+    prepares = setup.detailed and workload.manifest.untimed_preparation
+    cell = cell_of(setup, _simulate(setup, folder, guest, prepares)[0], workload.name)
     cell.count_in(workload.manifest)
     return cell
 

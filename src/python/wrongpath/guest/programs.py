@@ -37,6 +37,8 @@ class Manifest(BaseModel):
     protections: tuple[str, ...] = ()
     # Programs of the host's that it runs, copied to the same paths in the guest.
     needs: tuple[Word, ...] = ()
+    # Until a workload's first m5_work_begin, caches and predictors follow but nothing is timed.
+    untimed_preparation: bool = False
     cores: int = Field(default=1, ge=1, le=MOST_CPUS)
     threads: int = Field(default=1, ge=1, le=2)
 

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "arch/x86/constant_field.hh"
 #include "arch/x86/cpu.hh"
 #include "arch/x86/form.hh"
 #include "arch/x86/prefixes.hh"
@@ -180,17 +181,19 @@ Decoded refusal(u8 length, bool undefined) {
 }
 
 // Moves an instruction from the start of its page.
-Decoded placed(Decoded decoded, u16 offset) {
+void place(Decoded& decoded, u16 offset) {
     decoded.insn.offset = offset;
     if (decoded.insn.base == CodePage) decoded.insn.disp += offset;
     if (is_direct(decoded.branch)) decoded.insn.imm += offset;
-    return decoded;
 }
 
-// Of a plain call, jump or conditional jump with four bytes of displacement. Otherwise 0.
-std::size_t opcode_bytes_of_long_branch(std::span<const u8> bytes, CodeSize code_size) {
-    if (code_size != CodeSize::Bits64 || bytes.size() < 6) return 0;
-    return (bytes[0] & 0xfe) == 0xe8 ? 1 : bytes[0] == 0x0f && bytes[1] >> 4 == 8 ? 2 : 0;
+// Makes the field 1 but for its sign, and returns what that took from it. Zero stays as it is.
+i64 take_constant(u8* code, ConstantField field) {
+    const u32 old = load_bytes<u32>(code + field.start);
+    const auto magnitude = static_cast<u32>(low_bits(8U * field.size - 1));
+    if ((old & magnitude) == 0) return 0;
+    store_bytes(code + field.start, (old & ~magnitude) | 1);
+    return (old & magnitude) - 1;
 }
 
 // Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.
@@ -253,19 +256,27 @@ const cs_insn* Decoder::parse(std::span<const u8> bytes, u64 address, CodeSize c
                                                                                   : nullptr;
 }
 
+// Most instructions differ from an earlier one only in a constant, so they are recalled without it.
 Decoded Decoder::decode(std::span<const u8> bytes, u16 offset, CodeSize code_size) {
-    const std::size_t opcode_bytes = opcode_bytes_of_long_branch(bytes, code_size);
-    if (opcode_bytes == 0) return placed(recall(bytes, code_size), offset);
-
-    // Hardly any two of these have the same displacement, so they are remembered without it.
-    const std::array<u8, 6> to_next{bytes[0], opcode_bytes == 2 ? bytes[1] : u8{0}};
-    Decoded decoded = placed(recall(to_next, code_size), offset);
-    decoded.insn.imm += load_bytes<i32>(&bytes[opcode_bytes]);
+    std::array<u8, max_insn_bytes> code;
+    ConstantField field;
+    i64 taken = 0;
+    if (code_size == CodeSize::Bits64 && bytes.size() >= code.size()) {
+        std::memcpy(code.data(), bytes.data(), code.size());
+        field = constant_field(code.data());
+        if (field.size != 0) taken = take_constant(code.data(), field);
+        bytes = code;
+    }
+    Decoded decoded = recall(bytes, code_size);
+    if (decoded.mnemonic) (field.is_displacement ? decoded.insn.disp : decoded.insn.imm) += taken;
+    place(decoded, offset);
     return decoded;
 }
 
 Decoded Decoder::decode_afresh(std::span<const u8> bytes, u16 offset, CodeSize code_size) {
-    return placed(lower(bytes, code_size).decoded, offset);
+    Decoded decoded = lower(bytes, code_size).decoded;
+    place(decoded, offset);
+    return decoded;
 }
 
 Decoded Decoder::recall(std::span<const u8> bytes, CodeSize code_size) {

@@ -49,9 +49,26 @@ TEST_CASE("a remembered instruction decodes as afresh, wherever it lies and what
     }
 }
 
+TEST_CASE("every opcode and ModRM decodes as afresh, whatever its constants are") {
+    constexpr u8 edges[] = {0, 0, 0, 1, 2, 0x25, 0x7f, 0x80, 0x81, 0xff};
+    std::mt19937 random{2};
+    Decoder decoder;
+    for (const int rex : {0, 0x41, 0x48, 0x4e})
+        for (unsigned start = 0; start < 0x10000; ++start) {
+            std::array<u8, 16> bytes{u8(rex), u8(start >> 8), u8(start)};
+            for (std::size_t n = 3; n < bytes.size(); ++n)
+                bytes[n] = edges[random() % sizeof edges];
+            const auto given = std::span<const u8>{bytes}.subspan(rex ? 0 : 1);
+            const Decoded expected = decoder.decode_afresh(given, 0x123, CodeSize::Bits64);
+            const Decoded decoded = decoder.decode(given, 0x123, CodeSize::Bits64);
+            REQUIRE_MESSAGE((fields_of(decoded) == fields_of(expected)), rex, " ", start);
+        }
+}
+
 TEST_CASE("a branch's target and an address relative to RIP count from the start of the page") {
     Decoder decoder;
-    const std::array<u8, 7> call{0xe8, 0xf0, 0xff, 0xff, 0xff}, load{0x48, 0x8b, 0x05, 0x10};
+    const std::array<u8, max_insn_bytes> call{0xe8, 0xf0, 0xff, 0xff, 0xff},
+        load{0x48, 0x8b, 0x05, 0x10};
     for (const u16 offset : {u16{0x100}, u16{0x800}}) {
         CHECK(decoder.decode(call, offset, CodeSize::Bits64).insn.imm == offset + 5 - 0x10);
         CHECK(decoder.decode(load, offset, CodeSize::Bits64).insn.disp == offset + 7 + 0x10);

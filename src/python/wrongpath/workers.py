@@ -1,5 +1,6 @@
 """Runs tasks side by side, each in a process of its own, so that one crash loses one task."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -62,6 +63,7 @@ def _work(task: Callable[[], object], answer: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(parent)
+    gc.freeze()  # searching the parent's objects would copy every page that holds one
     try:
         answer.send(task())
     except (WrongpathError, OSError) as error:

@@ -1,10 +1,13 @@
 """Writes report.html, with the figures and tables beside it."""
 
 import base64
+import functools
+import gc
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.provenance import read_provenance
@@ -20,6 +23,9 @@ from wrongpath.reports.views import choices, row_label
 from wrongpath.text import printable
 from wrongpath.tracing.story import stories_in
 from wrongpath.workers import Failure, available_cpus, run_all
+
+if TYPE_CHECKING:
+    from wrongpath.reports.figures import Plot
 
 FILE_NAME = "report.html"
 # Beyond these, a page is too long to read. The rest are in results.csv and results.json.
@@ -100,6 +106,12 @@ def _save_sheets(sheets: list[Sheet], folder: Path) -> None:
             sheet.save(folder, name_for(sheet.title))
 
 
+def _draw(plots: dict[str, "Plot"]) -> dict[str, dict[str, bytes]]:
+    """In a process of its own. A figure makes so many objects that collecting is a fifth of it."""
+    gc.set_threshold(200_000)
+    return {name: plot.files() for name, plot in plots.items()}
+
+
 def _save_figures(results: Results, folder: Path, redraw: bool) -> list[Picture]:
     from wrongpath.reports.figures import plots
 
@@ -113,7 +125,7 @@ def _save_figures(results: Results, folder: Path, redraw: bool) -> list[Picture]
     wanted = [name for name in named if redraw or not (folder / f"{name}.svg").exists()]
     shares = [wanted[first::jobs] for first in range(min(jobs, len(wanted)))]
     tasks = (
-        (n, lambda names=names: {name: named[name].files() for name in names})
+        (n, functools.partial(_draw, {name: named[name] for name in names}))
         for n, names in enumerate(shares)
     )
     drawn: dict[str, dict[str, bytes]] = {}

@@ -155,9 +155,9 @@ void Machine::request_stop(Stop stop) {
     current().thread.call_attention();
 }
 
-void Machine::serialize(const Archive& archive, bool timing) {
+void Machine::serialize(const Archive& archive, bool timing, bool memory) {
     if (archive.restoring()) code.clear();
-    ram.serialize(archive.child("ram"));
+    if (memory) ram.serialize(archive.child("ram"));
     io_apic.serialize(archive.child("io_apic"));
     uart.serialize(archive.child("uart"));
     rtc.serialize(archive.child("rtc"));

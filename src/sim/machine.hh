@@ -56,8 +56,8 @@ public:
 
     void send(InterruptMessage message) override;
     void request_stop(Stop stop);
-    // Without `timing`, caches, TLBs and predictors are left out.
-    void serialize(const Archive& archive, bool timing);
+    // Without `timing`, caches, TLBs and predictors are left out, and without `memory` RAM is.
+    void serialize(const Archive& archive, bool timing, bool memory = true);
 
     StatRegistry stats;
     Ram ram;

@@ -46,19 +46,19 @@ unsigned checked_register(unsigned number) {
     return number;
 }
 
-nb::dict save(Machine& machine, bool timing) {
+nb::dict save(Machine& machine, bool timing, bool memory) {
     Archive::Fields fields;
-    machine.serialize({fields, Archive::Direction::Save}, timing);
+    machine.serialize({fields, Archive::Direction::Save}, timing, memory);
     nb::dict saved;
     for (auto& [name, value] : fields) saved[name.c_str()] = to_python(std::exchange(value, {}));
     return saved;
 }
 
-void restore(Machine& machine, const nb::dict& saved, bool timing) {
+void restore(Machine& machine, const nb::dict& saved, bool timing, bool memory) {
     Archive::Fields fields;
     for (const auto [name, value] : saved)
         fields[nb::cast<std::string>(name)] = from_python(nb::cast<nb::bytes>(value));
-    machine.serialize({fields, Archive::Direction::Restore}, timing);
+    machine.serialize({fields, Archive::Direction::Restore}, timing, memory);
 }
 
 nb::list witnessed(const Machine& machine) {
@@ -139,8 +139,8 @@ void bind_execution(nb::class_<Machine>& machine) {
                              sum += each.runner.instructions();
                          return sum;
                      })
-        .def("save", save, "timing"_a)
-        .def("restore", restore, "fields"_a, "timing"_a);
+        .def("save", save, "timing"_a, "memory"_a = true)
+        .def("restore", restore, "fields"_a, "timing"_a, "memory"_a = true);
 }
 
 void bind_inspection(nb::class_<Machine>& machine) {

@@ -4,12 +4,11 @@ Linux boots under fast timing, which consults no cache or predictor, and init as
 the secret only at the end. So runs that differ in nothing but those can go on from one snapshot.
 """
 
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wrongpath._engine import Stop
+from wrongpath._engine import Machine, Stop
 from wrongpath.machine.memory import PAGE
 from wrongpath.machine.power_on import Guest, booted, simulation_of, with_enough_memory
 from wrongpath.machine.setup import Setup
@@ -21,8 +20,7 @@ UNSEEN_BY_THE_BOOT = frozenset(
     """btb core decode direction dram dtlb history indirect isolation itlb l1d l1i l2 l3 noise
     prefetch rsb spec_ctrl stlb units""".split()  # noqa: SIM905
 )
-# Fields of the engine's saved state.
-FRAMES, CONTENTS = "ram.frames", "ram.contents"
+CHUNK = 16 * PAGE
 
 
 def boot_key(setup: Setup) -> object | None:
@@ -64,14 +62,24 @@ def take_snapshot(setup: Setup, guest: Guest) -> Snapshot | None:
             pass
     if simulation.finished or not simulation.state.booted:
         return None
-    fields = simulation.machine.save(timing=False)
-    frames, contents = fields[FRAMES], fields[CONTENTS]
+    machine = simulation.machine
+    pages = _pages_of(machine, simulation.setup.profile.number("system.memory"))
+    return Snapshot(
+        boot_key(setup), machine.save(timing=False, memory=False), pages, bytes(console)
+    )
+
+
+def _pages_of(machine: Machine, size: int) -> dict[int, bytes]:
+    """Those that are not zero. Linux fills all that it frees after the boot with one pattern."""
+    blank = bytes(CHUNK)
     distinct: dict[bytes, bytes] = {}
     pages = {}
-    for number, (frame,) in enumerate(struct.iter_unpack("<Q", frames)):
-        page = contents[number * PAGE : (number + 1) * PAGE]
-        pages[frame * PAGE] = distinct.setdefault(page, page)
-    return Snapshot(boot_key(setup), fields | {FRAMES: b"", CONTENTS: b""}, pages, bytes(console))
+    for start in range(0, size, CHUNK):
+        chunk = machine.read(start, CHUNK)
+        for offset in range(0, CHUNK, PAGE) if chunk != blank else ():
+            if not blank.startswith(page := chunk[offset : offset + PAGE]):
+                pages[start + offset] = distinct.setdefault(page, page)
+    return pages
 
 
 def with_snapshot(guest: Guest, snapshot: Snapshot | None) -> Guest:
@@ -87,7 +95,7 @@ def started(setup: Setup, folder: Path, streams: Streams, guest: Guest) -> Simul
         return booted(setup, folder, streams, guest)
     setup = with_enough_memory(setup, guest)
     machine = setup.new_machine(guest.image.epoch)
-    machine.restore(guest.snapshot.fields, timing=False)
+    machine.restore(guest.snapshot.fields, timing=False, memory=False)
     for address, page in guest.snapshot.pages.items():
         machine.write(address, page)
     simulation = simulation_of(setup, machine, folder, streams, guest)

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <set>
 #include <span>
 
 #include "base/host.hh"
@@ -29,27 +30,24 @@ public:
 
     // These bytes can be written from now on, and those near them cannot run.
     void unseal(std::size_t offset, std::size_t bytes) {
-        const std::size_t first = offset / chunk * chunk,
-                          end = (offset + bytes + chunk - 1) / chunk * chunk;
-        if (open_end_ == 0) open_first_ = open_end_ = first;
-        if (end > open_end_) protect(std::exchange(open_end_, end), end, PROT_READ | PROT_WRITE);
+        for (std::size_t first = offset / chunk * chunk; first < offset + bytes; first += chunk)
+            if (open_.insert(first).second) protect(first, PROT_READ | PROT_WRITE);
     }
     // All that has been written can run.
     void seal() {
-        protect(open_first_, std::max(open_first_, std::exchange(open_end_, 0)),
-                PROT_READ | PROT_EXEC);
+        for (const std::size_t first : std::exchange(open_, {}))
+            protect(first, PROT_READ | PROT_EXEC);
     }
 
 private:
     // Rights change for a whole huge page, which would otherwise be split.
     static constexpr std::size_t chunk = std::size_t{2} << 20;
 
-    void protect(std::size_t first, std::size_t end, int rights) {
-        if (mprotect(start_ + first, end - first, rights) != 0) std::abort();
+    void protect(std::size_t first, int rights) {
+        if (mprotect(start_ + first, chunk, rights) != 0) std::abort();
     }
 
-    std::size_t open_first_ = 0;
-    std::size_t open_end_ = 0;
+    std::set<std::size_t> open_;
     std::size_t capacity_;
     ZeroPages pages_;
     u8* start_;

@@ -11,6 +11,7 @@ class WindowCode;
 class FetchCode;
 class BranchCode;
 class AccessCode;
+class ProbeCode;
 class TimingCode;
 class Runner;
 

@@ -110,6 +110,7 @@ private:
     friend class jit::TimingCode;
 
     static constexpr u32 nowhere = ~u32{0};
+    static constexpr u64 digest_mixer = 0x9e3779b97f4a7c15;
     static constexpr u64 hint_mask = low_bits(HintBits);
     static constexpr unsigned hint_shift = HintShift;
 
@@ -117,7 +118,7 @@ private:
     u32 first_of(u64 index) const {
         return static_cast<u32>((power_of_two_ ? index & (sets_ - 1) : index % sets_) * ways_);
     }
-    static u8 digest(u64 key) { return static_cast<u8>(key * 0x9e3779b97f4a7c15 >> 56); }
+    static u8 digest(u64 key) { return static_cast<u8>(key * digest_mixer >> 56); }
     [[gnu::always_inline]] u32 find(u64 index, u64 key) const {
         const u32 first = first_of(index);
         u64 candidates = host::equal_bytes(&digests_[first], digest(key));

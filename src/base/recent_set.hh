@@ -13,20 +13,20 @@ public:
     explicit RecentSet(u64 entries) : sets_(std::max<u64>(1, entries / 4)) {}
 
     struct Place {
-        u32 set;
-        u32 tag;
+        u16 tag;
+        u16 set;
     };
     [[gnu::always_inline]] Place place_of(u64 key) const {
         const u64 hash = key * 0x9e3779b97f4a7c15;
-        return {static_cast<u32>((hash >> 32) * sets_.size() >> 32),
-                static_cast<u32>(hash >> 16 & 0x7fff) | 1};
+        return {static_cast<u16>((hash >> 16 & 0x7fff) | 1),
+                static_cast<u16>((hash >> 32) * sets_.size() >> 32)};
     }
     u64* sets() { return sets_.data(); }
 
     // Whether the key was there. Afterwards it is.
     [[gnu::always_inline]] bool touch(u64 key) {
         constexpr u64 each = 0x0001000100010001;
-        const auto [index, tag] = place_of(key);
+        const auto [tag, index] = place_of(key);
         u64& set = sets_[index];
         const u64 equal = ~((set ^ tag * each) + 0x7fff * each) & 0x8000 * each;
         const u64 younger = low_bits(__builtin_ctzll(equal | bit(63)) & 48);

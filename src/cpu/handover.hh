@@ -30,7 +30,7 @@ struct Handover {
     unsigned untimed = 0; // its first instruction that has not been timed
     const x86::Effect* untimed_effects = nullptr;
     Pipeline::Progress progress;
-    std::optional<Snapshot> before; // the block, if one of its loads has passed a store
+    std::unique_ptr<Snapshot> before; // the block, if one of its loads has passed a store
 
     Pipeline::Stretch executed() const {
         return {{*block, page}, 0, static_cast<unsigned>(outcome.completed), effects};

@@ -216,8 +216,8 @@ Outcome Thread::step(const Block& block, unsigned count) {
 
 Outcome Thread::take_over(const Handover& left) {
     if (!left.block) return {left.instructions};
-    finish_block({left.before ? &*left.before : nullptr, left.executed()}, left.rest(),
-                 left.progress, left.outcome.faulted, clock_ + left.instructions);
+    finish_block({left.before.get(), left.executed()}, left.rest(), left.progress,
+                 left.outcome.faulted, clock_ + left.instructions);
     return {left.instructions + left.outcome.completed, left.outcome.faulted};
 }
 

@@ -5,8 +5,7 @@ namespace wp {
 Window::Window(const Params& params, Core& core, unsigned thread)
     : rename_slots_(static_cast<u32>(low_bits(params.count("core.rename_width")))),
       thread_(thread), limits_{limits_for(params, 1), limits_for(params, 2)}, core_(core),
-      mask_(std::bit_ceil(params.count("core.rob_entries") + longest_run + 1) - 1),
-      entries_(mask_ + 1 + longest_run) {}
+      entries_(std::bit_ceil(params.count("core.rob_entries") + 2)) {}
 
 // Siblings split everything evenly. Hardware lets one take more of the schedulers and registers.
 Window::Limits Window::limits_for(const Params& params, unsigned threads) {
@@ -32,33 +31,39 @@ Window::Limits Window::limits_for(const Params& params, unsigned threads) {
     return limits;
 }
 
-// Generated code has written them in a row, perhaps over the end of the ring.
-void Window::count_entries(u32 written) {
-    const u32 size = mask_ + 1;
-    std::copy_n(&entries_[size], less_by((at_.next & mask_) + written, size), entries_.begin());
-    at_.next += written;
-}
-
 // Instructions retire in order, so this is a binary search. While the window stays full, only the
 // first few can have.
 void Window::free_retired() {
     constexpr u32 few = 7;
     u32 oldest = at_.oldest, left = at_.next - oldest;
-    if (left > few && entries_[(oldest + few) & mask_].done + fine(1) > at_.renamed) left = few;
+    if (left > few && entries_[oldest + few].done + fine(1) > at_.renamed) left = few;
     while (left != 0) {
         const u32 half = (left + 1) / 2;
-        oldest += entries_[(oldest + half - 1) & mask_].done + fine(1) <= at_.renamed ? half : 0;
+        oldest += entries_[oldest + half - 1].done + fine(1) <= at_.renamed ? half : 0;
         left -= half;
     }
-    if (std::exchange(at_.oldest, oldest) != oldest)
-        at_.freed = entries_[(oldest - 1) & mask_].taken;
+    if (std::exchange(at_.oldest, oldest) != oldest) at_.freed = entries_[oldest - 1].taken;
 }
 
-Fine Window::wait_for_retirement(const Step& step, Counts limits) {
+// Takes back what generated code has freed for an instruction that then did not enter.
+void Window::unfree() {
+    while (at_.next - at_.oldest < entries_.mask() &&
+           entries_[at_.oldest - 1].done + fine(1) > at_.renamed)
+        at_.freed = entries_[--at_.oldest - 1].taken;
+}
+
+// When there is room for an instruction. What retires only by then is not freed yet.
+Fine Window::wait_for_retirement(Counts needs, Counts limits) {
     free_retired();
-    u32 oldest = at_.oldest;
+    Fine time = 0;
     Counts freed = at_.freed;
-    return room_for(step, at_.taken, limits, oldest, freed);
+    for (u32 oldest = at_.oldest; exceeds(at_.taken + needs - freed, limits); ++oldest) {
+        // An instruction that needs more than there is goes in alone.
+        if (oldest == at_.next) return host::any(at_.taken != freed) ? fine(never) : time;
+        time = entries_[oldest].done + fine(1);
+        freed = entries_[oldest].taken;
+    }
+    return time;
 }
 
 Fine Window::wait_for_scheduler(u64 wanted, Fine time, Cycle squash) {
@@ -87,9 +92,9 @@ void Window::serialize(const Archive& archive) {
     archive.field("retired", retired_);
     archive.field("waiting", waiting_);
     archive.field("counted_until", counted_until_);
-    archive.bytes("entries", entries_.data(), (mask_ + 1) * sizeof(Entry));
+    archive.bytes("entries", entries_.data(), entries_.bytes());
     archive.field("issues", issues_);
-    archive.require(at_.next - at_.oldest <= mask_, "position");
+    archive.require(at_.next - at_.oldest <= entries_.mask(), "position");
 }
 
 } // namespace wp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/host.hh"
+#include "base/ring.hh"
 #include "cpu/core.hh"
 #include "cpu/steering.hh"
 #include "cpu/uops/step.hh"
@@ -50,7 +51,7 @@ public:
         }
         Fine time = std::max(at_.renamed + step.rename_time, arrives);
         if (exceeds(at_.taken + widened(step.needs) - at_.freed, limits_[Shared].held)) [[unlikely]]
-            time = std::max(time, wait_for_retirement(step, limits_[Shared].held));
+            time = std::max(time, wait_for_retirement(widened(step.needs), limits_[Shared].held));
         if ((waiting_ + waits + limits_[Shared].bias) & overflow && waits) [[unlikely]]
             time = wait_for_scheduler(waits + limits_[Shared].bias, time, squash);
         if (Shared) time = share_rename(step, time, squash);
@@ -88,7 +89,7 @@ public:
             issues_[std::max(issued, counted_until_) % issues_.size()] += seat.waits;
         if (Transient) return;
         retired_ = std::max(retired_ + step.retire_time, fine(done + 1));
-        entries_[at_.next++ & mask_] = {at_.taken, retired_ - fine(1)};
+        entries_[at_.next++] = {at_.taken, retired_ - fine(1)};
     }
 
     // Nothing more is renamed before then.
@@ -123,8 +124,6 @@ private:
         u64 bias = 0; // makes a scheduler's count overflow when it is more than its entries
     };
 
-    // Generated code takes so many instructions at a time.
-    static constexpr unsigned longest_run = 16;
     // The top bit of each scheduler's count.
     static constexpr u64 overflow = low_bits(6 * scheduler_bits) / low_bits(scheduler_bits)
                                     << (scheduler_bits - 1);
@@ -141,23 +140,9 @@ private:
         return waits + (waits & 1) * low_bits(scheduler_bits * (port - (port >> 2)));
     }
 
-    void count_entries(u32 written);
     void free_retired();
-    Fine wait_for_retirement(const Step& step, Counts limits);
-    // When there is room for one more instruction beside those that have `taken` so much, going on
-    // from the instructions before `oldest`, which have `freed` so much. Nothing is really freed.
-    [[gnu::always_inline]] Fine room_for(const Step& step, Counts taken, Counts limits, u32& oldest,
-                                         Counts& freed) const {
-        Fine time = 0;
-        while (exceeds(taken + widened(step.needs) - freed, limits)) {
-            // An instruction that needs more than there is goes in alone.
-            if (oldest == at_.next) return host::any(taken != freed) ? fine(never) : time;
-            const Entry& entry = entries_[oldest++ & mask_];
-            time = entry.done + fine(1);
-            freed = entry.taken;
-        }
-        return time;
-    }
+    void unfree();
+    Fine wait_for_retirement(Counts needs, Counts limits);
     Fine wait_for_scheduler(u64 wanted, Fine time, Cycle squash);
     Fine share_rename(const Step& step, Fine time, Cycle squash);
 
@@ -169,8 +154,7 @@ private:
     const unsigned thread_;
     const std::array<Limits, 2> limits_; // alone, and beside a sibling
     Core& core_;
-    const u32 mask_;
-    std::vector<Entry> entries_; // a ring, and room for generated code to run over its end
+    Ring<Entry> entries_;
     // What leaves the schedulers in each cycle. A wait of more than a lap frees its entry early.
     std::array<u64, 1024> issues_{};
     const Steering steering_;

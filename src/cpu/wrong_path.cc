@@ -367,7 +367,7 @@ Speculator::Entered Speculator::execute(FrontEnd::Code code, unsigned first, Cyc
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
 Speculator::Entered Speculator::take_over(const Handover& left, Cycle squash) {
-    const Executed executed{left.before ? &*left.before : nullptr, left.executed()};
+    const Executed executed{left.before.get(), left.executed()};
     const auto entered =
         speculate(executed, left.rest(), &left.progress, left.outcome.faulted, squash);
     return entered ? *entered : execute(executed.stretch.code, executed.stretch.end + 1, squash);

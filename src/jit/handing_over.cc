@@ -35,13 +35,16 @@ void Runner::hand_over(Exit exit, unsigned index, Handover& left) {
     }
     const VirtAddr watched_read = std::exchange(frame_.watched_read, 0);
     if (!left.progress.watched_read) left.progress.watched_read = watched_read;
-    if (left.progress.passed) recall_registers(left.before);
+    if (left.progress.passed) left.before = recall_registers();
 }
 
 x86::Cpu::Outcome Runner::finish_executing(unsigned index, bool faulted) {
     x86::Cpu& cpu = frame_.cpu;
     const Block& block = *frame_.routine->block;
     cpu.regs.rip = cpu.regs[x86::CodePage] + block.insns()[index].offset;
+    x86::Effect* end = cpu.mmu.effects.end();
+    while (end != frame_.first_effect && end[-1].insn == block.count - index && !faulted) --end;
+    cpu.mmu.effects.truncate(end);
     cpu.mmu.effects.seal();
     if (faulted) return {index, true};
     frame_.instructions_ahead = frame_.earlier + frame_.instructions() + index;
@@ -49,51 +52,34 @@ x86::Cpu::Outcome Runner::finish_executing(unsigned index, bool faulted) {
     return {index + rest.completed, rest.faulted};
 }
 
-// The instruction has been delivered and has not entered the window. Generated code has counted
-// more than that.
+// The instruction has been delivered, and has not entered the window.
 void Runner::take_back(unsigned index, Pipeline::Progress& progress) {
-    const Plan& plan = frame_.routine->plans[index];
-    const auto* steps = static_cast<const Step*>(frame_.routine->block->lowered);
-    FrontEnd& front_end = frame_.pipeline.front_end;
-    FrontEnd::Mark& at = front_end.at_;
-    if (at.decoding) at.fetched = frame_.segment_fetched;
-    for (unsigned n = plan.segment_first; n < plan.segment_end; ++n)
-        at.decoding ? at.bytes -= steps[n].bytes_time : at.fetched -= steps[n].cached_time;
-    for (unsigned n = plan.segment_first; n <= index; ++n) front_end.advance(steps[n]);
-    at.filled = plan.filled;
-
-    Window& window = frame_.pipeline.window_;
-    unsigned entered = 0;
-    for (unsigned n = plan.run_first; n < plan.run_end; ++n) {
-        if (steps[n].shape == Step::Shape::Fused) continue;
-        if (n < index)
-            ++entered;
-        else
-            window.at_.taken -= Window::widened(steps[n].needs);
-    }
-    if (frame_.routine->pace == Pace::Committed) window.count_entries(entered);
-    const Step& step = steps[index];
-    if (step.shape != Step::Shape::Fused)
-        window.waiting_ -= window.steers(step) ? frame_.waits : step.waits;
-
+    const Routine& routine = *frame_.routine;
+    const Step& step = static_cast<const Step*>(routine.block->lowered)[index];
+    Pipeline& pipeline = frame_.pipeline;
+    pipeline.front_end.at_.filled = routine.filled[index];
     progress.passed = std::exchange(frame_.passed, nullptr);
-    progress.full = !progress.passed && frame_.pipeline.would_fit(step, frame_.squash);
+    progress.full = !progress.passed && pipeline.would_fit(step, frame_.squash);
+    if (progress.passed) pipeline.window_.unfree();
 }
 
-void Runner::recall_registers(std::optional<Snapshot>& before) {
-    if (frame_.routine->takes_snapshot) {
-        before = frame_.before;
+std::unique_ptr<Snapshot> Runner::recall_registers() {
+    const Block& block = *frame_.routine->block;
+    std::unique_ptr<Snapshot> before;
+    if (frame_.before && frame_.routine->takes_snapshot) {
+        before = std::make_unique<Snapshot>(*frame_.before);
     } else {
         const auto swap = [&] {
-            for_each_overwritten(*frame_.routine->block, frame_.overwritten, frame_.cpu.regs,
+            for_each_overwritten(block, frame_.overwritten, frame_.cpu.regs,
                                  [](auto& one, auto& other) { std::swap(one, other); });
         };
         swap();
-        before.emplace(frame_.cpu).cover(frame_.cpu, *frame_.routine->block);
+        before = std::make_unique<Snapshot>(frame_.cpu);
+        before->cover(frame_.cpu, block);
         swap();
     }
-    before->integers().rip =
-        frame_.cpu.regs[x86::CodePage] + frame_.routine->block->address.offset();
+    before->integers().rip = frame_.cpu.regs[x86::CodePage] + block.address.offset();
+    return before;
 }
 
 } // namespace wp::jit

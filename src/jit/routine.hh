@@ -4,15 +4,6 @@
 
 namespace wp::jit {
 
-// What generated code knows beforehand of one instruction.
-struct Plan {
-    u32 filled = 0;       // FrontEnd::Mark::filled once it has been delivered
-    u8 segment_first = 0; // a segment is delivered at once, and lies within an entry
-    u8 segment_end = 0;
-    u8 run_first = 0; // a run takes its room in the window at once
-    u8 run_end = 0;
-};
-
 // How fetch comes to a block. Any other value is FrontEnd::Mark::filled, of an entry that goes on.
 enum Approach : u32 { AfterJump = ~0U, IntoNewLine = ~1U, IntoNewWindow = ~2U };
 
@@ -22,14 +13,13 @@ struct alignas(64) Routine : x86::Attachment {
     // Where the predictors keep a branch while its block is mapped at `page`.
     struct Site {
         VirtAddr page = 1;
-        VirtAddr pc = 0;
-        VirtAddr target = 0;
         u64 btb_key = 0;
+        u32 btb_slot = 0; // where it was last found, in bytes
+        u32 btb_set = 0;
+        // A branch that the BTB does not know needs nothing from here on, in the second line.
         u64 btb_target = 0;
         u64 seed = 0;
         u32 btb_kind = 0; // an entry's state and flags
-        u32 btb_set = 0;
-        u32 btb_digests = 0;
         u32 base = 0;
         RecentSet::Place levels[3] = {};
         u32 footprint = 0;
@@ -39,21 +29,22 @@ struct alignas(64) Routine : x86::Attachment {
     Pace pace = Pace::Committed;
     u8 count = 0;      // of its instructions
     bool waits = true; // for its code, which it may never get
-    mutable const Routine* links[2] =
-        {};                      // within the page: to what follows, and to the branch's target
-    bool takes_snapshot = false; // of all registers, before it runs
     x86::BranchKind branch = x86::BranchKind::None;
-    u16 last_byte = 0; // these two are from the start of the page
+    // Within the page: to what follows, and to the branch's target.
+    mutable const Routine* links[2] = {};
+    mutable Site site;
+    bool takes_snapshot = false; // of all registers, before it runs
+    u16 last_byte = 0;           // these two are from the start of the page
     i32 target = 0;
     const x86::Block* block = nullptr;
-    const Plan* plans = nullptr;
-    mutable Site site;
+    const u32* filled = nullptr; // FrontEnd::Mark::filled, once each instruction is delivered
 };
+static_assert(sizeof(Routine) == 128);
 
 // Why generated code has returned. Those before Unlinked name an instruction.
 enum class Exit : u8 {
     Unexecuted,  // it is left to its handler
-    Faulted,     // in its handler
+    Faulted,     // it has changed nothing
     Untimed,     // it is left to the pipeline
     Refused,     // it found the window closed, or passed a store
     Interrupted, // the pipeline has said why
@@ -62,6 +53,8 @@ enum class Exit : u8 {
     Unpredicted, // the branch is left to the predictor
     Guessed,     // the same, but it has been looked up
 };
+
+constexpr u32 exit_at(Exit exit, unsigned index) { return static_cast<u32>(exit) | index << 8; }
 
 // What one thread's generated code shares with the C++ around it.
 struct Frame : ThreadParts {
@@ -93,12 +86,12 @@ struct Frame : ThreadParts {
     u64 earlier = 0; // instructions before the grant, that the thread has not heard of
     Cycle began = 0;
     const x86::Effect* first_effect = nullptr; // of the block
-    const x86::Effect* effects = nullptr;      // behind the last that the general routine timed
+    const x86::Effect* effects = nullptr;      // behind the last that has been timed
     Cycle completed = 0;                       // the block's last instruction
     Cycle loaded = 0;                          // see LoadStoreUnit::Loaded::done
     u64 waits = 0;                             // of a steered instruction
     u32 port = 0;
-    Fine segment_fetched = 0; // before a segment that is decoded
+    host::Lanes spilled[3] = {}; // vector registers, while C++ is called
     LoadStoreUnit::Store* passed = nullptr;
     VirtAddr watched_read = 0;
     const Routine** link = nullptr; // that an Unlinked exit lacks
@@ -114,7 +107,6 @@ struct Frame : ThreadParts {
     // Where the thread's and the core's tables lie.
     struct Tables {
         void* window = nullptr;
-        void* window_end = nullptr;
         void* stores = nullptr;
         void* btb = nullptr;
         void* btb_digests = nullptr;

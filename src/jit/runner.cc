@@ -10,7 +10,6 @@ Runner::Runner(const ThreadParts& parts) : frame_(parts) {
     Window& window = parts.pipeline.window_;
     pred::CorePredictor& predictor = parts.core.predictor;
     frame_.tables = {.window = window.entries_.data(),
-                     .window_end = &window.entries_[window.mask_ + 1],
                      .stores = parts.pipeline.memory.stores_.data(),
                      .btb = predictor.btb_.entries_.slots_.data(),
                      .btb_digests = predictor.btb_.entries_.digests_.data(),

@@ -36,7 +36,7 @@ private:
     void hand_over(Exit exit, unsigned index, Handover& left);
     x86::Cpu::Outcome finish_executing(unsigned index, bool faulted);
     void take_back(unsigned index, Pipeline::Progress& progress);
-    void recall_registers(std::optional<Snapshot>& before);
+    std::unique_ptr<Snapshot> recall_registers();
 
     Generator* generator_ = nullptr;
     u64 instructions_ = 0;

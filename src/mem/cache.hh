@@ -38,6 +38,13 @@ public:
         if (!line) ++misses;
         return line;
     }
+    // The same for a large cache, in which a line is seldom used twice in a short while.
+    [[gnu::always_inline]] Line* access_directly(u64 number) {
+        ++accesses;
+        Line* line = lines_.touch_directly(index(number), number);
+        if (!line) ++misses;
+        return line;
+    }
     // Finds a line without making it the most recent.
     Line* peek(u64 number) { return lines_.peek(index(number), number); }
     Victim fill(u64 number, const Line& line) {

@@ -98,7 +98,7 @@ Cycle CoreCaches::hasten_l2(Cache::Line& line, u64 number, Cycle issued) {
 
 Cache::Line CoreCaches::from_l2(u64 number, Cycle issued, bool write) {
     Cache::Line answer;
-    Cache::Line* line = l2_.access(number);
+    Cache::Line* line = l2_.access_directly(number);
     if (line && (line->exclusive || !write)) {
         answer = arriving(issued, std::max(issued + l2_.latency, hasten_l2(*line, number, issued)),
                           line->exclusive);

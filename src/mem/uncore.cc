@@ -14,7 +14,7 @@ Uncore::Uncore(const Params& params, const StatGroup& stats)
 Cache::Line Uncore::fetch(const Snooper& asker, u64 number, Cycle issued, bool write) {
     Cycle arrives = issued + l3_.latency;
     bool exclusive = true, dirty = false;
-    const Cache::Line* line = present_ ? l3_.access(number) : nullptr;
+    const Cache::Line* line = present_ ? l3_.access_directly(number) : nullptr;
     if (line) arrives = std::max(arrives, std::min(line->arrives, issued + line->delay));
     bool on_chip = line != nullptr;
     for (Snooper* core : cores_) {

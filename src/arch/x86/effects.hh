@@ -70,7 +70,7 @@ public:
     u8 running = 0; // the Insn::remaining of an instruction that takes its General handler
 
 private:
-    friend class jit::RoutineWriter;
+    friend class jit::TimingCode;
     friend class jit::BranchCode;
 
     static constexpr std::size_t capacity = 4 * most_for_a_block;

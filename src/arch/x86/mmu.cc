@@ -58,6 +58,20 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
     return walk.address;
 }
 
+Mmu::Reached Mmu::reach(VirtAddr address, unsigned bytes, Access access) {
+    if (bytes_in_page(address, bytes) < bytes || has_breakpoints()) return {};
+    if (!canonical(address)) return {.unmapped = true};
+    const PageWalk walk = walk_page_tables(ram_, system_, address);
+    if (!permits(walk, system_, access, rights_) || !ram_.holds(walk.address))
+        return {.unmapped = !walk.mapped()};
+    if (!transient()) {
+        if (access == Access::Write && code_.holds_code(walk.address)) return {};
+        mark_accessed(ram_, walk, access == Access::Write);
+        remember(address, walk, access, rights_);
+    }
+    return {ram_.at(walk.address)};
+}
+
 void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
     if (!ram_.holds(walk.address) || has_breakpoints() || !keeps_host_pointers) return;
     Entry& entry = tables_[static_cast<std::size_t>(rights)][slot(address)];

@@ -27,6 +27,14 @@ public:
         return ((address + Bytes - 1) & ~page_mask) == (Write ? entry.write : entry.read);
     }
 
+    // For an access that probe() has refused. It raises no fault. Without `host`, the access needs
+    // more than a walk of the page tables.
+    struct Reached {
+        u8* host = nullptr;
+        bool unmapped = false;
+    };
+    Reached reach(VirtAddr address, unsigned bytes, Access access);
+
     // Accesses to host memory that probe() has found, by the instruction `insn`.
     template <class T> [[gnu::always_inline]] T load(u8 insn, VirtAddr address, const u8* host) {
         if (effects.on) effects.add(Effect::Load, insn, address, physical(host), sizeof(T));
@@ -114,6 +122,7 @@ public:
 
 private:
     friend class jit::Semantics;
+    friend class jit::ProbeCode;
 
     static constexpr unsigned table_size = 1024;
     static constexpr u64 no_page = 1;

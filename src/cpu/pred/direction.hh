@@ -48,10 +48,9 @@ public:
     }
 
     // With the hash of the history for each table.
-    Ticket ticket_for(u64 address, const u64* hashes) const {
-        Ticket ticket{static_cast<u32>(address & (base_.size() - 1))};
+    void fill_in(Ticket& ticket, u64 address, const u64* hashes) const {
+        ticket.base = static_cast<u32>(address & (base_.size() - 1));
         for (unsigned table = 0; table < tables_; ++table) note(ticket, table, hashes[table]);
-        return ticket;
     }
 
     void train(const Ticket& ticket, bool taken);

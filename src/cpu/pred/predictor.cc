@@ -4,9 +4,8 @@ namespace wp::pred {
 
 namespace {
 
-constexpr u8 mask_of(Structure structure) { return 1U << static_cast<unsigned>(structure); }
-// Beside those: the BTB is to note that there is a branch, even if it gets no target for it.
-constexpr u8 presence = mask_of(Structure::Count);
+// Beside the structures: the BTB is to note that there is a branch, even if it gets no target.
+constexpr u8 presence = 1U << static_cast<unsigned>(Structure::Count);
 
 Entry trained_by(const Query& query, u64 target, bool far) {
     return {.thread = query.domain.thread,
@@ -217,12 +216,12 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     unpredicted_[branch.kind] += !prediction.made;
 
     u8 structures = 0;
-    DirectionPredictor::Ticket ticket = prediction.ticket;
+    DirectionPredictor::Ticket late_ticket;
     if (branch.kind == BranchKind::Conditional) {
         const bool taken = target != branch.next();
         if (prediction.unknown ? taken : wrong || !prediction.settled)
             structures |= mask_of(Structure::Direction);
-        if (prediction.unknown && taken) guess_direction(branch, ticket);
+        if (prediction.unknown && taken) guess_direction(branch, late_ticket);
     }
     if (x86::is_direct(branch.kind) && target == branch.direct_target &&
         (prediction.unknown || prediction.from_decode))
@@ -240,10 +239,25 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     }
     if (structures == 0) return;
 
+    Update& update = queue(branch, target, when, structures);
+    if (structures & mask_of(Structure::Direction))
+        update.ticket = prediction.unknown ? late_ticket : prediction.ticket;
+    if (structures & mask_of(Structure::Indirect)) update.history_keys = prediction.history_keys;
+}
+
+// The caller adds what the structures need in order to find their entries.
+ThreadPredictor::Update& ThreadPredictor::queue(const Branch& branch, VirtAddr target, Cycle when,
+                                                u8 structures) {
     if (static_cast<u8>(newest_ + 1) == oldest_) apply_oldest();
-    pending_[newest_++] = {when,   branch.pc,   target,    domain_, prediction.history_keys,
-                           ticket, branch.kind, structures};
-    note_next_due();
+    if (newest_ == oldest_) next_due_ = when;
+    Update& update = pending_[newest_++];
+    update.when = when;
+    update.pc = branch.pc;
+    update.target = target;
+    update.domain = domain_;
+    update.kind = branch.kind;
+    update.structures = structures;
+    return update;
 }
 
 void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,

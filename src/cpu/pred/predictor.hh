@@ -119,6 +119,10 @@ private:
         u8 structures; // a bit for each that is still to be trained
     };
 
+    static constexpr u8 mask_of(Structure structure) {
+        return 1U << static_cast<unsigned>(structure);
+    }
+
     // A direct branch that no policy watches, and that the BTB either lacks or has exactly. Most
     // are. For any other this returns false, and has changed nothing that matters.
     [[gnu::always_inline]] bool predict_ordinary(const Branch& branch, Prediction& prediction) {
@@ -162,12 +166,13 @@ private:
         prediction.target = guess.taken ? branch.direct_target : branch.next();
         prediction.overrides = guess.overrides;
         prediction.settled = guess.settled;
-        prediction.ticket = core_.direction_.ticket_for(static_cast<u32>(branch.pc), hashes);
+        core_.direction_.fill_in(prediction.ticket, static_cast<u32>(branch.pc), hashes);
         return prediction;
     }
     void predict_any(const Branch& branch, Prediction& prediction);
     void push_return(const Branch& branch, bool transient);
     void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
+    Update& queue(const Branch& branch, VirtAddr target, Cycle when, u8 structures);
     template <class Hook> Cycle announce(const Hook& hook);
     void cancel_updates(Structure structure);
     void follow_under_policy(const Branch& branch, VirtAddr target, bool taken);

@@ -18,6 +18,7 @@ public:
             lower(block);
         return static_cast<const Step*>(block.lowered);
     }
+    Fine byte_time() const { return byte_step_; }
     bool loads_wait_for_data() const { return memory_scheduler_; }
 
 private:

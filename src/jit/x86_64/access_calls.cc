@@ -6,9 +6,8 @@ namespace wp::jit {
 
 inline LoadStoreUnit::Request AccessCode::request(const Frame& frame, Access access, Cycle earliest,
                                                   Cycle address_ready) {
-    const u8* const effect = reinterpret_cast<const u8*>(frame.effects) + access.effect;
-    return {*reinterpret_cast<const x86::Effect*>(effect), access.traits,
-            frame.cpu.regs[x86::CodePage] + access.end, earliest, address_ready};
+    return {frame.effects[-1], access.traits, frame.cpu.regs[x86::CodePage] + access.where.end,
+            earliest, address_ready};
 }
 
 template <bool Transient>
@@ -27,13 +26,10 @@ AccessCode::Pair AccessCode::time_load(Frame& frame, Access access, Cycle earlie
         frame.pipeline.memory.load<Transient, false>(asked, Transient ? frame.squash : never);
     if (result.passed) {
         frame.passed = result.passed;
-        return {~u64{0}, 0};
+        return {~u64{0}, access.where.index};
     }
-    if (Transient && result.value < never &&
-        frame.pipeline.witness_.watches(asked.effect.physical)) {
-        const x86::Block& block = *frame.routine->block;
-        frame.note_watched(asked.pc + 1 - block.insns()[block.count - asked.effect.insn].length);
-    }
+    if (Transient && result.value < never && frame.pipeline.witness_.watches(asked.effect.physical))
+        frame.note_watched(asked.pc + 1 - access.where.length);
     return loaded<Transient>(frame, access, result);
 }
 
@@ -61,6 +57,10 @@ AccessCode::Pair AccessCode::time_store(Frame& frame, Access access, Cycle data_
 
 Cycle AccessCode::translate_slowly(Frame& frame, VirtAddr address, Cycle issued) {
     return frame.pipeline.translator.data(address, issued, frame.squash);
+}
+
+void AccessCode::load_slowly(Frame& frame, PhysAddr address, Cycle asked) {
+    frame.core.caches.load(address, asked);
 }
 
 Cycle AccessCode::own_slowly(Frame& frame, PhysAddr address, Cycle asked) {

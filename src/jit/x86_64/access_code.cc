@@ -7,37 +7,53 @@ namespace wp::jit {
 
 using x86::Effect;
 
-void AccessCode::write_subroutines() {
-    for (const bool floats : {false, true}) {
-        loads_[floats] = a.entry();
-        write_load(floats);
+void AccessCode::add_traits(const Step& step) {
+    a.or_(rsi, a.constant(std::bit_cast<u64>(Access{{}, step})));
+}
+
+void AccessCode::load(const Step& step) {
+    add_traits(step);
+    a.call_shared<&AccessCode::write_load>(this, (step.flags & Step::Floats) != 0);
+}
+
+void AccessCode::store(const Step& step) {
+    add_traits(step);
+    a.call_shared<&AccessCode::write_store>(this, memory_.address_ports(step));
+}
+
+void AccessCode::warm(Effect::Kind kind) { a.call_shared<&AccessCode::write_warming>(this, kind); }
+
+void AccessCode::write_warming(Effect::Kind kind) {
+    Label slowly;
+    a.mov(rdi, r15);
+    a.add(r15, sizeof(Effect));
+    a.mov(r8, ptr[rdi + offsetof(Effect, physical)]);
+    a.mov(rdx, r12);
+    translate(rdx, r9);
+    find_line(slowly);
+    if (kind == Effect::Load) {
+        a.lea(rax, ptr[rdx + l1d_.latency]);
+        a.cmp(rax, ptr[r10 + offset<LineSlot>(&LineSlot::arrives)]);
+        a.jb(slowly);
+    } else {
+        a.cmp(byte[r10 + offset<LineSlot>(&LineSlot::exclusive)], 0);
+        a.je(slowly);
     }
-    for (const u16 flags :
-         {u16{0}, u16{Step::Indexed}, u16{Step::Modifies}, u16{Step::Indexed | Step::Modifies}}) {
-        const u32 ports = memory_.address_ports(Step{.flags = flags});
-        if (stores_.try_emplace(ports, a.entry()).second) write_store(ports);
-    }
-}
-
-void AccessCode::describe(const Step& step, unsigned effect) {
-    a.mov(rsi,
-          std::bit_cast<u64>(Access{static_cast<u16>(effect * sizeof(Effect)), step.end, step}));
-}
-
-void AccessCode::load(const Step& step, unsigned effect) {
-    describe(step, effect);
-    a.call(loads_[(step.flags & Step::Floats) != 0]);
-}
-
-void AccessCode::store(const Step& step, unsigned effect) {
-    describe(step, effect);
-    a.call(stores_.at(memory_.address_ports(step)));
+    a.cmp(byte[r10 + offset<LineSlot>(&LineSlot::prefetched)], 0);
+    a.jne(slowly);
+    use_line();
+    if (kind == Effect::Store) a.mov(byte[r10 + offset<LineSlot>(&LineSlot::dirty)], 1);
+    a.ret();
+    a.L(slowly);
+    a.mov(rsi, r8);
+    kind == Effect::Load ? call_model(load_slowly) : call_model(own_slowly);
+    a.ret();
 }
 
 // RAX gets the physical address of the last byte, and R9 the bits in which the two differ.
 void AccessCode::find_effect() {
-    a.movzx(edi, si);
-    a.add(rdi, thread(frame_.effects));
+    a.mov(rdi, thread(frame_.effects));
+    a.add(thread(frame_.effects), sizeof(Effect));
     a.mov(r8, ptr[rdi + offsetof(Effect, physical)]);
     a.movzx(eax, byte[rdi + offsetof(Effect, bytes)]);
     a.lea(eax, ptr[r8 + rax - 1]);
@@ -54,7 +70,7 @@ void AccessCode::find_word(const Reg64& word, const Reg64& physical) {
 
 void AccessCode::pc_into(const Reg64& to) {
     a.mov(to.cvt32(), esi);
-    a.shr(to.cvt32(), 8 * offsetof(Access, end));
+    a.shr(to.cvt32(), 8 * offsetof(Whereabouts, end));
     a.add(to, code_page());
 }
 
@@ -84,11 +100,11 @@ void AccessCode::translate(const Reg64& time, const Reg64& spare) {
         a.cmp(rax, ptr[spare + key]);
         a.jump_if(If::Equal, found);
         a.land(early);
-        keeping_registers(time, [&] {
+        call_model(translate_slowly, {rcx, rdx, rsi, rdi, r8, r10, r11}, [&] {
             a.mov(rdx, time);
             a.mov(rsi, ptr[rdi + offsetof(Effect, address)]);
-            call_with_frame(translate_slowly);
         });
+        a.mov(time, rax);
     });
 }
 

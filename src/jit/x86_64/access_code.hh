@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "jit/x86_64/timing_code.hh"
 
 namespace wp::jit {
@@ -12,13 +10,17 @@ class AccessCode : public TimingCode {
 public:
     using TimingCode::TimingCode;
 
-    void write_subroutines();
-    // `effect` counts from Frame::effects, and RCX has when the address is ready. This one takes
-    // the earliest cycle in RDX. It leaves the value's cycle in RAX, or all ones if it has passed a
-    // store, and in RDX the cycle that frees its scheduler.
-    void load(const Step& step, unsigned effect);
+    // These take the next of Frame::effects, and a Whereabouts in ESI. RCX has when the address is
+    // ready. This one takes the earliest cycle in RDX. It leaves the value's cycle in RAX, and in
+    // RDX the cycle that frees its scheduler. After it has passed a store, they have all ones and
+    // its index.
+    void load(const Step& step);
     // This one takes the data's cycle in RDX, leaves that of issue there, and commits the store.
-    void store(const Step& step, unsigned effect);
+    void store(const Step& step);
+    // The twin of LoadStoreUnit::room(). It holds R12 back, and uses RAX.
+    void wait_for_room();
+    // The twin of LoadStoreUnit::touch(), while warming.
+    void warm(x86::Effect::Kind kind);
 
 private:
     using Store = LoadStoreUnit::Store;
@@ -27,8 +29,7 @@ private:
 
     // What a subroutine has to know of an access, in RSI.
     struct Access {
-        u16 effect; // in bytes
-        u16 end;    // see Step
+        Whereabouts where;
         LoadStoreUnit::Traits traits;
     };
     struct Pair {
@@ -36,7 +37,7 @@ private:
         Cycle issued;
     };
 
-    void describe(const Step& step, unsigned effect);
+    void add_traits(const Step& step);
     void find_effect();
     void find_word(const Reg64& word, const Reg64& physical);
     void translate(const Reg64& time, const Reg64& spare);
@@ -56,6 +57,8 @@ private:
     void commit(Label& slowly, Label& owned);
     void mark_words();
 
+    void write_warming(x86::Effect::Kind kind);
+
     // See access_calls.cc.
     static LoadStoreUnit::Request request(const Frame& frame, Access access, Cycle earliest,
                                           Cycle address_ready);
@@ -69,12 +72,11 @@ private:
     static Pair time_store(Frame& frame, Access access, Cycle data_ready, Cycle address_ready,
                            Fine retired);
     static Cycle translate_slowly(Frame& frame, VirtAddr address, Cycle issued);
+    static void load_slowly(Frame& frame, PhysAddr address, Cycle asked);
     static Cycle own_slowly(Frame& frame, PhysAddr address, Cycle asked);
 
     const LoadStoreUnit& memory_ = frame_.pipeline.memory;
     const Cache& l1d_ = frame_.core.caches.l1d_;
-    std::array<const u8*, 2> loads_{}; // of integers, and of vectors
-    std::map<u32, const u8*> stores_;  // by the ports for the address
 };
 
 } // namespace wp::jit

@@ -70,7 +70,8 @@ void AccessCode::write_load(bool floats) {
     }
 
     a.L(slowly);
-    jump_with_frame(transient() ? time_load<true> : time_load<false>);
+    call_model(transient() ? time_load<true> : time_load<false>);
+    a.ret();
     if (transient()) {
         a.L(late);
         a.mov(rdx, never);
@@ -154,7 +155,8 @@ void AccessCode::read_cache() {
     a.lea(rax, ptr[r9 + rsi]);
     return_loaded();
     a.L(slowly);
-    jump_with_frame(transient() ? finish_load<true> : finish_load<false>);
+    call_model(transient() ? finish_load<true> : finish_load<false>);
+    a.ret();
 }
 
 void AccessCode::return_loaded() {

@@ -7,6 +7,16 @@ namespace wp::jit {
 using x86::Effect;
 constexpr auto far = Assembler::T_NEAR;
 
+void AccessCode::wait_for_room() {
+    a.mov(eax, thread(memory_.at_.next));
+    a.sub(eax, memory_.capacity_[0]);
+    a.and_(eax, memory_.mask_);
+    a.shl(eax, std::countr_zero(sizeof(Store)));
+    a.add(rax, thread(frame_.tables.stores));
+    a.imul(rax, qword[rax + offsetof(Store, committed)], fine(1));
+    a.maximum(r12, rax);
+}
+
 void AccessCode::write_store(u32 address_ports) {
     Label slowly, unowned, owned, untranslated;
     // On a wrong path, what is not ready before the squash never issues.
@@ -51,9 +61,9 @@ void AccessCode::write_store(u32 address_ports) {
     a.ret();
 
     a.L(slowly);
-    if (transient()) return jump_with_frame(time_store<true>), a.place_asides();
+    if (transient()) return call_model(time_store<true>), a.ret(), a.place_asides();
     a.lea(r8, ptr[r13 + fine(1)]);
-    call_from_subroutine(time_store<false>);
+    call_model(time_store<false>);
     a.lea(r13, ptr[rax - fine(1)]);
     a.ret();
     a.place_asides();
@@ -132,11 +142,8 @@ void AccessCode::commit(Label& slowly, Label& owned) {
 
     a.aside([this, &slowly, &owned] {
         a.L(slowly);
-        keeping_registers(rsi, [&] {
-            a.mov(rdx, rsi);
-            a.mov(rsi, r8);
-            call_with_frame(own_slowly);
-        });
+        call_model(own_slowly, {rcx, rdx, rdi, r8, r11}, [&] { a.mov(rdx, rsi), a.mov(rsi, r8); });
+        a.mov(rsi, rax);
         a.jmp(owned, far);
     });
 }

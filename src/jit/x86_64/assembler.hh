@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -52,22 +53,30 @@ private:
     const u8* origin_;
 };
 
-// Appends x86-64 code to a bounded store.
+// Appends x86-64 code to a bounded store. Subroutines that many pieces share lie together at its
+// start.
 class Assembler : public Xbyak::CodeGenerator {
 public:
     explicit Assembler(host::CodePages& pages)
-        : CodeGenerator(pages.capacity(), pages.start()), pages_(pages) {}
+        : CodeGenerator(pages.capacity(), pages.start()), pages_(pages),
+          shared_capacity_(std::max(pages.capacity() / 32, 3 * longest)) {
+        start_over();
+    }
 
-    // No one piece of code is longer.
+    // No one piece of code is longer, nor are the subroutines that it is the first to call.
     static constexpr std::size_t longest = 1 << 17;
+    std::size_t bytes() const { return shared_used_ + getSize() - shared_capacity_; }
     bool full() const {
         return getSize() + longest > pages_.capacity() ||
+               shared_used_ + longest > shared_capacity_ ||
                data_used_ + longest > pages_.data().size();
     }
     void start_over() {
         reset();
+        setSize(shared_capacity_);
         constants_.clear();
-        data_used_ = 0;
+        subroutines_.clear();
+        data_used_ = shared_used_ = 0;
     }
 
     // While `write` runs, pieces can be written and generated code cannot run.
@@ -80,7 +89,24 @@ public:
         pages_.unseal(getSize(), longest);
         write();
         place_asides();
+        place_subroutines();
     }
+
+    // Calls the subroutine that `(writer->*Write)(facts)` writes, once for all callers with the
+    // same facts. It may depend on nothing else that differs between them.
+    template <auto Write, class Writer, class Facts>
+    void call_shared(Writer* writer, const Facts& facts) {
+        static_assert(sizeof facts <= sizeof(Key::facts));
+        static char identity;
+        Key key{&identity, writer, depth + 1};
+        std::memcpy(key.facts.data(), &facts, sizeof facts);
+        db(0xe8), dd(0);
+        if (const auto found = subroutines_.find(key); found != subroutines_.end())
+            return rewrite(getSize() - 4, found->second - getSize(), 4);
+        wanted_.push_back({key, getSize(), [=] { (writer->*Write)(facts); }});
+    }
+    // The return addresses on the stack while the code that is being written runs.
+    u64 depth = 0;
 
     const u8* entry() {
         align(16, false);
@@ -89,7 +115,10 @@ public:
 
     // A jump to rare code, which is placed behind the rest and does not come back.
     void leave_if(If condition, std::function<void()> write) {
-        asides_.push_back({open_jump(condition), 0, std::move(write)});
+        leave_from(open_jump(condition), std::move(write));
+    }
+    void leave_from(std::size_t jump, std::function<void()> write) {
+        asides_.push_back({jump, 0, std::move(write)});
     }
     // The same for code that does.
     void detour_if(If condition, std::function<void()> write) {
@@ -101,16 +130,7 @@ public:
     // Rare code that only its labels lead to.
     void aside(std::function<void()> write) { asides_.push_back({0, 0, std::move(write)}); }
     // Labels that such code names have to live until this is called.
-    void place_asides() {
-        // One may put more aside.
-        for (std::size_t n = 0; n < asides_.size(); ++n) { // NOLINT(modernize-loop-convert)
-            const Aside aside = std::move(asides_[n]);
-            if (aside.jump) land(aside.jump);
-            aside.write();
-            if (aside.back) jmp(getCode() + aside.back, T_NEAR);
-        }
-        asides_.clear();
-    }
+    void place_asides();
 
     template <class T> Address constant(const T& value) {
         u8* const place = &pages_.data()[data_used_];
@@ -154,6 +174,10 @@ public:
         cmp(to, other);
         cmovb(to, other);
     }
+    void signed_maximum(const Reg& to, const Operand& other) {
+        cmp(to, other);
+        cmovl(to, other);
+    }
     template <class T> void point(const Reg64& to, T* at) { mov(to, reinterpret_cast<u64>(at)); }
     // These go through RAX if the engine's own code is too far away.
     template <class Function> void call_out(Function* function) {
@@ -175,11 +199,35 @@ private:
         std::function<void()> write;
     };
 
+    struct Key {
+        const void* identity;
+        const void* writer;
+        u64 depth;
+        std::array<u64, 9> facts = {};
+
+        bool operator==(const Key&) const = default;
+    };
+    struct Hash {
+        std::size_t operator()(const Key& key) const {
+            return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&key), sizeof key});
+        }
+    };
+    struct Wanted {
+        Key key;
+        std::size_t call; // its end
+        std::function<void()> write;
+    };
+
+    void place_subroutines();
     template <class Function> bool reaches(Function* function) const {
         return is_short(2 * (reinterpret_cast<u64>(function) - reinterpret_cast<u64>(getCurr())));
     }
 
     host::CodePages& pages_;
+    const std::size_t shared_capacity_;
+    std::size_t shared_used_ = 0;
+    std::unordered_map<Key, std::size_t, Hash> subroutines_;
+    std::vector<Wanted> wanted_;
     std::vector<Aside> asides_;
     std::unordered_set<std::string_view> constants_;
     std::size_t data_used_ = 0;

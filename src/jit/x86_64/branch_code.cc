@@ -1,6 +1,6 @@
 // The ways through a block's end. Each is a subroutine that returns in RCX the code to go on with,
 // so that every block has an indirect jump of its own for the host to predict. R11 points at the
-// routine.
+// routine, and RDI has the address behind the block.
 
 #include "jit/x86_64/branch_code.hh"
 
@@ -9,53 +9,44 @@ namespace wp::jit {
 using Site = Routine::Site;
 constexpr auto far = Assembler::T_NEAR;
 
-void BranchCode::end_block(const x86::Block& block) {
-    const auto target = static_cast<u64>(block.insns()[block.count - 1].imm);
-    const u64 next = block.insns()[block.count].offset;
-    const bool target_is_near = x86::is_direct(block.branch) && target < page_size;
-    const bool next_is_near = block.branch <= Kind::Conditional && next < page_size;
-    const u8* subroutine = subroutines_[static_cast<unsigned>(block.branch)]
-                                       [target_is_near * TargetIsNear | next_is_near * NextIsNear];
-    if (uses_window()) a.mov(thread(frame_.completed), rax);
-    if (!subroutine || (x86::is_direct(block.branch) && target == next))
+bool BranchCode::can_predict(const Routine& routine) const {
+    const Kind kind = routine.branch;
+    if (kind == Kind::None) return true;
+    // The ways of a set are compared at once.
+    if (tables_.btb_.entries_.ways_ > 16) return false;
+    if (kind == Kind::Return) return !predictor_.btb_overrides_returns_;
+    return x86::is_direct(kind) && routine.target != routine.last_byte + 1;
+}
+
+void BranchCode::end_block(const Routine& routine) {
+    const u32 next = routine.last_byte + 1U, filled = routine.filled[routine.count - 1];
+    if (!can_predict(routine)) {
+        if (uses_window()) a.mov(thread(frame_.completed), rax);
+        if (!warming()) a.mov(thread(at_.filled), filled);
         return leave(Exit::Unpredicted, 0);
-    a.call(subroutine);
+    }
+    if (!warming()) a.mov(esi, filled);
+    if (routine.branch != Kind::None) a.mov(edi, next);
+    a.call_shared<&BranchCode::write_ending>(
+        this, Ending{routine.branch,
+                     x86::is_direct(routine.branch) && static_cast<u32>(routine.target) < page_size,
+                     routine.branch <= Kind::Conditional && next < page_size});
     a.jmp(rcx);
 }
 
-void BranchCode::write_subroutines() {
-    const auto write = [&](Kind kind, std::initializer_list<unsigned> reaches) {
-        for (const unsigned reach : reaches) {
-            subroutines_[static_cast<unsigned>(kind)][reach] = a.entry();
-            a.mov(r11, thread(frame_.routine));
-            kind == Kind::None ? go_on(false, reach) : write_branch(kind, reach);
-            a.place_asides();
-        }
-    };
-    write(Kind::None, {0, NextIsNear});
-    // The ways of a set are compared at once.
-    if (tables_.btb_.entries_.ways_ > 16) return;
-    write(Kind::Conditional, {0, TargetIsNear, NextIsNear, TargetIsNear | NextIsNear});
-    write(Kind::Jump, {0, TargetIsNear});
-    write(Kind::Call, {0, TargetIsNear});
-    if (!predictor_.btb_overrides_returns_) write(Kind::Return, {0});
+void BranchCode::write_ending(Ending ending) {
+    a.mov(r11, thread(frame_.routine));
+    if (uses_window()) a.mov(thread(frame_.completed), rax);
+    if (!warming()) a.mov(thread(at_.filled), esi);
+    ending.kind == Kind::None ? go_on(false, ending.next_is_near) : write_branch(ending);
 }
 
-void BranchCode::write_branch(Kind kind, unsigned reach) {
+void BranchCode::write_branch(Ending ending) {
     using Slot = decltype(tables_.btb_.entries_)::Slot;
-    using Guess = pred::DirectionPredictor::Guess;
     const Address rip = thread(frame_.cpu.regs.rip);
+    const Kind kind = ending.kind;
     const bool conditional = kind == Kind::Conditional;
     Label refused, unknown, guessed, not_taken, goes_on;
-    // A wrong path follows a wrong guess, unless the branch resolves in time.
-    const auto unless_late = [&](Label& exit) {
-        if (only_fetches()) return;
-        if (!transient()) return a.jne(exit, far);
-        a.detour_if(If::Unequal, [this, &exit] {
-            a.cmp(thread(frame_.completed), r13);
-            a.jb(exit, far);
-        });
-    };
 
     prepare(kind, refused);
     find_in_btb(conditional ? unknown : refused);
@@ -80,30 +71,23 @@ void BranchCode::write_branch(Kind kind, unsigned reach) {
 
     if (conditional) {
         guess_direction();
-        a.mov(rax, site(&Site::target));
-        a.cmp(rax, rip);
-        a.sete(al);
-        if (!transient()) a.mov(ah, 1);
-        static_assert(offsetof(Guess, taken) == 0 && offsetof(Guess, settled) == 1);
-        transient() ? a.cmp(al, r10b) : a.cmp(ax, r10w);
-        unless_late(guessed);
-        if (!transient()) a.inc(thread(predictor_.committed_[kind]));
-        a.test(r10b, r10b);
-        a.jz(not_taken, far);
-        if (transient()) a.mov(rax, site(&Site::target)), a.mov(rip, rax);
+        check_guess(guessed, not_taken);
     } else if (!transient()) {
         a.inc(thread(predictor_.committed_[kind]));
     }
     record_taken(kind);
     if (!warming()) take_branch(kind);
-    go_on(true, reach & TargetIsNear);
+    go_on(true, ending.target_is_near);
 
     if (conditional) {
         a.L(unknown);
-        a.mov(rax, site(&Site::pc));
-        a.inc(rax);
-        a.cmp(rax, rip);
-        unless_late(refused);
+        if (!only_fetches()) a.cmp(rdi, rip);
+        if (!transient()) a.jne(refused, far);
+        if (pace_ == Pace::Transient)
+            a.detour_if(If::Unequal, [&] {
+                a.cmp(thread(frame_.completed), r13);
+                a.jb(refused, far);
+            });
         a.inc(thread(predictor_.lookups_[kind]));
         a.inc(thread(predictor_.btb_lookups_.value()));
         if (!transient()) a.inc(thread(predictor_.committed_[kind]));
@@ -115,9 +99,9 @@ void BranchCode::write_branch(Kind kind, unsigned reach) {
         if (!warming() && front_end_.override_cycles_[1])
             overriding(rax), a.add(thread(at_.predicted), rax);
         a.L(goes_on);
-        if (transient()) a.mov(rax, site(&Site::pc)), a.inc(rax), a.mov(rip, rax);
+        if (transient()) a.mov(rip, rdi);
         if (!warming()) fall_through();
-        go_on(false, reach & NextIsNear);
+        go_on(false, ending.next_is_near);
 
         a.L(guessed);
         a.mov(thread(frame_.guess), r10d);
@@ -126,6 +110,43 @@ void BranchCode::write_branch(Kind kind, unsigned reach) {
     a.L(refused);
     return_to_leave(Exit::Unpredicted);
     a.place_asides();
+}
+
+// R10 has the guess. The host branches on the real direction, which it knows much sooner. A wrong
+// path follows a wrong guess, unless the branch resolves in time.
+void BranchCode::check_guess(Label& guessed, Label& not_taken) {
+    using Guess = pred::DirectionPredictor::Guess;
+    const Address rip = thread(frame_.cpu.regs.rip);
+    static_assert(offsetof(Guess, taken) == 0);
+    if (only_fetches()) {
+        a.test(r10b, r10b);
+        return a.jz(not_taken, far);
+    }
+    a.cmp(rdi, rip);
+    a.setne(al);
+    a.cmp(al, r10b);
+    if (transient()) {
+        a.detour_if(If::Unequal, [this, &guessed, rip] {
+            a.cmp(thread(frame_.completed), r13);
+            a.jb(guessed, far);
+            a.xor_(al, 1);
+            a.movsxd(rcx, dword[r11 + offset<Routine>(&Routine::target)]);
+            a.add(rcx, code_page());
+            a.mov(rip, rcx);
+        });
+        a.test(al, al);
+    } else {
+        a.jne(guessed, far);
+        a.test(r10d, 1 << 8 * offsetof(Guess, settled));
+        a.detour_if(If::Equal, [this, &guessed] {
+            call_model(teach, {rdi, r10, r11}, [this] { a.mov(rsi, rdi); });
+            a.test(al, al);
+            a.jz(guessed, far);
+        });
+        a.inc(thread(predictor_.committed_[Kind::Conditional]));
+        a.cmp(rdi, rip);
+    }
+    a.jz(not_taken, far);
 }
 
 void BranchCode::return_to_leave(Exit exit) {
@@ -149,7 +170,7 @@ void BranchCode::check_limits() {
     a.sub(thread(frame_.budget), rax);
     stop_if(If::NotGreater);
     if (pace_ == Pace::Transient) {
-        a.mov(rax, thread(frame_.cpu.mmu.effects.end_));
+        a.mov(rax, log_end());
         a.cmp(rax, thread(frame_.cpu.mmu.effects.crowded_));
         stop_if(If::NotBelow);
     }
@@ -170,6 +191,7 @@ void BranchCode::follow_link(unsigned which) {
         return_to_leave(Exit::Unlinked);
     });
     a.mov(thread(frame_.routine), rax);
+    open_block();
     a.ret();
 }
 
@@ -196,6 +218,7 @@ void BranchCode::look_up_routine() {
     a.and_(rdx, static_cast<u32>(~page_mask));
     a.mov(code_page(), rdx);
     a.mov(thread(frame_.routine), rax);
+    open_block();
     a.ret();
 }
 
@@ -232,8 +255,7 @@ void BranchCode::take_branch(Kind kind) {
     note_known_branch();
     if (front_end_.loop_uops_) {
         overrides ? overriding(rsi) : a.xor_(esi, esi);
-        call_from_subroutine(take_slowly);
-        return a.mov(r11, thread(frame_.routine));
+        return call_model(take_slowly, {r11});
     }
 
     // R9 gets the cycles of the first level that has the branch.
@@ -272,7 +294,7 @@ void BranchCode::take_branch(Kind kind) {
 void BranchCode::touch_level(unsigned level) {
     const RegExp place = r11 + offset<Routine>(&Routine::site) + offset<Site>(&Site::levels) +
                          level * sizeof(RecentSet::Place);
-    a.mov(esi, ptr[place + offsetof(RecentSet::Place, set)]);
+    a.movzx(esi, word[place + offsetof(RecentSet::Place, set)]);
     a.mov(rdi, thread(frame_.tables.btb_levels[level]));
     a.movd(xmm1, ptr[place + offsetof(RecentSet::Place, tag)]);
     a.movq(xmm0, ptr[rdi + rsi * 8]);
@@ -295,7 +317,7 @@ void BranchCode::touch_level(unsigned level) {
 
 void BranchCode::take_slowly(Frame& frame, Cycle overriding) {
     const Routine& routine = *frame.routine;
-    frame.pipeline.front_end.take_branch({routine.branch, routine.site.pc, routine.site.target},
+    frame.pipeline.front_end.take_branch({routine.branch, routine.site.page + routine.last_byte, 0},
                                          false, overriding);
 }
 

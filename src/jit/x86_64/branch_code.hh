@@ -11,16 +11,21 @@ class BranchCode : public TimingCode {
 public:
     using TimingCode::TimingCode;
 
-    void write_subroutines();
     // The block's last instruction has completed in the cycle in RAX.
-    void end_block(const x86::Block& block);
+    void end_block(const Routine& routine);
 
 private:
     using Kind = x86::BranchKind;
-    // Where a block's successors lie.
-    enum Reach : u8 { TargetIsNear = 1, NextIsNear = 2 };
+    struct Ending {
+        Kind kind;
+        bool target_is_near; // in the same page
+        bool next_is_near;
+    };
 
-    void write_branch(Kind kind, unsigned reach);
+    bool can_predict(const Routine& routine) const;
+    void write_ending(Ending ending);
+    void write_branch(Ending ending);
+    void check_guess(Label& guessed, Label& not_taken);
     void return_to_leave(Exit exit);
     void check_limits();
     void follow_link(unsigned which);
@@ -44,6 +49,7 @@ private:
 
     static void place_branch(Frame& frame);
     static bool catch_up(Frame& frame);
+    static bool teach(Frame& frame, VirtAddr next);
     static pred::Entry* push(Frame& frame);
     static void take_slowly(Frame& frame, Cycle overriding);
 
@@ -56,7 +62,6 @@ private:
     const pred::CorePredictor& tables_ = frame_.core.predictor;
     const FrontEnd& front_end_ = frame_.pipeline.front_end;
     const FrontEnd::Mark& at_ = front_end_.at_;
-    std::array<std::array<const u8*, 4>, static_cast<unsigned>(Kind::Count)> subroutines_{};
 };
 
 } // namespace wp::jit

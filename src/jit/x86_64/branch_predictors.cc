@@ -17,26 +17,26 @@ void BranchCode::place_branch(Frame& frame) {
     const pred::CorePredictor& tables = frame.core.predictor;
     Site& site = frame.routine->site;
     site.page = frame.cpu.regs[x86::CodePage];
-    site.pc = site.page + routine.last_byte;
-    site.target = x86::is_direct(routine.branch) ? site.page + static_cast<u64>(routine.target) : 0;
+    const VirtAddr pc = site.page + routine.last_byte;
+    const VirtAddr target =
+        x86::is_direct(routine.branch) ? site.page + static_cast<u64>(routine.target) : 0;
 
-    const pred::Key key = tables.btb_.key_by_address(site.pc);
-    const bool is_far = (site.target ^ site.pc) & ~tables.target_mask_;
+    const pred::Key key = tables.btb_.key_by_address(pc);
+    const bool is_far = (target ^ pc) & ~tables.target_mask_;
     site.btb_key = tables.btb_.full(key);
     site.btb_set = tables.btb_.entries_.first_of(key.index);
-    site.btb_digests = tables.btb_.entries_.digest(site.btb_key) * 0x01010101U;
-    site.btb_target = is_far ? site.target : site.target & tables.target_mask_;
+    site.btb_target = is_far ? target : target & tables.target_mask_;
     static_assert(offsetof(Entry, state) == offsetof(Entry, thread) + 1 &&
                   offsetof(Entry, far) == offsetof(Entry, thread) + 3);
     site.btb_kind = static_cast<u32>(Entry::State::Valid) | u32{is_far} << 16;
 
-    const u64 address = static_cast<u32>(site.pc);
+    const u64 address = static_cast<u32>(pc);
     site.base = static_cast<u32>(address & (tables.direction_.base_.size() - 1));
     site.seed = (address & tables.direction_.address_mask_) * History::seed_mixer;
-    site.footprint = tables.footprint_(site.pc, site.target);
+    site.footprint = tables.footprint_(pc, target);
     RecentSet::Place* place = site.levels;
     for (const auto& [level, cycles] : frame.core.fetch_caches.levels_)
-        *place++ = level.place_of(site.pc);
+        *place++ = level.place_of(pc);
 }
 
 // False if a policy sees the training. It may charge for it, or throw, and no exception can pass
@@ -48,7 +48,26 @@ bool BranchCode::catch_up(Frame& frame) {
     return true;
 }
 
-Entry* BranchCode::push(Frame& frame) { return &frame.predictor.rsb_.push(frame.squash < never); }
+// What ThreadPredictor::learn() does for a direction that was right, but not settled. It is false
+// for the same reason as catch_up().
+bool BranchCode::teach(Frame& frame, VirtAddr next) {
+    pred::CorePredictor& tables = frame.core.predictor;
+    if (tables.subscriptions_.shape | tables.subscriptions_.train) return false;
+    const VirtAddr pc = next - 1, target = frame.cpu.regs.rip;
+    if (frame.routine->pace == Pace::Warming) {
+        DirectionPredictor::Ticket ticket;
+        tables.direction_.fill_in(ticket, static_cast<u32>(pc), frame.hashes);
+        tables.direction_.train(ticket, target != next);
+    } else {
+        pred::ThreadPredictor& predictor = frame.predictor;
+        auto& update = predictor.queue({Kind::Conditional, pc, 0}, target, frame.completed,
+                                       predictor.mask_of(pred::Structure::Direction));
+        tables.direction_.fill_in(update.ticket, static_cast<u32>(pc), frame.hashes);
+    }
+    return true;
+}
+
+Entry* BranchCode::push(Frame& frame) { return &frame.predictor.rsb_.push(true); }
 
 // All that the Speculator does before it asks the predictor.
 void BranchCode::prepare(Kind kind, Label& refused) {
@@ -68,44 +87,54 @@ void BranchCode::prepare(Kind kind, Label& refused) {
         a.shr(rax, fraction_bits);
         a.cmp(rax, thread(predictor_.next_due_));
         a.detour_if(If::NotBelow, [this, &refused] {
-            call_from_subroutine(catch_up);
+            call_model(catch_up, {rdi, r11});
             a.test(al, al);
             a.jz(refused, far);
-            a.mov(r11, thread(frame_.routine));
         });
     }
     a.mov(rax, code_page());
+    a.add(rdi, rax);
     a.cmp(rax, site(&Site::page));
-    a.detour_if(If::Unequal, [this] {
-        call_from_subroutine(place_branch);
-        a.mov(r11, thread(frame_.routine));
-    });
+    a.detour_if(If::Unequal, [this] { call_model(place_branch, {rdi, r11}); });
 }
 
-// The twin of LruSets::find(). RSI gets the slot.
+// The twin of LruSets::find(), which first looks where the branch was. RSI gets the slot.
 void BranchCode::find_in_btb(Label& absent) {
-    const auto& entries = tables_.btb_.entries_;
-    using Slot = std::remove_cvref_t<decltype(entries)>::Slot;
-    a.mov(edx, site(&Site::btb_set));
-    a.mov(rax, thread(frame_.tables.btb_digests));
-    a.movdqu(xmm0, ptr[rax + rdx]);
-    a.movd(xmm1, site(&Site::btb_digests));
-    a.pshufd(xmm1, xmm1, 0);
-    a.pcmpeqb(xmm0, xmm1);
-    a.pmovmskb(ecx, xmm0);
-    a.and_(ecx, static_cast<u32>(entries.way_mask_));
-    const u8* const again = a.getCurr();
-    a.jz(absent, far);
-    a.tzcnt(esi, ecx);
-    a.add(esi, edx);
-    a.imul(rsi, rsi, sizeof(Slot));
+    using Entries = decltype(tables_.btb_.entries_);
+    const Address key = ptr[rsi + offset<Entries::Slot>(&Entries::Slot::key)];
+    a.mov(esi, site(&Site::btb_slot));
     a.add(rsi, thread(frame_.tables.btb));
-    a.mov(rax, site(&Site::btb_key));
-    a.cmp(rax, ptr[rsi + offset<Slot>(&Slot::key)]);
-    a.leave_if(If::Unequal, [this, again] {
+    a.mov(r8, site(&Site::btb_key));
+    a.cmp(r8, key);
+    a.detour_if(If::Unequal, [this, &absent, key] {
+        Label again, found;
+        a.mov(edx, site(&Site::btb_set));
+        a.mov(rax, thread(frame_.tables.btb_digests));
+        a.movdqu(xmm0, ptr[rax + rdx]);
+        a.mov(rax, Entries::digest_mixer);
+        a.imul(rax, r8);
+        a.shr(rax, 56);
+        a.imul(eax, eax, 0x01010101);
+        a.movd(xmm1, eax);
+        a.pshufd(xmm1, xmm1, 0);
+        a.pcmpeqb(xmm0, xmm1);
+        a.pmovmskb(ecx, xmm0);
+        a.mov(site(&Site::btb_slot), 0);
+        a.and_(ecx, static_cast<u32>(tables_.btb_.entries_.way_mask_));
+        a.L(again);
+        a.jz(absent, far);
+        a.tzcnt(eax, ecx);
+        a.add(eax, edx);
+        a.imul(eax, eax, sizeof(Entries::Slot));
+        a.mov(rsi, thread(frame_.tables.btb));
+        a.add(rsi, rax);
+        a.cmp(r8, key);
+        a.je(found);
         a.lea(eax, ptr[rcx - 1]);
         a.and_(ecx, eax);
-        a.jmp(again, far);
+        a.jmp(again);
+        a.L(found);
+        a.mov(site(&Site::btb_slot), eax);
     });
 }
 
@@ -196,15 +225,27 @@ void BranchCode::predict_return(Label& refused) {
 void BranchCode::push_return() {
     constexpr std::size_t trainer = offsetof(Entry, target) + 8;
     const RegExp model = thread.of(&frame_.return_entry);
-    call_from_subroutine(push);
-    a.mov(r11, thread(frame_.routine));
+    const pred::Rsb& rsb = predictor_.rsb_;
+    if (transient() && rsb.repair_ == pred::Rsb::Repair::Full) {
+        call_model(push, {rdi, r11});
+    } else {
+        a.cmp(thread(rsb.count_), rsb.size());
+        a.adc(thread(rsb.count_), 0);
+        a.mov(eax, thread(rsb.top_));
+        a.inc(eax);
+        a.xor_(ecx, ecx);
+        a.cmp(eax, rsb.size());
+        a.cmove(eax, ecx);
+        a.mov(thread(rsb.top_), eax);
+        a.imul(eax, eax, sizeof(Entry));
+        a.add(rax, thread(frame_.tables.rsb));
+    }
     for (const std::size_t part : {std::size_t{0}, offsetof(Entry, address_space)}) {
         a.mov(rcx, ptr[model + part]);
         a.mov(ptr[rax + part], rcx);
     }
-    a.mov(rcx, site(&Site::pc));
-    a.lea(rdx, ptr[rcx + 1]);
-    a.mov(ptr[rax + offsetof(Entry, target)], rdx);
+    a.lea(rcx, ptr[rdi - 1]);
+    a.mov(ptr[rax + offsetof(Entry, target)], rdi);
     a.and_(rcx, a.constant(low_bits(62)));
     a.or_(rcx, ptr[model + trainer]);
     a.mov(ptr[rax + trainer], rcx);

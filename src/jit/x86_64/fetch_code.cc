@@ -11,110 +11,143 @@ PhysAddr in_page_of(PhysAddr start, u64 offset) {
 }
 } // namespace
 
-u64 FetchCode::plan(std::span<const Step> steps, u32 approach, Plan* plans) const {
+u64 FetchCode::plan(std::span<const Step> steps, u32 approach, u32* filled) const {
     u64 begins = 0;
-    u32 filled = approach >= IntoNewWindow ? std::bit_floor(Step::overfull) : approach;
+    u32 so_far = approach >= IntoNewWindow ? std::bit_floor(Step::overfull) : approach;
     for (unsigned n = 0; n < steps.size(); ++n) {
-        filled += steps[n].fills;
-        if (filled & Step::overfull) {
+        so_far += steps[n].fills;
+        if (so_far & Step::overfull) {
             begins |= bit(n);
-            filled = front_end_.entry_bias_ + (steps[n].fills & ~Step::new_window);
+            so_far = front_end_.entry_bias_ + (steps[n].fills & ~Step::new_window);
         }
-        plans[n].filled = filled;
+        filled[n] = so_far;
     }
     return begins;
 }
 
 void FetchCode::record_filling(const Routine& routine, unsigned next) {
     if (next > 0)
-        a.mov(thread(at_.filled), routine.plans[next - 1].filled);
+        a.mov(thread(at_.filled), routine.filled[next - 1]);
     else if (routine.approach >= IntoNewWindow)
         a.or_(thread(at_.filled), std::bit_floor(Step::overfull));
 }
 
-void FetchCode::deliver(const Routine& routine, const Step* steps, unsigned first,
-                        bool begins_entry) {
-    const Step& step = steps[first];
-    if (!begins_entry) {
-        a.mov(r8, thread(at_.fetched));
-    } else if (front_end_.loop_uops_) {
-        record_filling(routine, first);
-        a.point(rsi, &step);
-        a.mov(rdx, r12);
-        call_with_frame(begin_slowly);
-        a.mov(r8, thread(at_.fetched));
-    } else {
-        const bool new_line = first == 0
-                                  ? routine.approach == IntoNewLine
-                                  : step.end >> line_bits != steps[first - 1].end >> line_bits;
-        a.mov(esi, step.end);
-        a.mov(rdx, start_of(*routine.block, step).value());
-        a.call(begin_entry_[first == 0 && routine.approach == AfterJump ? Jumped
-                            : new_line                                  ? NewLine
-                                                                        : SameLine]);
-    }
+// ESI gets the page offset of the step's last byte, and RDX the physical address of its first.
+void FetchCode::describe(const x86::Block& block, const Step& step) {
+    a.mov(esi, step.end);
+    a.mov(rdx, start_of(block, step).value());
+}
 
-    const Plan& plan = routine.plans[first];
-    Fine total = 0;
-    for (unsigned n = first; n < plan.segment_end; ++n) total += steps[n].cached_time;
+void FetchCode::begin_entry(const Routine& routine, const Step* steps, unsigned index) {
+    const Step& step = steps[index];
+    if (front_end_.loop_uops_) {
+        record_filling(routine, index);
+        a.point(rsi, &step);
+        return share<&FetchCode::write_begin_slowly>(this, 0);
+    }
+    const bool new_line = index == 0 ? routine.approach == IntoNewLine
+                                     : step.end >> line_bits != steps[index - 1].end >> line_bits;
+    describe(*routine.block, step);
+    a.call_shared<&FetchCode::write_begin_entry>(this, index == 0 && routine.approach == AfterJump
+                                                           ? Jumped
+                                                       : new_line ? NewLine
+                                                                  : SameLine);
+}
+
+void FetchCode::write_begin_slowly(int) {
+    a.mov(rdx, r12);
+    call_model(begin_slowly);
+}
+
+u32 FetchCode::irregular_time(const Step& step) const {
+    return static_cast<u32>(step.bytes_time - step.length * frame_.pipeline.lowering_.byte_time());
+}
+
+void FetchCode::advance(const Step& step, u32 irregular, bool arrives) {
+    const auto hold_rename = [this] {
+        if (only_fetches()) return;
+        a.add(rax, static_cast<u32>(front_end_.depth_));
+        a.maximum(r12, rax);
+    };
     a.cmp(thread(at_.decoding), 0);
     const std::size_t decoding = a.open_jump(If::Unequal);
-    a.lea(rax, ptr[r8 + total]);
-    a.mov(thread(at_.fetched), rax);
-    a.add(r8, static_cast<u32>(step.cached_time + front_end_.depth_));
-    a.detour_from(decoding, [this, &plan, steps] { decode(plan, steps); });
+    if (arrives) {
+        a.mov(rax, thread(at_.fetched));
+        a.add(rax, step.cached_time);
+        a.mov(thread(at_.fetched), rax);
+        hold_rename();
+    } else if (step.cached_time) {
+        a.add(thread(at_.fetched), step.cached_time);
+    }
+    a.detour_from(decoding, [=, this] {
+        static_assert(offsetof(Whereabouts, length) == 1);
+        a.mov(edx, esi);
+        a.movzx(edx, dh);
+        a.imul(edx, edx, static_cast<int>(frame_.pipeline.lowering_.byte_time()));
+        if (irregular) a.add(edx, irregular);
+        a.add(rdx, thread(at_.bytes));
+        a.mov(thread(at_.bytes), rdx);
+        a.mov(rax, thread(at_.fetched));
+        if (step.flags & Step::FirstDecoder)
+            a.add(rax, fine(1) - 1), a.and_(rax, static_cast<u32>(-fine(1)));
+        if (step.decode_time) a.add(rax, step.decode_time);
+        a.maximum(rax, rdx);
+        a.mov(thread(at_.fetched), rax);
+        hold_rename();
+    });
 }
 
-// The twin of FrontEnd::advance(), for a whole segment.
-void FetchCode::decode(const Plan& plan, const Step* steps) {
-    a.mov(thread(frame_.segment_fetched), r8);
-    a.mov(rdx, thread(at_.bytes));
-    for (unsigned n = plan.segment_first; n < plan.segment_end; ++n) {
-        a.add(rdx, steps[n].bytes_time);
-        if (steps[n].flags & Step::FirstDecoder) {
-            a.add(r8, fine(1) - 1);
-            a.and_(r8, static_cast<u32>(-fine(1)));
-        }
-        if (steps[n].decode_time) a.add(r8, steps[n].decode_time);
-        a.maximum(r8, rdx);
-        if (only_fetches()) continue;
-        a.lea(rax, ptr[r8 + front_end_.depth_]);
-        a.maximum(rax, held_until(n - plan.run_first));
-        a.mov(held_until(n - plan.run_first), rax);
-    }
-    a.mov(thread(at_.bytes), rdx);
-    a.mov(thread(at_.fetched), r8);
-    a.xor_(r8d, r8d);
+void FetchCode::only_advance(const Step& step) {
+    a.mov(esi, std::bit_cast<u32>(Whereabouts{0, step.length, 0}));
+    share<&FetchCode::write_advance>(
+        this, Step{.fills = irregular_time(step),
+                   .cached_time = step.cached_time,
+                   .decode_time = step.decode_time,
+                   .flags = static_cast<u16>(step.flags & Step::FirstDecoder)});
 }
+
+// In place of its fills, the step has its irregular time.
+void FetchCode::write_advance(const Step& step) { advance(step, step.fills, false); }
 
 void FetchCode::warm(const x86::Block& block, std::span<const Step> steps) {
     for (unsigned n = 0; n < steps.size(); ++n) {
         if (n > 0 && steps[n].end >> line_bits == steps[n - 1].end >> line_bits) continue;
-        std::size_t same_line = 0;
-        if (n == 0) {
-            a.mov(rax, code_page());
-            a.add(rax, steps[n].end);
-            a.shr(rax, line_bits);
-            a.cmp(rax, thread(at_.line));
-            same_line = a.open_jump(If::Equal);
-        }
-        a.mov(esi, steps[n].end);
-        a.mov(rdx, start_of(block, steps[n]).value());
-        call_with_frame(warm_line);
-        if (n == 0) a.land(same_line);
+        describe(block, steps[n]);
+        a.call_shared<&FetchCode::write_warming>(this, 0);
     }
 }
 
-void FetchCode::write_subroutines() {
-    if (warming()) return;
-    for (const Start start : {Jumped, NewLine, SameLine}) {
-        begin_entry_[start] = a.entry();
-        write_begin_entry(start);
-    }
+// The twin of FrontEnd::warm(), after describe().
+void FetchCode::write_warming(int) {
+    Label done, slowly;
+    a.mov(r9, code_page());
+    a.add(r9, rsi);
+    a.mov(r10, r9);
+    a.shr(r10, line_bits);
+    a.mov(r11, thread(at_.line));
+    a.xor_(r11, r10);
+    a.jz(done, Assembler::T_NEAR);
+    hinted(r8, caches_.op_cache_, rdx);
+    a.cmp(rdx, ptr[r8 + offset<OpsSlot>(&OpsSlot::key)]);
+    a.jne(slowly, Assembler::T_NEAR);
+    a.mov(rax, rdx);
+    a.and_(rax, static_cast<u32>(~page_mask));
+    a.add(rsi, rax);
+    a.mov(rdi, r12);
+    find_line(slowly);
+    use(caches_.op_cache_.uses_, r8 + offset<OpsSlot>(&OpsSlot::used));
+    a.mov(thread(at_.window), FrontEnd::nowhere);
+    a.L(done);
+    a.ret();
+
+    a.L(slowly);
+    a.mov(rsi, r9);
+    call_model(warm_line);
+    a.ret();
+    a.place_asides();
 }
 
-// The twin of FrontEnd::begin_entry() on a core without a loop buffer. ESI has the page offset of
-// the instruction's last byte, and RDX the physical address of its first. The result in R8 is
+// The twin of FrontEnd::begin_entry() on a core without a loop buffer, after describe(). R8 has
 // Mark::fetched.
 void FetchCode::write_begin_entry(Start start) {
     Label entered, done, slowly, enters_slowly;
@@ -131,22 +164,21 @@ void FetchCode::write_begin_entry(Start start) {
     if (start != SameLine) enter_line(start, entered, enters_slowly);
 
     a.L(entered);
+    a.mov(thread(at_.fetched), r8);
     if (transient()) {
         a.mov(rax, r8);
         a.shr(rax, fraction_bits);
         a.cmp(rax, r13);
         a.jae(done, Assembler::T_NEAR);
     }
-    const FetchCaches& caches = frame_.core.fetch_caches;
-    using Slot = decltype(caches.op_cache_)::Slot;
     if (start != Jumped) {
         a.cmp(thread(at_.decoding), 0);
         a.jne(slowly, Assembler::T_NEAR);
     }
-    hinted(rcx, caches.op_cache_, rdx);
-    a.cmp(rdx, ptr[rcx + offset<Slot>(&Slot::key)]);
+    hinted(rcx, caches_.op_cache_, rdx);
+    a.cmp(rdx, ptr[rcx + offset<OpsSlot>(&OpsSlot::key)]);
     a.jne(slowly, Assembler::T_NEAR);
-    use(caches.op_cache_.uses_, rcx + offset<Slot>(&Slot::used));
+    use(caches_.op_cache_.uses_, rcx + offset<OpsSlot>(&OpsSlot::used));
     if (start == Jumped) a.mov(thread(at_.decoding), 0);
     a.inc(thread(front_end_.cached_entries_.value()));
     a.lea(rax, ptr[r8 + front_end_.entry_time_]);
@@ -155,12 +187,10 @@ void FetchCode::write_begin_entry(Start start) {
     a.ret();
 
     a.L(slowly);
-    a.mov(thread(at_.fetched), r8);
     a.and_(esi, page_mask);
-    call_from_subroutine(start == Jumped    ? read_slowly<Jumped>
-                         : start == NewLine ? read_slowly<NewLine>
-                                            : read_slowly<SameLine>);
-    a.mov(r8, thread(at_.fetched));
+    call_model(start == Jumped    ? read_slowly<Jumped>
+               : start == NewLine ? read_slowly<NewLine>
+                                  : read_slowly<SameLine>);
     a.ret();
     a.place_asides();
 }
@@ -168,8 +198,6 @@ void FetchCode::write_begin_entry(Start start) {
 // The twin of FrontEnd::enter_line(), where the hints find the page and the line. R9 has the
 // virtual address.
 void FetchCode::enter_line(Start start, Label& entered, Label& slowly) {
-    const Cache& l1i = frame_.core.caches.l1i_;
-    using Slot = Cache::Lines::Slot;
     Label same_line;
     a.mov(rax, rdx);
     a.and_(rax, static_cast<u32>(~page_mask));
@@ -191,17 +219,8 @@ void FetchCode::enter_line(Start start, Label& entered, Label& slowly) {
     a.xor_(r11, r10);
     a.mov(rcx, rdi);
     if (start == Jumped) a.jz(same_line, Assembler::T_NEAR);
-    a.mov(rax, rsi);
-    a.shr(rax, line_bits);
-    hinted(rcx, l1i.lines_, rax);
-    a.cmp(rax, ptr[rcx + offset<Slot>(&Slot::key)]);
-    a.jne(slowly, Assembler::T_NEAR);
-    a.cmp(r11, lines_per_page);
-    a.detour_if(If::NotBelow, [this, &slowly] { translate(slowly); });
-    use(l1i.lines_.uses_, rcx + offset<Slot>(&Slot::used));
-    a.inc(core(l1i.accesses.value()));
-    a.mov(thread(at_.line), r10);
-    a.mov(rcx, ptr[rcx + offset<Slot>(&Slot::arrives)]);
+    find_line(slowly);
+    a.mov(rcx, ptr[rcx + offset<LineSlot>(&LineSlot::arrives)]);
     a.maximum(rcx, rdi);
     a.L(same_line);
     a.mov(thread(at_.predicted), rdi);
@@ -213,13 +232,26 @@ void FetchCode::enter_line(Start start, Label& entered, Label& slowly) {
     a.aside([this, start, &slowly, &entered] {
         a.L(slowly);
         a.mov(thread(at_.fetched), r8);
-        a.push(rsi), a.push(rdx);
-        a.mov(rdx, r9);
-        call_from_subroutine(start == Jumped ? enter_slowly<true> : enter_slowly<false>);
-        a.pop(rdx), a.pop(rsi);
+        call_model(start == Jumped ? enter_slowly<true> : enter_slowly<false>, {rsi, rdx},
+                   [this] { a.mov(rdx, r9); });
         a.mov(r8, thread(at_.fetched));
         a.jmp(entered, Assembler::T_NEAR);
     });
+}
+
+// Fetch comes to the line whose virtual number is in R10, at the cycle in RDI. RSI has a physical
+// address in it, and R11 the bits in which the last line's number differs. RCX gets its slot.
+void FetchCode::find_line(Label& slowly) {
+    a.mov(rax, rsi);
+    a.shr(rax, line_bits);
+    hinted(rcx, l1i_.lines_, rax);
+    a.cmp(rax, ptr[rcx + offset<LineSlot>(&LineSlot::key)]);
+    a.jne(slowly, Assembler::T_NEAR);
+    a.cmp(r11, lines_per_page);
+    a.detour_if(If::NotBelow, [this, &slowly] { translate(slowly); });
+    use(l1i_.lines_.uses_, rcx + offset<LineSlot>(&LineSlot::used));
+    a.inc(core(l1i_.accesses.value()));
+    a.mov(thread(at_.line), r10);
 }
 
 // The twin of Translator::code(), for a small page of the process's own, or a large one of the
@@ -262,9 +294,9 @@ template <FetchCode::Start How> void FetchCode::read_slowly(Frame& frame, u64 en
                                         How == NewLine);
 }
 
-void FetchCode::warm_line(Frame& frame, u64 end, PhysAddr start) {
-    frame.pipeline.front_end.warm(frame.cpu.regs[x86::CodePage] + end, in_page_of(start, end),
-                                  start, frame.now());
+void FetchCode::warm_line(Frame& frame, VirtAddr address, PhysAddr start) {
+    frame.pipeline.front_end.warm(address, in_page_of(start, address & page_mask), start,
+                                  frame.now());
 }
 
 } // namespace wp::jit

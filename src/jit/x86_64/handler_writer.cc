@@ -12,8 +12,12 @@ void continue_slowly(Cpu& cpu, const Insn* from, i64 offset) { cpu.continue_from
 HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const Cpu& cpu,
                              x86::Block& block)
     : a(assembler), cpu_(cpu), block_(block), at_(rdi, &cpu),
-      semantics_(a, operations, cpu, block, false,
-                 [this](unsigned index, unsigned) { go_to_handler(index); }) {}
+      semantics_(a, operations, cpu, block,
+                 {&cpu, [this](unsigned index) { go_to_handler(index); },
+                  [this](unsigned index, unsigned bytes, bool, bool writes) {
+                      a.leave_from(Semantics::probe(a, at_, cpu_.mmu, bytes, writes),
+                                   [this, index] { go_to_handler(index); });
+                  }}) {}
 
 void HandlerWriter::install() {
     a.piece([this] {

@@ -40,7 +40,7 @@ public:
         return found->code ? found : nullptr;
     }
 
-    std::size_t bytes_of_code() const override { return assembler_.getSize(); }
+    std::size_t bytes_of_code() const override { return assembler_.bytes(); }
     Entry entry(Pace pace) const override { return writers_[static_cast<unsigned>(pace)]->entry(); }
 
 private:

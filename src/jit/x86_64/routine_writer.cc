@@ -12,8 +12,6 @@ namespace {
 // What a call into C++ returns if the routine can go on.
 constexpr u32 go_on = 0x80;
 
-u32 exit_at(Exit exit, unsigned index) { return static_cast<u32>(exit) | index << 8; }
-
 bool is_plain_access(const Effect& effect) {
     return effect.kind <= Effect::Store && effect.target == Effect::Target::Memory;
 }
@@ -23,37 +21,29 @@ bool is_plain_access(const Effect& effect) {
 RoutineWriter::RoutineWriter(Assembler& assembler, Operations& operations, x86::CodeCache& code,
                              const Frame& frame, Pace pace)
     : TimingCode(assembler, frame, pace), operations_(operations), code_(code),
-      fetch_(a, frame, pace), window_(a, frame, pace), branch_(a, frame, pace) {
-    a.piece([this] {
-        write_entry();
-        for (TimingCode* part : std::array<TimingCode*, 3>{&fetch_, &window_, &branch_})
-            part->set_way_out(way_out_);
-        fetch_.write_subroutines();
-        if (uses_window()) window_.write_subroutines();
-        branch_.write_subroutines();
-    });
+      probes_(a, frame, pace), fetch_(a, frame, pace), accesses_(a, frame, pace),
+      window_(a, frame, pace), branch_(a, frame, pace) {
+    a.piece([this] { write_entry(); });
+    for (TimingCode* part : std::array<TimingCode*, 3>{&probes_, &window_, &branch_})
+        part->set_way_out(way_out_);
 }
 
 void RoutineWriter::write_entry() {
     const std::array kept{rbx, rbp, r12, r13, r14, r15};
-    constexpr unsigned frame_bytes = Window::longest_run * 8 + 8;
     entry_ = std::bit_cast<Generator::Entry>(a.entry());
     for (const Reg64& reg : kept) a.push(reg);
-    a.sub(rsp, frame_bytes);
+    a.push(rax); // for the stack's alignment
     a.mov(rbx, rdi);
     a.mov(rbp, rsi);
     if (only_fetches()) a.xor_(r12d, r12d), a.mov(r13, thread(frame_.squash));
-    if (uses_window()) {
-        a.pxor(xmm0, xmm0);
-        for (unsigned n = 0; n < Window::longest_run; n += 2) a.movaps(ptr[rsp + 8 * n], xmm0);
-        window_.load_state();
-    }
+    if (uses_window()) window_.load_state();
+    open_block();
     a.mov(rax, thread(frame_.routine));
     a.jmp(ptr[rax + offset<Routine>(&Routine::code)]);
 
     way_out_ = a.entry();
     if (uses_window()) window_.store_state();
-    a.add(rsp, frame_bytes);
+    a.pop(rcx);
     for (auto reg = kept.rbegin(); reg != kept.rend(); ++reg) a.pop(*reg);
     a.ret();
 }
@@ -61,10 +51,15 @@ void RoutineWriter::write_entry() {
 void RoutineWriter::write(Routine& routine, const Step* steps) {
     const Block& block = *routine.block;
     Semantics semantics{
-        a, operations_, frame_.cpu, block, true, [this](unsigned index, unsigned logged) {
-            close_log(logged);
-            leave(Exit::Unexecuted, index);
-        }};
+        a,
+        operations_,
+        frame_.cpu,
+        block,
+        {amid_registers(),
+         [this](unsigned index) { a.mov(log_end(), r8), leave(Exit::Unexecuted, index); },
+         [&](unsigned index, unsigned bytes, bool reads, bool writes) {
+             probes_.reach(block.insns()[index], bytes, reads, writes);
+         }}};
     const unsigned last = block.count - 1U;
     if (block.branch != x86::BranchKind::None &&
         (!semantics.covers(last) || !Assembler::is_short(block.insns()[last].imm)))
@@ -80,109 +75,80 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
         ways[n] = {only_fetches() || (plain && !warming()), loads, effects};
         has_handlers |= !semantics.covers(n);
     }
-    auto* plans = new (code_.allocate(block.count * sizeof(Plan))) Plan[block.count];
-    routine.plans = plans;
-    const u64 begin_entries = fetch_.plan({steps, block.count}, routine.approach, plans);
-    divide({steps, block.count}, ways, begin_entries, plans);
+    auto* filled = new (code_.allocate((block.count + 1) / 2 * sizeof(u64))) u32[block.count];
+    routine.filled = filled;
+    const u64 begin_entries = fetch_.plan({steps, block.count}, routine.approach, filled);
 
     a.piece([&] {
         routine.code = a.entry();
-        if (only_fetches()) return fetch(routine, steps, begin_entries), branch_.end_block(block);
-        if (!warming()) save_registers(routine, has_handlers);
-        execute(block, semantics, ways);
-        if (warming()) {
-            fetch_.warm(block, {steps, block.count});
-            const auto accesses = [](const Dataflow& flow) { return flow.memory != 0; };
-            if (has_handlers || std::any_of(block.flows(), block.flows() + block.count, accesses))
-                call_with_frame(warm_accesses);
-        } else {
-            time(routine, steps, ways, begin_entries);
-        }
-        branch_.end_block(block);
+        if (uses_window()) save_registers(routine, has_handlers);
+        if (!only_fetches()) execute(block, semantics, ways);
+        only_fetches() ? fetch(routine, steps, begin_entries)
+        : warming()    ? warm(block, steps, ways, has_handlers)
+                       : time(routine, steps, ways, begin_entries);
+        branch_.end_block(routine);
     });
-}
-
-// Divides a block into runs, and those into segments.
-void RoutineWriter::divide(std::span<const Step> steps, const Ways& ways, u64 begin_entries,
-                           Plan* plans) {
-    const auto count = static_cast<u8>(steps.size());
-    for (u8 n = 1; n < count; ++n) {
-        const bool new_run = !ways[n].inline_code || !ways[n - 1].inline_code ||
-                             n - plans[n - 1].run_first == Window::longest_run;
-        // Within a segment, the micro-op cache must not be what holds rename back.
-        const bool new_segment =
-            new_run || begin_entries >> n & 1 || steps[n].cached_time > steps[n].rename_time;
-        plans[n].run_first = new_run ? n : plans[n - 1].run_first;
-        plans[n].segment_first = new_segment ? n : plans[n - 1].segment_first;
-    }
-    for (u8 end = count; end > 0; --end) {
-        const Plan* next = end < count ? &plans[end] : nullptr;
-        plans[end - 1].run_end = !next || next->run_first == end ? end : next->run_end;
-        plans[end - 1].segment_end = !next || next->segment_first == end ? end : next->segment_end;
-    }
 }
 
 // A load that passes a store makes the block run again from its start.
 void RoutineWriter::save_registers(Routine& routine, bool has_handlers) {
     const Block& block = *routine.block;
     routine.takes_snapshot = has_handlers;
-    if (has_handlers) return call_with_frame(take_snapshot);
-    if (transient() && block.floats) {
-        a.cmp(thread(frame_.saved), 0);
-        a.detour_if(If::Unequal, [this] { call_with_frame(cover_floats); });
-    }
+    if (has_handlers) return share<&RoutineWriter::write_snapshot>(this, 0);
+    if (transient() && block.floats) share<&RoutineWriter::write_covering>(this, 0);
     const auto loads = [](const Dataflow& flow) {
         return flow.memory & (Dataflow::Loads | Dataflow::Pops);
     };
     if (std::none_of(block.flows(), block.flows() + block.count, loads)) return;
 
-    for_each_overwritten(block, frame_.overwritten, frame_.cpu.regs,
-                         [&](const auto& kept, const auto& original) {
-                             const bool wide = sizeof kept == 16;
-                             wide ? a.movups(xmm0, thread(original)) : a.mov(rax, thread(original));
-                             wide ? a.movups(thread(kept), xmm0) : a.mov(thread(kept), rax);
-                         });
+    const Base copy{rsi, &frame_.overwritten.file[12]};
+    bool first = true;
+    for_each_overwritten(
+        block, frame_.overwritten, frame_.cpu.regs, [&](const auto& kept, const auto& original) {
+            if (std::exchange(first, false))
+                a.lea(rsi, ptr[thread.of(&frame_.overwritten.file[12])]);
+            const bool wide = sizeof kept == 16;
+            wide ? a.movups(xmm0, registers_(original)) : a.mov(rax, registers_(original));
+            wide ? a.movups(copy(kept), xmm0) : a.mov(copy(kept), rax);
+        });
+}
+
+void RoutineWriter::write_snapshot(int) { call_model(take_snapshot, {rdi, r8}); }
+
+void RoutineWriter::write_covering(int) {
+    a.cmp(thread(frame_.saved), 0);
+    a.detour_if(If::Unequal, [this] { call_model(cover_floats, {rdi, r8}); });
 }
 
 void RoutineWriter::execute(const Block& block, Semantics& semantics, const Ways& ways) {
-    const x86::EffectLog& log = frame_.cpu.mmu.effects;
-    a.lea(rdi, ptr[thread.of(&frame_.cpu)]);
-    if (transient()) {
-        a.mov(r8, thread(log.end_));
-        a.mov(thread(frame_.first_effect), r8);
-    } else {
-        a.mov(r8, thread(frame_.first_effect));
-    }
-    if (!warming()) a.mov(thread(frame_.effects), r8);
-
     If taken{};
     for (unsigned index = 0; index < block.count; ++index) {
         if (semantics.covers(index)) {
             taken = semantics.execute(index);
         } else {
-            close_log(semantics.pause());
+            semantics.pause();
             call_handler(block, index, ways[index]);
         }
     }
 
     const auto target = static_cast<u64>(block.insns()[block.count - 1].imm);
     const u64 next = block.insns()[block.count].offset;
-    if (block.branch <= x86::BranchKind::Call) {
-        a.mov(rax, code_page());
-        a.lea(rdx, ptr[rax + (block.branch == x86::BranchKind::None ? next : target)]);
-    }
-    if (block.branch == x86::BranchKind::Conditional) {
-        a.lea(rax, ptr[rax + next]);
-        a.move_if(!taken, rdx, rax);
-    }
-    a.mov(thread(frame_.cpu.regs.rip), rdx);
-    close_log(semantics.pause());
-    a.mov(byte[r8 + offsetof(Effect, insn)], 0);
+    const bool near = block.branch <= x86::BranchKind::Call;
+    if (near) a.mov(rdx, block.branch == x86::BranchKind::None ? next : target);
+    if (block.branch == x86::BranchKind::Conditional) a.mov(eax, next), a.move_if(!taken, rdx, rax);
+    share<&RoutineWriter::write_closing>(this, near);
 }
 
-void RoutineWriter::close_log(unsigned logged) {
-    if (logged) a.add(r8, logged * sizeof(Effect));
-    a.mov(thread(frame_.cpu.mmu.effects.end_), r8);
+// RDX has where the block goes, if `near` as an offset from its page.
+void RoutineWriter::write_closing(bool near) {
+    if (near) a.add(rdx, registers_(frame_.cpu.regs.file[x86::CodePage]));
+    a.mov(registers_(frame_.cpu.regs.rip), rdx);
+    a.mov(log_end(), r8);
+    a.mov(byte[r8 + offsetof(Effect, insn)], 0);
+    if (!warming()) return;
+    a.mov(r12, thread(frame_.began));
+    a.add(r12, thread(frame_.granted));
+    a.sub(r12, thread(frame_.budget));
 }
 
 void RoutineWriter::call_handler(const Block& block, unsigned index, const Way& way) {
@@ -190,11 +156,17 @@ void RoutineWriter::call_handler(const Block& block, unsigned index, const Way& 
         Insn[2]{block.insns()[index], {.run = x86::stop, .disp = 0}};
     a.point(rsi, alone);
     a.mov(edx, way.inline_code ? way.effects : ~0U);
-    call_with_frame(run_handler);
+    share<&RoutineWriter::write_handler_call>(this, 0);
+}
+
+void RoutineWriter::write_handler_call(int) {
+    a.mov(log_end(), r8);
+    // A device may look at the clock.
+    if (uses_window()) a.mov(thread(frame_.pipeline.window_.at_.renamed), r12);
+    call_model(run_handler, {rdi});
     a.cmp(al, go_on);
-    a.jump_if(If::Unequal, way_out_);
-    a.lea(rdi, ptr[thread.of(&frame_.cpu)]);
-    a.mov(r8, thread(frame_.cpu.mmu.effects.end_));
+    a.leave_if(If::Unequal, [this] { leave(); });
+    a.mov(r8, log_end());
 }
 
 void RoutineWriter::time(const Routine& routine, const Step* steps, const Ways& ways,
@@ -210,53 +182,61 @@ void RoutineWriter::time(const Routine& routine, const Step* steps, const Ways& 
                    : (read & ~WindowCode::writes(step, flow)) | WindowCode::reads(step, flow);
     }
 
-    unsigned effect = 0, entry = 0;
     for (unsigned n = 0; n < count; ++n) {
-        const Plan& plan = routine.plans[n];
         if (!ways[n].inline_code) {
-            time_generally(routine, n, std::exchange(effect, 0));
+            fetch_.record_filling(routine, n);
+            a.mov(esi, n);
+            share<&RoutineWriter::write_general_timing>(this, 0);
             continue;
         }
-        if (n == plan.run_first) window_.begin_run({steps + n, steps + plan.run_end}, n);
-        if (n == plan.segment_first) fetch_.deliver(routine, steps, n, begin_entries >> n & 1);
-        window_.time({steps[n], routine.block->flows()[n], n, n - plan.run_first, entry, effect,
-                      live[n], n == plan.segment_first, ways[n].loads});
-        effect += ways[n].effects;
-        entry += steps[n].shape != Step::Shape::Fused;
-        if (n + 1 < plan.run_end) continue;
-        window_.end_run(std::exchange(entry, 0));
-        fetch_.record_filling(routine, n + 1);
+        const bool begins_entry = begin_entries >> n & 1;
+        if (begins_entry) fetch_.begin_entry(routine, steps, n);
+        // Within an entry, the micro-op cache is usually quicker than rename.
+        const bool arrives = n == 0 || begins_entry || !ways[n - 1].inline_code ||
+                             steps[n].cached_time > steps[n].rename_time;
+        window_.time({steps[n], routine.block->flows()[n], n, live[n], arrives, ways[n].loads});
     }
+}
+
+// Of the instruction whose index is in ESI.
+void RoutineWriter::write_general_timing(int) {
+    window_.store_state();
+    call_model(transient() ? time_step<true> : time_step<false>);
+    window_.load_state();
+    a.cmp(al, go_on);
+    a.leave_if(If::Unequal, [this] { leave(); });
+    a.mov(rax, thread(frame_.pipeline.progress_.completed));
 }
 
 // The twin of Pipeline::fetch_only().
 void RoutineWriter::fetch(const Routine& routine, const Step* steps, u64 begin_entries) {
     const Block& block = *routine.block;
-    for (unsigned n = 0; n < block.count; n = routine.plans[n].segment_end) {
-        if (n > 0) {
-            a.mov(rax, thread(frame_.pipeline.front_end.mark().fetched));
-            a.cmp(rax, thread(frame_.until));
-            leave_if(If::NotBelow, Exit::Bounded, 0);
+    for (unsigned n = 0; n < block.count; ++n) {
+        if (begin_entries >> n & 1) {
+            if (n > 0) {
+                a.mov(rax, thread(frame_.pipeline.front_end.mark().fetched));
+                a.cmp(rax, thread(frame_.until));
+                leave_if(If::NotBelow, Exit::Bounded, 0);
+            }
+            fetch_.begin_entry(routine, steps, n);
         }
-        fetch_.deliver(routine, steps, n, begin_entries >> n & 1);
+        fetch_.only_advance(steps[n]);
     }
-    fetch_.record_filling(routine, block.count);
     a.mov(rax, code_page());
     a.add(rax, block.branch == x86::BranchKind::None ? block.insns()[block.count].offset
                                                      : static_cast<u32>(routine.target));
     a.mov(thread(frame_.cpu.regs.rip), rax);
 }
 
-void RoutineWriter::time_generally(const Routine& routine, unsigned index, unsigned effect) {
-    if (index == 0) fetch_.record_filling(routine, 0);
-    window_.store_state();
-    a.mov(esi, index);
-    a.mov(edx, effect);
-    call_with_frame(transient() ? time_step<true> : time_step<false>);
-    window_.load_state();
-    a.cmp(al, go_on);
-    a.jump_if(If::Unequal, way_out_);
-    if (index + 1 == routine.count) a.mov(rax, thread(frame_.pipeline.progress_.completed));
+// The twin of Pipeline::warm().
+void RoutineWriter::warm(const Block& block, const Step* steps, const Ways& ways,
+                         bool has_handlers) {
+    fetch_.warm(block, {steps, block.count});
+    if (has_handlers) return share<&RoutineWriter::write_general_warming>(this, 0);
+    for (unsigned n = 0; n < block.count; ++n) {
+        if (ways[n].loads) accesses_.warm(Effect::Load);
+        if (steps[n].flags & Step::Stores) accesses_.warm(Effect::Store);
+    }
 }
 
 void RoutineWriter::take_snapshot(Frame& frame) {
@@ -281,13 +261,12 @@ u32 RoutineWriter::run_handler(Frame& frame, const Insn* alone, int expected_eff
     return as_expected && !block.dead ? go_on : exit_at(Exit::Unexecuted, index + 1);
 }
 
-template <bool Transient>
-u32 RoutineWriter::time_step(Frame& frame, unsigned index, unsigned effect) {
+template <bool Transient> u32 RoutineWriter::time_step(Frame& frame, unsigned index) {
     Pipeline& pipeline = frame.pipeline;
     const Block& block = *frame.routine->block;
     pipeline.progress_ = {};
     frame.effects = pipeline.time_any<Transient, false>(
-        static_cast<const Step*>(block.lowered)[index], frame.effects + effect,
+        static_cast<const Step*>(block.lowered)[index], frame.effects,
         {block, frame.cpu.regs[x86::CodePage]}, frame.squash);
     if (pipeline.progress_.watched_read) frame.note_watched(pipeline.progress_.watched_read);
     if (!frame.effects) return exit_at(Exit::Interrupted, index);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jit/x86_64/branch_code.hh"
-#include "jit/x86_64/fetch_code.hh"
+#include "jit/x86_64/probe_code.hh"
 #include "jit/x86_64/semantics.hh"
 #include "jit/x86_64/window_code.hh"
 
@@ -9,7 +9,7 @@ namespace wp::jit {
 
 // Writes the routines of one pace. A routine executes its block, times it, takes its branch through
 // the predictors, and jumps to the next routine.
-class RoutineWriter : TimingCode {
+class RoutineWriter : public TimingCode {
 public:
     RoutineWriter(Assembler& assembler, Operations& operations, x86::CodeCache& code,
                   const Frame& frame, Pace pace);
@@ -31,21 +31,29 @@ private:
     void save_registers(Routine& routine, bool has_handlers);
     void execute(const x86::Block& block, Semantics& semantics, const Ways& ways);
     void call_handler(const x86::Block& block, unsigned index, const Way& way);
-    void close_log(unsigned logged);
-    void divide(std::span<const Step> steps, const Ways& ways, u64 begin_entries, Plan* plans);
     void time(const Routine& routine, const Step* steps, const Ways& ways, u64 begin_entries);
     void fetch(const Routine& routine, const Step* steps, u64 begin_entries);
-    void time_generally(const Routine& routine, unsigned index, unsigned effect);
+    void warm(const x86::Block& block, const Step* steps, const Ways& ways, bool has_handlers);
+
+    void write_snapshot(int);
+    void write_covering(int);
+    void write_handler_call(int);
+    void write_closing(bool near);
+    void write_general_timing(int);
+    void write_general_warming(int) { call_model(warm_accesses); }
 
     static void take_snapshot(Frame& frame);
     static void cover_floats(Frame& frame);
     static u32 run_handler(Frame& frame, const x86::Insn* alone, int expected_effects);
-    template <bool Transient> static u32 time_step(Frame& frame, unsigned index, unsigned effect);
+    template <bool Transient> static u32 time_step(Frame& frame, unsigned index);
     static void warm_accesses(Frame& frame);
 
     Operations& operations_;
     x86::CodeCache& code_;
+    const Base registers_{rdi, amid_registers()};
+    ProbeCode probes_;
     FetchCode fetch_;
+    AccessCode accesses_;
     WindowCode window_;
     BranchCode branch_;
     Generator::Entry entry_ = nullptr;

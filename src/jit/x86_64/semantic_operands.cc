@@ -6,10 +6,6 @@ namespace wp::jit {
 
 using x86::Kind;
 
-namespace {
-Address sized(unsigned bytes, const RegExp& where) { return Xbyak::AddressFrame(8 * bytes)[where]; }
-} // namespace
-
 // Into RSI. The host's flags stay as they are.
 void Semantics::effective_address() {
     const x86::Insn& insn = this->insn();
@@ -35,45 +31,32 @@ void Semantics::effective_address() {
 }
 
 void Semantics::bail_if(If condition) {
-    a.leave_if(condition,
-               [this, index = index_, logged = logged_before_] { bail_(index, logged); });
+    a.leave_if(condition, [this, index = index_] { surroundings_.bail(index); });
     host_has_flags_ = false;
 }
 
-// The host memory of the address in RSI, as Mmu::probe() finds it.
-Address Semantics::probe(unsigned bytes, bool write) {
+// It uses R9.
+std::size_t Semantics::probe(Assembler& a, const Base& at, const x86::Mmu& mmu, unsigned bytes,
+                             bool write) {
     using Entry = x86::Mmu::Entry;
     constexpr unsigned entry_bits = std::countr_zero(sizeof(Entry));
-    a.lea(rax, ptr[rsi + (bytes - 1)]);
+    a.lea(r9, ptr[rsi + (bytes - 1)]);
     a.mov(ecx, esi);
     a.shr(ecx, page_bits - entry_bits);
     a.and_(ecx, (x86::Mmu::table_size - 1) << entry_bits);
-    a.add(rcx, at_(cpu_.mmu.table_));
-    a.and_(rax, static_cast<u32>(~page_mask));
-    a.cmp(rax, ptr[rcx + (write ? offsetof(Entry, write) : offsetof(Entry, read))]);
-    bail_if(If::Unequal);
+    a.add(rcx, at(mmu.table_));
+    a.and_(r9, static_cast<u32>(~page_mask));
+    a.cmp(r9, ptr[rcx + (write ? offsetof(Entry, write) : offsetof(Entry, read))]);
+    const std::size_t refused = a.open_jump(If::Unequal);
     a.mov(rcx, ptr[rcx + offsetof(Entry, distance)]);
-    return sized(bytes, rsi + rcx);
+    return refused;
 }
 
-// Of the access that was probed last. The host's flags stay as they are.
-void Semantics::log(Effect::Kind kind, unsigned bytes) {
-    if (!logs_) return;
-    const RegExp effect = r8 + sizeof(Effect) * logged_++;
-    a.mov(ptr[effect + offsetof(Effect, address)], rsi);
-    a.lea(rax, ptr[rsi + rcx]);
-    a.lea(rax, ptr[rax + r9]);
-    a.mov(ptr[effect + offsetof(Effect, physical)], rax);
-    static_assert(offsetof(Effect, replaced) == offsetof(Effect, insn) + 8);
-    a.mov(qword[effect + offsetof(Effect, insn)], insn().remaining | kind << 8 | bytes << 16);
-    if (kind != Effect::Store) return;
-    const RegExp replaced = effect + offsetof(Effect, replaced);
-    if (bytes == 16) {
-        a.movups(xmm1, ptr[rsi + rcx]);
-        return a.movups(ptr[replaced], xmm1);
-    }
-    bytes < 4 ? a.movzx(eax, sized(bytes, rsi + rcx)) : a.mov(part(rax, bytes), ptr[rsi + rcx]);
-    a.mov(ptr[replaced], rax);
+// The host memory of the address in RSI.
+Address Semantics::reach(unsigned bytes, bool reads, bool writes) {
+    surroundings_.reach(index_, bytes, reads, writes);
+    host_has_flags_ = false;
+    return sized(bytes, rsi + rcx);
 }
 
 // Where an operand lies. For one in memory this uses RAX, and the result depends on RCX and RSI.
@@ -86,10 +69,7 @@ Address Semantics::place(unsigned operand, bool reads, bool writes) {
         a.test(sil, 15);
         bail_if(If::Unequal);
     }
-    Address memory = probe(bytes(operand), writes);
-    if (reads) log(Effect::Load, bytes(operand));
-    if (writes) log(Effect::Store, bytes(operand));
-    return memory;
+    return reach(bytes(operand), reads, writes);
 }
 
 // A narrow register comes with the rest of its slot, which store() then writes back.
@@ -111,17 +91,14 @@ void Semantics::store(unsigned operand) {
 void Semantics::push(const Reg64& value) {
     a.mov(rsi, slot(x86::Rsp));
     a.sub(rsi, 8);
-    const Address top = probe(8, true);
-    log(Effect::Store, 8);
-    a.mov(top, value);
+    a.mov(reach(8, false, true), value);
     a.mov(slot(x86::Rsp), rsi);
 }
 
 // Into RDX, from where a register points. RSP then points behind that.
 void Semantics::pop_from(unsigned pointer) {
     a.mov(rsi, slot(pointer));
-    a.mov(rdx, probe(8, false));
-    log(Effect::Load, 8);
+    a.mov(rdx, reach(8, true, false));
     a.add(rsi, 8 + (operations_[index_].kind == Operation::Return ? insn().imm & 0xffff : 0));
     a.mov(slot(x86::Rsp), rsi);
 }

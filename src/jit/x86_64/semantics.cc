@@ -6,22 +6,15 @@ using x86::Kind;
 using enum Operation::Kind;
 
 Semantics::Semantics(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
-                     const x86::Block& block, bool logs, Bail bail)
-    : a(assembler), cpu_(cpu), block_(block), at_(rdi, &cpu), logs_(logs), bail_(std::move(bail)) {
+                     const x86::Block& block, Surroundings surroundings)
+    : a(assembler), cpu_(cpu), block_(block), at_(rdi, surroundings.origin),
+      surroundings_(std::move(surroundings)) {
     for (unsigned n = 0; n < block.count; ++n) operations_[n] = operations.of(block, n);
     find_live_flags();
 }
 
-unsigned Semantics::pause() {
-    host_has_flags_ = sse_checked_ = false;
-    return std::exchange(logged_, 0);
-}
-
 If Semantics::execute(unsigned index) {
     index_ = index;
-    logged_before_ = logged_;
-    if (logs_ && logged_ == 0 && block_.flows()[index].memory)
-        a.mov(r9, -reinterpret_cast<u64>(cpu_.mmu.ram_start_));
     const Operation::Kind kind = operations_[index].kind;
     const unsigned width = insn().width;
     switch (kind) {

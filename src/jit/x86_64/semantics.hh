@@ -10,27 +10,34 @@ namespace wp::jit {
 // twin of their Direct handlers: the guest's registers stay in the Cpu, and an access that the
 // host-pointer tables do not allow is left to the handler, before anything has changed.
 //
-// RDI points at the Cpu, and R8 into the log of effects. R9 takes a host address to a physical
-// one. RAX, RCX, RDX, RSI and R10 are scratch.
+// RDI points into the Cpu. RAX, RCX, RDX, RSI and R9 to R11 are scratch.
 class Semantics {
 public:
-    // Writes what goes on with the handler of instruction `index`, once so many effects have been
-    // logged from R8 on.
-    using Bail = std::function<void(unsigned index, unsigned logged)>;
+    // What a handler and a routine do in different ways, for the instruction at an index.
+    struct Surroundings {
+        const void* origin; // where RDI points
+        // Goes on with its compiled handler.
+        std::function<void(unsigned index)> bail;
+        // Leaves in RCX the distance from the address in RSI to its host memory, or else bails. It
+        // keeps RDX, RSI, R10 and XMM2.
+        std::function<void(unsigned index, unsigned bytes, bool reads, bool writes)> reach;
+    };
 
     Semantics(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
-              const x86::Block& block, bool logs, Bail bail);
+              const x86::Block& block, Surroundings surroundings);
+
+    // The twin of Mmu::probe(), for a `reach`. Returns the open jump that a refusal takes.
+    static std::size_t probe(Assembler& a, const Base& at, const x86::Mmu& mmu, unsigned bytes,
+                             bool write);
 
     bool covers(unsigned index) const { return operations_[index].kind != Operation::Other; }
     // A branch does all but go: an indirect one leaves its target in RDX, and a conditional one
     // leaves host flags for which the result holds if it is taken.
     If execute(unsigned index);
-    // Other code comes next. Returns how many effects have been logged since the last time.
-    unsigned pause();
+    // Other code comes next.
+    void pause() { host_has_flags_ = sse_checked_ = false; }
 
 private:
-    using Effect = x86::Effect;
-
     const x86::Insn& insn() const { return block_.insns()[index_]; }
     unsigned bytes(unsigned operand = 0) const { return operations_[index_].bytes[operand]; }
     bool in_memory(unsigned operand) const { return insn().kind(operand) == x86::Kind::Mem; }
@@ -42,8 +49,7 @@ private:
     // See semantic_operands.cc.
     void effective_address();
     void bail_if(If condition);
-    Address probe(unsigned bytes, bool write);
-    void log(Effect::Kind kind, unsigned bytes);
+    Address reach(unsigned bytes, bool reads, bool writes);
     Address place(unsigned operand, bool reads = true, bool writes = false);
     void load(const Reg64& to, unsigned operand, bool writes = false);
     void store(unsigned operand = 0);
@@ -71,16 +77,17 @@ private:
     const x86::Cpu& cpu_;
     const x86::Block& block_;
     const Base at_;
-    const bool logs_;
-    const Bail bail_;
+    const Surroundings surroundings_;
     std::array<Operation, x86::max_block_insns> operations_;
     u64 live_flags_ = 0; // a bit for each instruction whose flags can be seen
     unsigned index_ = 0;
-    unsigned logged_ = 0;
-    unsigned logged_before_ = 0; // the current instruction
     bool host_has_flags_ = false;
     bool sse_checked_ = false;
 };
+
+inline Address sized(unsigned bytes, const RegExp& where) {
+    return Xbyak::AddressFrame(8 * bytes)[where];
+}
 
 // The part of a register that holds so many bytes.
 inline Reg part(const Reg64& reg, unsigned bytes) {

@@ -5,6 +5,13 @@
 
 namespace wp::jit {
 
+// What shared code has to know of the instruction that it runs for, in ESI.
+struct Whereabouts {
+    u8 index; // in its block
+    u8 length;
+    u16 end; // see Step
+};
+
 // What the writers of timing code have in common. While that code runs:
 //
 //   RBX  points into the thread, and RBP at the core
@@ -12,11 +19,9 @@ namespace wp::jit {
 //   R13  is a cycle before it retires, as Fine, or on a wrong path the cycle of the squash
 //   R14  has the schedulers' counts, with their bias
 //   R15  points at the window's next entry
-//   RSP  points at a time for each instruction of a run, before which it cannot be renamed. One
-//   that
-//        is left from an earlier run is in the past, and does no harm.
+//   XMM14 has Window::Mark::taken, and XMM15 what is left of each
 //
-// The C++ that it calls keeps these, and may change all others.
+// While warming, R12 is the cycle and R15 points at the next effect. Calls of the C++ keep these.
 class TimingCode {
 public:
     TimingCode(Assembler& assembler, const Frame& frame, Pace pace)
@@ -32,34 +37,50 @@ protected:
     bool uses_window() const { return pace_ <= Pace::Transient; }
     bool warming() const { return pace_ == Pace::Warming; }
     Address code_page() const { return thread(frame_.cpu.regs.file[x86::CodePage]); }
-    static Address held_until(unsigned place) { return qword[rsp + 8 * place]; }
+    Address log_end() const { return thread(frame_.cpu.mmu.effects.end_); }
+    // Where RDI points while a block executes, so that short displacements reach all registers.
+    const void* amid_registers() const { return &frame_.cpu.regs.file[12]; }
 
-    // Its first argument is the Frame, and the others are in their registers.
-    template <class Function> void call_with_frame(Function* function) {
+    // As Assembler::call_shared(), for code that does not return by itself.
+    template <auto Write, class Writer, class Facts>
+    void share(Writer* writer, const Facts& facts) {
+        a.call_shared<&TimingCode::returning<Write, Writer, Facts>>(
+            static_cast<TimingCode*>(writer), facts);
+    }
+
+    // Calls C++ whose first argument is the Frame. `arrange` moves the others into their registers.
+    template <class Function>
+    void call_model(
+        Function* function, std::initializer_list<Reg64> kept = {},
+        const std::function<void()>& arrange = [] {}) {
+        std::vector<Reg64> pushed = kept;
+        if ((a.depth + pushed.size()) % 2) pushed.push_back(rdi);
+        for (const Reg64& reg : pushed) a.push(reg);
+        arrange();
+        if (uses_window())
+            a.movdqa(thread(frame_.spilled[0]), xmm14), a.movdqa(thread(frame_.spilled[1]), xmm15);
         a.lea(rdi, ptr[thread.of(&frame_)]);
         a.call_out(function);
+        if (uses_window())
+            a.movdqa(xmm14, thread(frame_.spilled[0])), a.movdqa(xmm15, thread(frame_.spilled[1]));
+        for (auto reg = pushed.rbegin(); reg != pushed.rend(); ++reg) a.pop(*reg);
     }
-    // The same from a subroutine, whose return address has put the stack out of line.
-    template <class Function> void call_from_subroutine(Function* function) {
-        a.push(rdi);
-        call_with_frame(function);
-        a.pop(rdi);
+    // With the Exit in EAX, from a routine or from a subroutine that it has called. A jump from
+    // there would make the host mispredict all returns that follow.
+    void leave() {
+        if (a.depth == 0) return a.jmp(way_out_, Assembler::T_NEAR);
+        a.point(rcx, way_out_);
+        a.mov(ptr[rsp], rcx);
+        a.ret();
     }
-    template <class Function> void jump_with_frame(Function* function) {
-        a.lea(rdi, ptr[thread.of(&frame_)]);
-        a.jump_out(function);
-    }
-    // For a call from a subroutine that is to change only RAX and `result`.
-    template <class Call> void keeping_registers(const Reg64& result, const Call& call) {
-        const std::array kept{rcx, rdx, rsi, rdi, r8, r10, r11};
-        for (const Reg64& reg : kept) a.push(reg);
-        call();
-        for (auto reg = kept.rbegin(); reg != kept.rend(); ++reg) a.pop(*reg);
-        a.mov(result, rax);
-    }
-    void leave(Exit exit, unsigned index) {
-        a.mov(eax, static_cast<u32>(exit) | index << 8);
-        a.jmp(way_out_, Assembler::T_NEAR);
+    void leave(Exit exit, unsigned index) { a.mov(eax, exit_at(exit, index)), leave(); }
+    // Sets RDI and R8 as Semantics wants them for a block's first instruction.
+    void open_block() {
+        if (only_fetches()) return;
+        a.lea(rdi, ptr[thread.of(amid_registers())]);
+        a.mov(r8, transient() ? log_end() : thread(frame_.first_effect));
+        if (transient()) a.mov(thread(frame_.first_effect), r8);
+        warming() ? a.mov(r15, r8) : a.mov(thread(frame_.effects), r8);
     }
     void leave_if(If condition, Exit exit, unsigned index) {
         a.leave_if(condition, [this, exit, index] { leave(exit, index); });
@@ -118,6 +139,12 @@ protected:
     const Base thread;
     const Base core;
     const u8* way_out_ = nullptr;
+
+private:
+    template <auto Write, class Writer, class Facts> void returning(const Facts& facts) {
+        (static_cast<Writer*>(this)->*Write)(facts);
+        a.ret();
+    }
 };
 
 // The offset of a member, which offsetof() does not give for a class with a base.

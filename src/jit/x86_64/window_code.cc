@@ -42,207 +42,67 @@ u64 WindowCode::writes(const Step& step, const x86::Dataflow& flow) {
     return elaborate(step) ? flow.writes : values(step.targets);
 }
 
-void WindowCode::load_state() {
-    a.mov(r12, thread(at_.renamed));
-    a.mov(r13, thread(transient() ? frame_.squash : window_.retired_));
-    a.mov(r14, thread(window_.waiting_));
-    a.add(r14, thread(window_.limits_[0].bias));
-    if (transient()) return;
-    a.sub(r13, fine(1));
-    a.mov(r15d, thread(at_.next));
-    a.and_(r15d, window_.mask_);
-    a.shl(r15, std::countr_zero(sizeof(Window::Entry)));
-    a.add(r15, thread(frame_.tables.window));
-}
-
-// The time of rename is stored wherever it is final.
-void WindowCode::store_state() {
-    if (!transient()) a.add(r13, fine(1)), a.mov(thread(window_.retired_), r13);
-    a.sub(r14, thread(window_.limits_[0].bias));
-    a.mov(thread(window_.waiting_), r14);
-}
-
-void WindowCode::write_subroutines() {
-    accesses_.write_subroutines();
-    wait_for_scheduler_ = a.entry();
-    a.mov(thread(window_.waiting_), r14);
-    a.mov(rsi, r12);
-    call_from_subroutine(wait_for_scheduler);
-    a.mov(r12, rax);
-    a.mov(r14, thread(window_.waiting_));
-    a.ret();
-}
-
-void WindowCode::begin_run(std::span<const Step> steps, unsigned first) {
-    Window::Counts total = {};
-    unsigned entry = 0;
-    a.movdqa(xmm0, thread(at_.taken));
-    for (const Step& step : steps) {
-        if (fused(step)) continue;
-        total += Window::widened(step.needs);
-        if (transient()) continue;
-        a.paddw(xmm0, a.constant(Window::widened(step.needs)));
-        a.movdqa(ptr[r15 + sizeof(Window::Entry) * entry++], xmm0);
-    }
-    if (transient()) a.paddw(xmm0, a.constant(total));
-    a.movdqa(thread(at_.taken), xmm0);
-    a.psubw(xmm0, thread(at_.freed));
-    a.pcmpgtw(xmm0, thread(window_.limits_[0].held));
-    a.pmovmskb(eax, xmm0);
-    a.test(eax, eax);
-    a.detour_if(If::Unequal, [this, steps, first] {
-        a.point(rsi, steps.data());
-        a.mov(edx, steps.size());
-        a.mov(rcx, rsp);
-        call_with_frame(find_room);
-        a.test(al, al);
-        leave_if(If::Equal, Exit::Untimed, first);
-    });
-}
-
-void WindowCode::end_run(unsigned entries) {
-    a.mov(thread(at_.renamed), r12);
-    if (transient() || entries == 0) return;
-    a.add(thread(at_.next), entries);
-    a.add(r15, entries * sizeof(Window::Entry));
-    a.cmp(r15, thread(frame_.tables.window_end));
-    a.detour_if(If::NotBelow, [this, entries] {
-        a.push(rax), a.push(rax);
-        a.mov(esi, entries);
-        call_with_frame(wrap);
-        a.pop(rax), a.pop(rax);
-        a.sub(r15, (window_.mask_ + 1) * sizeof(Window::Entry));
-    });
+WindowCode::Sort WindowCode::sort_of(const Timed& timed) const {
+    const Step& step = timed.step;
+    const Step none;
+    Sort sort{step,
+              timed.loads,
+              timed.arrives,
+              (elaborate(step) ? step.timing->reads(timed.flow) : values(step.sources)) != 0,
+              step.flags & Step::Stores &&
+                  (step.remaining == 1 || writes(step, timed.flow) & timed.live),
+              fetch_.irregular_time(step)};
+    Step& bare = sort.step;
+    bare.fills = bare.bytes_time = bare.end = bare.length = bare.remaining = 0;
+    bare.sources = bare.targets = none.sources;
+    bare.load_address = bare.store_address = none.load_address;
+    if (!elaborate(step) || step.timing->ports.size() == 1) bare.timing = nullptr;
+    if (transient()) bare.retire_time = 0;
+    return sort;
 }
 
 void WindowCode::time(const Timed& timed) {
-    const Step& step = timed.step;
-    const bool stores = step.flags & Step::Stores;
-    admit(timed);
-    earliest(rax);
-    if (transient()) {
-        a.cmp(rax, r13);
-        leave_if(If::NotBelow, Exit::Refused, timed.index);
-    }
-    if (timed.loads) load(timed);
-    if (timed.loads && !step.ports && !stores) leave_scheduler(step);
-    wait_for_operands(timed);
-    execute(timed);
-
-    // A store's address is that of the registers before the instruction.
-    if (stores) {
-        earliest(rcx);
-        wait_for_address(timed, step.store_address);
-    }
+    const Sort sort = sort_of(timed);
+    const bool stores = timed.step.flags & Step::Stores;
+    // A load keeps no register.
+    const bool halves = timed.loads && (sort.has_operands || stores);
+    const auto whereabouts = std::bit_cast<u32>(
+        Whereabouts{static_cast<u8>(timed.index), timed.step.length, timed.step.end});
+    a.mov(esi, whereabouts);
+    if (timed.loads) read_address(rcx, timed, timed.step.load_address);
+    if (halves) share<&WindowCode::begin>(this, sort);
+    if (halves && stores) a.mov(esi, whereabouts);
+    if (sort.has_operands) read_operands(timed);
+    if (stores) read_address(r11, timed, timed.step.store_address);
+    halves ? share<&WindowCode::finish>(this, sort)
+           : share<&WindowCode::begin_and_finish>(this, sort);
     write_results(timed);
-    if (fused(step)) return;
-    if (!transient()) {
-        const bool renames = timed.loads && frame_.pipeline.memory.renamed_stores_;
-        if (renames) a.mov(rsi, rax), a.maximum(rsi, thread(frame_.loaded));
-        a.imul(rsi, renames ? rsi : rax, fine(1));
-        a.add(r13, step.retire_time);
-        a.cmp(r13, rsi);
-        a.cmovl(r13, rsi);
-    }
-    if (stores) store(timed);
-    if (!transient())
-        a.mov(ptr[r15 + sizeof(Window::Entry) * timed.entry + offsetof(Window::Entry, done)], r13);
 }
 
-void WindowCode::admit(const Timed& timed) {
-    const Step& step = timed.step;
-    if (timed.place > 0 && (transient() || timed.loads)) a.mov(thread(at_.renamed), r12);
-    if (!fused(step)) a.add(r12, step.rename_time);
-    if (timed.arrives) a.maximum(r12, r8);
-    a.maximum(r12, held_until(timed.place));
-    if (step.flags & Step::Stores) {
-        const LoadStoreUnit& memory = frame_.pipeline.memory;
-        a.mov(eax, thread(memory.at_.next));
-        a.sub(eax, memory.capacity_[0]);
-        a.and_(eax, memory.mask_);
-        a.shl(eax, std::countr_zero(sizeof(LoadStoreUnit::Store)));
-        a.add(rax, thread(frame_.tables.stores));
-        a.mov(rax, ptr[rax + offsetof(LoadStoreUnit::Store, committed)]);
-        a.shl(rax, fraction_bits);
-        a.maximum(r12, rax);
-    }
-    if (fused(step)) return;
-    if (window_.steers(step)) steer(step);
-    if (!step.waits) return;
-    if (window_.steers(step))
-        a.add(r14, rax);
-    else if (Assembler::is_short(step.waits))
-        a.add(r14, static_cast<u32>(step.waits));
-    else
-        a.add(r14, a.constant(step.waits));
-    a.test(a.constant(Window::overflow), r14);
-    a.detour_if(If::Unequal, [this] { a.call(wait_for_scheduler_); });
+void WindowCode::read_ready(const Reg64& to, u64 values) {
+    if (values == 0) return a.xor_(to.cvt32(), to.cvt32());
+    a.mov(to, thread(at_.ready[std::countr_zero(values)]));
+    for_each(values & (values - 1),
+             [&](unsigned value) { a.maximum(to, thread(at_.ready[value])); });
 }
 
-// Leaves the step's entries of the schedulers in RAX.
-void WindowCode::steer(const Step& step) {
-    const auto& choices = window_.steering_.choices_;
-    std::array<u64, Steering::ports + 1> waits{};
-    for (unsigned port = 0; port < Steering::ports; ++port)
-        waits[port] = Window::steered(step.waits, port);
-    a.movzx(eax, thread(at_.order));
-    a.and_(eax, choices.size() - 1);
-    a.shl(eax, std::countr_zero(sizeof choices[0]));
-    a.movzx(ecx, thread(choices[0][step.ports].port, rax));
-    a.movzx(eax, thread(choices[0][step.ports].order, rax));
-    a.mov(thread(at_.order), al);
-    a.mov(thread(frame_.port), ecx);
-    a.lea(rax, a.constant(waits));
-    a.mov(rax, ptr[rax + rcx * 8]);
-    a.mov(thread(frame_.waits), rax);
+void WindowCode::read_address(const Reg64& to, const Timed& timed, const Step::Sources& named) {
+    const bool computed = timed.flow.role == x86::Role::ComputesAddress && elaborate(timed.step);
+    read_ready(to, values(named) | (computed ? timed.step.timing->reads(timed.flow) : 0));
 }
 
-void WindowCode::earliest(const Reg64& to) {
-    a.lea(to, ptr[r12 + fine(1)]);
-    a.shr(to, fraction_bits);
-}
-
-void WindowCode::wait_for(const Reg64& time, u64 values) {
-    for_each(values, [&](unsigned value) { a.maximum(time, thread(at_.ready[value])); });
-}
-
-// In RCX.
-void WindowCode::wait_for_address(const Timed& timed, const Step::Sources& named) {
-    const bool computed = timed.flow.role == x86::Role::ComputesAddress;
-    wait_for(rcx,
-             values(named) |
-                 (computed && elaborate(timed.step) ? timed.step.timing->reads(timed.flow) : 0));
-}
-
-// In RAX. An operand that is needed late may be late by so much.
-void WindowCode::wait_for_operands(const Timed& timed) {
-    if (!elaborate(timed.step)) return wait_for(rax, values(timed.step.sources));
+// An operand that is needed late may be late by so much, and R9 may come out below zero.
+void WindowCode::read_operands(const Timed& timed) {
+    if (!elaborate(timed.step)) return read_ready(r9, values(timed.step.sources));
     const FormTiming& timing = *timed.step.timing;
+    bool first = true;
     for_each(timing.reads(timed.flow), [&](unsigned value) {
-        a.mov(rcx, thread(at_.ready[value]));
-        a.sub(rcx, timing.latency - timing.latency_in(timing.from, timed.flow, value));
-        a.cmp(rax, rcx);
-        a.cmovl(rax, rcx);
+        const Reg64 ready = std::exchange(first, false) ? r9 : r8;
+        a.mov(ready, thread(at_.ready[value]));
+        if (const u32 slack = timing.latency - timing.latency_in(timing.from, timed.flow, value))
+            a.sub(ready, slack);
+        if (ready == r8) a.signed_maximum(r9, r8);
     });
-}
-
-// From when the operands are ready to when the result is, in RAX.
-void WindowCode::execute(const Timed& timed) {
-    const Step& step = timed.step;
-    const std::span further =
-        elaborate(step) ? std::span{step.timing->ports}.subspan(1) : std::span<const u16>{};
-    if (!further.empty()) a.mov(r8, rax);
-    if (step.ports) issue(step, !(step.flags & Step::Stores));
-    if (const int rest = step.latency - (step.ports != 0)) a.add(rax, static_cast<u32>(rest));
-    for (const u16 ports : further) {
-        a.mov(r9, r8);
-        std::size_t late = 0;
-        if (transient()) a.cmp(r9, r13), late = a.open_jump(If::NotBelow);
-        book(r9, ports, r10, rcx, rsi);
-        if (transient()) a.cmp(r9, r13), a.cmova(r9, a.constant(not_issued));
-        a.maximum(rax, r9);
-        if (transient()) a.land(late);
-    }
 }
 
 void WindowCode::write_results(const Timed& timed) {
@@ -257,14 +117,66 @@ void WindowCode::write_results(const Timed& timed) {
     });
 }
 
-// From the earliest cycle in RAX to the value's. RDX has the cycle that frees its scheduler.
-void WindowCode::load(const Timed& timed) {
+// As far as the load. RAX gets the cycle of its value, or the earliest, and RDX the cycle at which
+// a load frees its scheduler.
+void WindowCode::begin(const Sort& sort) {
+    const Step& step = sort.step;
+    admit(sort);
+    earliest(rax);
+    if (transient()) {
+        a.cmp(rax, r13);
+        a.leave_if(If::NotBelow, [this, step] { refuse(step); });
+    }
+    if (!sort.loads) return;
     a.mov(rdx, rax);
-    a.mov(rcx, rax);
-    wait_for_address(timed, timed.step.load_address);
-    accesses_.load(timed.step, timed.effect);
+    a.maximum(rcx, rax);
+    accesses_.load(step);
     a.test(rax, rax);
-    leave_if(If::Sign, Exit::Refused, timed.index);
+    a.leave_if(If::Sign, [this, step] { a.mov(esi, edx), refuse(step); });
+    if (!step.ports && !(step.flags & Step::Stores)) leave_scheduler(step);
+}
+
+void WindowCode::finish(const Sort& sort) {
+    if (sort.has_operands) a.signed_maximum(rax, r9);
+    execute(sort.step);
+    if (fused(sort.step)) return;
+    if (!transient()) retire(sort);
+    if (sort.step.flags & Step::Stores) store(sort);
+    if (transient()) return;
+    a.mov(ptr[r15 + offsetof(Window::Entry, done)], r13);
+    a.add(r15, sizeof(Window::Entry));
+    a.and_(r15, static_cast<u32>(~window_.entries_.bytes()));
+}
+
+void WindowCode::earliest(const Reg64& to) {
+    a.lea(to, ptr[r12 + fine(1)]);
+    a.shr(to, fraction_bits);
+}
+
+// From when the operands are ready to when the result is, in RAX.
+void WindowCode::execute(const Step& step) {
+    const std::span further =
+        step.timing ? std::span{step.timing->ports}.subspan(1) : std::span<const u16>{};
+    if (!further.empty()) a.mov(r8, rax);
+    if (step.ports) issue(step, !(step.flags & Step::Stores));
+    if (const int rest = step.latency - (step.ports != 0)) a.add(rax, static_cast<u32>(rest));
+    for (const u16 ports : further) {
+        a.mov(r9, r8);
+        std::size_t late = 0;
+        if (transient()) a.cmp(r9, r13), late = a.open_jump(If::NotBelow);
+        book(r9, ports, r10, rcx, rdi);
+        if (transient()) a.cmp(r9, r13), a.cmova(r9, a.constant(not_issued));
+        a.maximum(rax, r9);
+        if (transient()) a.land(late);
+    }
+}
+
+void WindowCode::retire(const Sort& sort) {
+    const bool renames = sort.loads && frame_.pipeline.memory.renamed_stores_;
+    if (renames) a.mov(rdi, rax), a.maximum(rdi, thread(frame_.loaded));
+    a.imul(rdi, renames ? rdi : rax, fine(1));
+    a.add(r13, sort.step.retire_time);
+    a.signed_maximum(r13, rdi);
 }
 
 // The twin of Window::issue(), from the cycle in RAX to the one after issue. Unless it `leaves` its
@@ -273,30 +185,32 @@ void WindowCode::issue(const Step& step, bool leaves) {
     const bool steered = window_.steers(step);
     std::size_t late = 0, later = 0;
     if (transient()) a.cmp(rax, r13), late = a.open_jump(If::NotBelow);
-    if (steered) a.mov(esi, thread(frame_.port));
-    book(rax, steered ? 0 : step.ports, rdx, rcx, rsi);
+    if (steered) a.mov(edi, thread(frame_.port));
+    book(rax, steered ? 0 : step.ports, rdx, rcx, rdi);
     if (transient()) a.cmp(rax, r13), later = a.open_jump(If::Above);
     static_assert(sizeof window_.issues_ == sizeof(PortCalendar::Ring));
     leaves ? add_waits(thread(window_.issues_[0], rdx * 8), step) : a.lea(rdx, ptr[rax - 1]);
     if (!transient()) return;
-    a.detour_from(late, [this, later, leaves, &step] {
+    a.detour_from(late, [this, later, leaves, step] {
         a.land(later);
         a.mov(rax, not_issued);
         leaves ? add_waits(thread(at_.stuck), step) : a.lea(rdx, ptr[rax - 1]);
     });
 }
 
-// RAX has the result, RCX when the address is ready, and RDX what load() or issue() has left.
-void WindowCode::store(const Timed& timed) {
-    const Step& step = timed.step;
-    const bool has_issued = timed.loads || step.ports;
-    if (step.remaining == 1) a.mov(thread(frame_.completed), rax);
+// RAX has the result, and RDX what the load or issue() has left.
+void WindowCode::store(const Sort& sort) {
+    const Step& step = sort.step;
+    const bool has_issued = sort.loads || step.ports;
+    if (sort.keeps_result) a.mov(thread(frame_.completed), rax);
     if (has_issued) a.mov(thread(frame_.loaded), rdx);
-    step.flags& Step::Calls ? earliest(rdx) : a.mov(rdx, rax);
-    accesses_.store(step, timed.effect + timed.loads);
+    earliest(rcx);
+    a.mov(rdx, step.flags & Step::Calls ? rcx : rax);
+    a.maximum(rcx, r11);
+    accesses_.store(step);
     if (has_issued) a.maximum(rdx, thread(frame_.loaded));
     leave_scheduler(step);
-    if (step.remaining == 1) a.mov(rax, thread(frame_.completed));
+    if (sort.keeps_result) a.mov(rax, thread(frame_.completed));
 }
 
 void WindowCode::add_waits(const Address& to, const Step& step) {
@@ -314,7 +228,7 @@ void WindowCode::leave_scheduler(const Step& step) {
     if (transient()) a.cmp(rdx, a.constant(never)), stuck = a.open_jump(If::NotBelow);
     a.and_(edx, window_.issues_.size() - 1);
     add_waits(thread(window_.issues_[0], rdx * 8), step);
-    if (transient()) a.detour_from(stuck, [this, &step] { add_waits(thread(at_.stuck), step); });
+    if (transient()) a.detour_from(stuck, [this, step] { add_waits(thread(at_.stuck), step); });
 }
 
 } // namespace wp::jit

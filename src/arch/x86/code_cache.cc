@@ -143,7 +143,10 @@ void CodeCache::invalidate(PhysAddr address, unsigned bytes) {
             return block->dead;
         });
     if (page.blocks.size() < before)
-        for (const Block* block : page.blocks) unlink(*block);
+        for (Block* block : page.blocks) {
+            unlink(*block);
+            if (accelerator) accelerator->watch(*block);
+        }
     if (page.blocks.empty()) {
         lines_with_code_[address.frame()] = 0;
         pages_.erase(address.frame());

@@ -147,9 +147,16 @@ public:
         dd(0);
         return getSize();
     }
+    std::size_t open_jump() {
+        db(0xe9), dd(0);
+        return getSize();
+    }
+    void lead(std::size_t jump, const u8* to) {
+        rewrite(jump - 4, static_cast<u64>(to - (getCode() + jump)), 4);
+    }
+    bool holds(const u8* code) const { return std::less{}(code, getCurr()) && !std::less{}(code, getCode()); }
     void jump_if(If condition, const u8* to) {
-        const std::size_t jump = open_jump(condition);
-        rewrite(jump - 4, static_cast<u64>(to - getCurr()), 4);
+        lead(open_jump(condition), to);
     }
     void land(std::size_t jump) { rewrite(jump - 4, getSize() - jump, 4); }
 

@@ -19,7 +19,7 @@ HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const
                                    [this, index] { go_to_handler(index); });
                   }}) {}
 
-void HandlerWriter::install() {
+std::vector<HandlerWriter::Chain> HandlerWriter::install() {
     a.piece([this] {
         for (unsigned index = 0; index < block_.count; ++index)
             if (semantics_.covers(index)) {
@@ -27,6 +27,7 @@ void HandlerWriter::install() {
                 index = write_stretch(index);
             }
     });
+    return chains_;
 }
 
 // Returns the instruction that it ends before.
@@ -67,6 +68,7 @@ void HandlerWriter::continue_from(unsigned index, i64 offset) {
         return continue_at_rdx();
     }
     const Insn* const from = &block_.insns()[index];
+    if (from->link) return chain_to(from->link);
     a.point(rsi, &from->link);
     a.mov(rsi, ptr[rsi]);
     a.xor_(eax, eax);
@@ -79,6 +81,22 @@ void HandlerWriter::continue_from(unsigned index, i64 offset) {
         a.jump_out(continue_slowly);
     });
     enter_rsi();
+}
+
+void HandlerWriter::chain_to(const Insn* first) {
+    a.cmp(at_(cpu_.budget_), 0);
+    a.leave_if(If::NotGreater, [this, first] {
+        a.mov(eax, first->offset);
+        a.add(rax, at_(cpu_.regs.file[x86::CodePage]));
+        a.mov(at_(cpu_.regs.rip), rax);
+        a.ret();
+    });
+    a.sub(at_(cpu_.budget_), first->remaining);
+    chains_.push_back({a.open_jump(), first});
+    a.leave_from(chains_.back().jump, [this, first] {
+        a.point(rsi, first);
+        a.jmp(ptr[rsi + offsetof(Insn, run)]);
+    });
 }
 
 void HandlerWriter::continue_at_rdx() {

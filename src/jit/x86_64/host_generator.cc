@@ -18,7 +18,10 @@ public:
           operations_(code.decoder()) {}
 
     void watch(Block& block) override {
-        if (eligible(block)) block.insns()[0].run = count_run;
+        if (!eligible(block)) return;
+        for (x86::Insn& insn : std::span{block.insns(), block.count}) insn.run = insn.plain;
+        block.insns()[0].run = count_run;
+        block.runs[static_cast<unsigned>(Pace::Count)] = 0;
     }
 
     void forget() override {
@@ -72,18 +75,27 @@ private:
         impatience_ = 0;
         const host::PlainSseScope whatever_the_guest_has_set;
         assembler_.open([this] {
-            for (Block* block : std::exchange(waiting_blocks_, {})) {
-                if (block->dead) continue;
-                block->insns()[0].run = block->insns()[0].plain;
-                if (has_room())
-                    HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install();
-            }
+            write_handlers();
             for (Routine* routine : std::exchange(waiting_routines_, {})) {
                 routine->waits = false;
                 if (!routine->block->dead && has_room())
                     writer(routine->pace).write(*routine, lowering_.steps(*routine->block));
             }
         });
+    }
+
+    void write_handlers() {
+        std::vector<HandlerWriter::Chain> chains;
+        for (Block* block : std::exchange(waiting_blocks_, {})) {
+            if (block->dead || block->insns()[0].run != count_run) continue;
+            block->insns()[0].run = block->insns()[0].plain;
+            if (has_room())
+                std::ranges::copy(HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install(),
+                                  std::back_inserter(chains));
+        }
+        for (const auto& [jump, to] : chains)
+            if (const auto* code = std::bit_cast<const u8*>(to->run); assembler_.holds(code))
+                assembler_.lead(jump, code);
     }
 
     bool has_room() {

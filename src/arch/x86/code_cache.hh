@@ -14,7 +14,8 @@ namespace wp::x86 {
 class Accelerator {
 public:
     virtual ~Accelerator() = default;
-    // Makes a new block count its runs.
+    // Makes a block count its runs, and takes any generated handlers from it. Those may lead
+    // straight into any block of their page.
     virtual void watch(Block& block) = 0;
     // All blocks are gone.
     virtual void forget() = 0;

@@ -180,6 +180,22 @@ void BranchCode::check_limits() {
     stop_if(If::NotAbove);
 }
 
+// RAX points at it, and RCX at its code. What its own end will read is fetched meanwhile.
+void BranchCode::return_to_routine() {
+    using Slot = decltype(tables_.btb_.entries_)::Slot;
+    a.mov(thread(frame_.routine), rax);
+    for (const unsigned which : {0, 1}) {
+        a.mov(rdx, ptr[rax + offset<Routine>(&Routine::links) + sizeof(void*) * which]);
+        a.prefetcht0(ptr[rdx]);
+    }
+    a.mov(edx, ptr[rax + offset<Routine>(&Routine::site) + offset<Site>(&Site::btb_slot)]);
+    a.add(rdx, thread(frame_.tables.btb));
+    a.prefetcht0(ptr[rdx + offset<Slot>(&Slot::key)]);
+    a.prefetcht0(ptr[rax + alignof(Routine)]);
+    open_block();
+    a.ret();
+}
+
 void BranchCode::follow_link(unsigned which) {
     const RegExp link = r11 + offset<Routine>(&Routine::links) + sizeof(void*) * which;
     a.mov(rax, ptr[link]);
@@ -190,9 +206,7 @@ void BranchCode::follow_link(unsigned which) {
         a.mov(thread(frame_.link), rax);
         return_to_leave(Exit::Unlinked);
     });
-    a.mov(thread(frame_.routine), rax);
-    open_block();
-    a.ret();
+    return_to_routine();
 }
 
 void BranchCode::look_up_routine() {
@@ -217,9 +231,7 @@ void BranchCode::look_up_routine() {
     miss_if(If::Equal);
     a.and_(rdx, static_cast<u32>(~page_mask));
     a.mov(code_page(), rdx);
-    a.mov(thread(frame_.routine), rax);
-    open_block();
-    a.ret();
+    return_to_routine();
 }
 
 // The twins of the parts of FrontEnd::follow().

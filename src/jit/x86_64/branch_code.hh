@@ -27,6 +27,7 @@ private:
     void write_branch(Ending ending);
     void check_guess(Label& guessed, Label& not_taken);
     void return_to_leave(Exit exit);
+    void return_to_routine();
     void check_limits();
     void follow_link(unsigned which);
     void look_up_routine();

@@ -67,7 +67,8 @@ const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {
     cpu.mmu.read_committed(address, {code.data(), in_page});
 
     Block block{.address = address, .second_page = {}, .code_size = cpu.system.code_size};
-    std::array<Decoded, max_block_insns> decoded;
+    // Initialising these would take longer than decoding the usual block.
+    thread_local std::array<Decoded, max_block_insns> decoded;
     const auto decode_next = [&](std::size_t available) -> Decoded& {
         return decoded[block.count] = decoder_.decode(
                    {code.data() + block.bytes, available - block.bytes},

@@ -154,10 +154,10 @@ public:
     void lead(std::size_t jump, const u8* to) {
         rewrite(jump - 4, static_cast<u64>(to - (getCode() + jump)), 4);
     }
-    bool holds(const u8* code) const { return std::less{}(code, getCurr()) && !std::less{}(code, getCode()); }
-    void jump_if(If condition, const u8* to) {
-        lead(open_jump(condition), to);
+    bool holds(const u8* code) const {
+        return std::less{}(code, getCurr()) && !std::less{}(code, getCode());
     }
+    void jump_if(If condition, const u8* to) { lead(open_jump(condition), to); }
     void land(std::size_t jump) { rewrite(jump - 4, getSize() - jump, 4); }
 
 // clang-format off

@@ -169,6 +169,7 @@ void BranchCode::check_limits() {
     a.movzx(eax, byte[r11 + offset<Routine>(&Routine::count)]);
     a.sub(thread(frame_.budget), rax);
     stop_if(If::NotGreater);
+    if (warming()) a.add(r12, rax);
     if (pace_ == Pace::Transient) {
         a.mov(rax, log_end());
         a.cmp(rax, thread(frame_.cpu.mmu.effects.crowded_));

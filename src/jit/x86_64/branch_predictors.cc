@@ -159,39 +159,51 @@ void BranchCode::hash_history(const History::Window& window) {
     a.xor_(rax, rdx);
 }
 
-// The twin of DirectionPredictor::predict(). R10 gets the Guess.
+// The twin of DirectionPredictor::predict(). R10 gets the Guess. Two tables' sets are compared at
+// once, the longer history first, and R8 collects two bits for each way that matches.
 void BranchCode::guess_direction() {
     const DirectionPredictor& direction = tables_.direction_;
     using Way = DirectionPredictor::Way;
     constexpr Way compared = DirectionPredictor::useful - 1;
+    constexpr unsigned set_bytes = DirectionPredictor::ways * sizeof(Way);
+    constexpr u64 present = DirectionPredictor::present * 0x0001000100010001;
+    static_assert(sizeof frame_.spilled >= DirectionPredictor::max_tables * set_bytes);
+    const auto find_set = [&](unsigned table, const Xbyak::Xmm& hash) {
+        hash_history(direction.windows_[table]);
+        a.mov(thread(frame_.hashes[table]), rax);
+        a.movq(hash, rax);
+        a.shr(eax, 16);
+        a.and_(eax, direction.sets_ - 1);
+        return ptr[r9 + rax * set_bytes + std::size_t{table} * direction.sets_ * set_bytes];
+    };
+    a.mov(r9, thread(frame_.tables.tagged));
+    a.pxor(xmm2, xmm2);
+    if (direction.tables_ == 0) a.xor_(r8d, r8d);
+    for (unsigned pair = 0; 2 * pair < direction.tables_; ++pair) {
+        const unsigned longer = direction.tables_ - 1 - 2 * pair;
+        a.movq(xmm0, find_set(longer, xmm1));
+        if (longer > 0) {
+            a.movhps(xmm0, find_set(longer - 1, xmm3));
+            a.punpcklqdq(xmm1, xmm3);
+            a.pshufhw(xmm1, xmm1, 0xff);
+        }
+        a.pshuflw(xmm1, xmm1, 0xff);
+        a.por(xmm1, a.constant(std::array{present, present}));
+        a.movdqa(thread(frame_.spilled[pair]), xmm0);
+        a.pxor(xmm0, xmm1);
+        a.psllw(xmm0, 16 - std::bit_width(compared));
+        a.pcmpeqw(xmm0, xmm2);
+        a.pmovmskb(pair == 0 ? r8d : eax, xmm0);
+        if (pair > 0) a.shl(rax, static_cast<int>(16 * pair)), a.or_(r8, rax);
+    }
     a.mov(eax, site(&Site::base));
     a.add(rax, thread(frame_.tables.base));
     a.movzx(r10d, byte[rax]);
-    a.lea(r8, core(direction.dressed_[0], r10 * 2)); // points at the answer
-    a.mov(r9, thread(frame_.tables.tagged));
-    for (unsigned table = 0; table < direction.tables_; ++table) {
-        hash_history(direction.windows_[table]);
-        a.mov(thread(frame_.hashes[table]), rax);
-        a.movq(xmm1, rax);
-        a.shr(eax, 16);
-        a.and_(eax, direction.sets_ - 1);
-        constexpr unsigned set_bytes = DirectionPredictor::ways * sizeof(Way);
-        a.lea(rcx, ptr[r9 + rax * set_bytes + std::size_t{table} * direction.sets_ * set_bytes]);
-        a.pshuflw(xmm1, xmm1, 0xff);
-        a.por(xmm1, a.constant(std::array<u64, 2>{DirectionPredictor::present * 0x0001000100010001,
-                                                  ~u64{0}}));
-        a.movq(xmm0, ptr[rcx]);
-        a.pxor(xmm0, xmm1);
-        a.psllw(xmm0, 16 - std::bit_width(compared));
-        if (table == 0) a.pxor(xmm2, xmm2);
-        a.pcmpeqw(xmm0, xmm2);
-        a.pmovmskb(eax, xmm0);
-        a.tzcnt(edx, eax);
-        a.add(rcx, rdx);
-        a.test(eax, eax);
-        a.cmovnz(r8, rcx);
-    }
-    a.movzx(eax, word[r8]);
+    a.xor_(eax, eax);
+    a.tzcnt(rax, r8);
+    a.movzx(eax, word[thread.of(frame_.spilled) + rax]);
+    a.test(r8, r8);
+    a.cmovz(ax, core(direction.dressed_[0], r10 * 2));
     a.shr(eax, std::bit_width(compared));
     a.shl(r10d, std::countr_zero(sizeof direction.guesses_[0]));
     a.lea(eax, ptr[r10 + rax * sizeof(DirectionPredictor::Guess)]);

@@ -90,8 +90,9 @@ private:
             if (block->dead || block->insns()[0].run != count_run) continue;
             block->insns()[0].run = block->insns()[0].plain;
             if (has_room())
-                std::ranges::copy(HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install(),
-                                  std::back_inserter(chains));
+                std::ranges::copy(
+                    HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install(),
+                    std::back_inserter(chains));
         }
         for (const auto& [jump, to] : chains)
             if (const auto* code = std::bit_cast<const u8*>(to->run); assembler_.holds(code))

@@ -38,7 +38,7 @@ void ProbeCode::write_probe(const Kind& kind) {
     a.add(r9, rcx);
     if (kind.reads) log(r8, 0);
     if (kind.reads && kind.writes) a.or_(eax, Effect::Store << 8 * offsetof(Header, kind));
-    if (kind.writes) log(r8 + kind.reads * sizeof(Effect), kind.bytes);
+    if (kind.writes) log(r8 + kind.reads * sizeof(Effect), warming() ? 0 : kind.bytes);
     a.add(r8, (kind.reads + kind.writes) * sizeof(Effect));
 }
 

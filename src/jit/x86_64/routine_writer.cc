@@ -36,6 +36,7 @@ void RoutineWriter::write_entry() {
     a.mov(rbx, rdi);
     a.mov(rbp, rsi);
     if (only_fetches()) a.xor_(r12d, r12d), a.mov(r13, thread(frame_.squash));
+    if (warming()) a.mov(r12, thread(frame_.began));
     if (uses_window()) window_.load_state();
     open_block();
     a.mov(rax, thread(frame_.routine));
@@ -145,10 +146,6 @@ void RoutineWriter::write_closing(bool near) {
     a.mov(registers_(frame_.cpu.regs.rip), rdx);
     a.mov(log_end(), r8);
     a.mov(byte[r8 + offsetof(Effect, insn)], 0);
-    if (!warming()) return;
-    a.mov(r12, thread(frame_.began));
-    a.add(r12, thread(frame_.granted));
-    a.sub(r12, thread(frame_.budget));
 }
 
 void RoutineWriter::call_handler(const Block& block, unsigned index, const Way& way) {

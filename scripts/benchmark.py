@@ -4,7 +4,10 @@ Run it with .venv/bin/python, after scripts/setup --test, on an otherwise idle m
 """
 
 import itertools
+import math
 import os
+import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -21,19 +24,24 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from wrongpath.cli.run import host_job
+from wrongpath.experiments.modes import parse_mode
 from wrongpath.experiments.results import Cell, read_results
+from wrongpath.guest.image import Job
 from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
+from wrongpath.sampling.options import Sampling
+from wrongpath.sampling.sampler import sample
 from wrongpath.validation.suite import BUSYBOX, make_suite
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, available_cpus, run_all
 
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 # Recorded, not run: gem5 v24.0.0.1's O3 core sized like Skylake, on an AMD EPYC (Zen 3).
 GEM5_O3_SLOWDOWN = {"gzip": 24_500, "sort": 28_300, "awk": 48_800, "cc1": 29_100}
 # It sees each indirect branch twice, and each change of address space.
 POLICY = "target-encryption"
+SAMPLED_INSTRUCTIONS = 20 * 10**9
 
 
 @dataclass(frozen=True)
@@ -142,6 +150,47 @@ class Bench:
             "C++, %": 100 * seconds[f"{POLICY}.cc"] / seconds["builtin"],
         }
 
+    def in_turns(self, names: list[str], rounds: int) -> Job:
+        """A shell runs these programs one after the other, so many times over."""
+        each = "; ".join(f"{shlex.join(self.suite[name])} >/dev/null" for name in names)
+        script = f"set -e; for round in $(seq {rounds}); do {each}; done"
+        programs = {Path(self.suite[name][0]) for name in names}
+        return host_job([BUSYBOX, "sh", "-c", script], [self.inputs, *sorted(programs)], [], [])
+
+    def gem5_seconds(self, names: list[str]) -> float:
+        """For one round in one mode, going by the native times just now."""
+        return sum(GEM5_O3_SLOWDOWN[name] * best_of(5, self.suite[name]).seconds for name in names)
+
+    def sample(self, names: list[str], modes: list[int]) -> dict[str, float]:
+        """A long run, from boot to estimates. gem5 would have to make it once for each mode."""
+        one = Setup(load_profile("skylake"), self.in_turns(names, 1), detailed=False)
+        rounds = -(-SAMPLED_INSTRUCTIONS // booted(one, self.output).run().region.instructions)
+        setup = replace(one, job=self.in_turns(names, rounds))
+        yardstick = self.gem5_seconds(names)
+        began, used = time.perf_counter(), cpu_seconds()
+        results = sample(setup, modes, Sampling(), self.output, available_cpus())
+        seconds, used = time.perf_counter() - began, cpu_seconds() - used
+        gem5 = statistics.fmean([yardstick, self.gem5_seconds(names)]) * rounds * len(modes)
+        base = results[0]
+        for mode, result in results.items():
+            if not result.samples or result.outcome.exit_status:
+                sys.exit(f"mode {mode} failed under sampling: {result.outcome.message}")
+            cycles, error = result.outcome.region.cycles, result.error or math.nan
+            loss, margin = cycles / base.outcome.region.cycles - 1, result.ratio_error(base) or 0
+            print(
+                f"Mode {mode}: {cycles / rounds / 1e6:,.0f} M cycles a round ±{error:.1%}, "
+                f"and a loss of {loss:.2%} ±{100 * margin:.2f}"
+            )
+        return {
+            "M insts": base.outcome.region.instructions / 1e6,
+            "samples": base.samples,
+            "host seconds": seconds,
+            "CPU seconds": used,
+            "MIPS, all modes": len(modes) * base.outcome.region.instructions / 1e6 / seconds,
+            "times gem5": gem5 / seconds,
+            "by CPU time": gem5 / used,
+        }
+
     def scale(self, times: int, cpus: int) -> dict[str, float]:
         """Each CPU compresses a stream `times` times over."""
         one = f"for n in $(seq {times}); do seq 15000 | gzip -1 | md5sum; done"
@@ -153,6 +202,12 @@ class Bench:
             "committed MIPS": cell.instructions / 1e6 / cell.host_seconds,
             "peak MiB": took.peak_mib,
         }
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of its descendants that have ended."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def seconds_to_compile() -> float:
@@ -218,6 +273,8 @@ def main(
     repeats: Annotated[int, typer.Option(help="Detailed runs of each; the best counts.")] = 1,
     scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
     policies: Annotated[bool, typer.Option(help="Time a user's policy instead.")] = False,
+    sampling: Annotated[bool, typer.Option(help="Time a long sampled run instead.")] = False,
+    modes: Annotated[str, typer.Option(help="For --sampling, beside mode 0.")] = "0",
     runs: Annotated[int, typer.Option(min=1, help="Repeat it all, and give the spread.")] = 1,
     cost: Annotated[
         bool, typer.Option(help="Count host instructions instead, and fail if they have risen.")
@@ -237,6 +294,10 @@ def main(
         if policies:
             print(f"Compiling a policy in C++: {seconds_to_compile():.1f} s")
             show({name: bench.policies(name) for name in names})
+            return
+        if sampling:
+            wanted = sorted({0, *map(parse_mode, modes.split(","))})
+            show({f"run {run + 1}": bench.sample(names, wanted) for run in range(runs)})
             return
         if scaling:
             sizes = [(1, 1), (10, 1), (1, 2), (1, 4), (1, 8)]

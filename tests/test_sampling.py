@@ -17,8 +17,7 @@ from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile
 from wrongpath.sampling import profile
 from wrongpath.sampling.clustering import Projector, cluster
-from wrongpath.sampling.estimate import Estimator, Stratum
-from wrongpath.sampling.journal import Measurement, kept_or_measured
+from wrongpath.sampling.journal import Measurement, Sample, kept_or_measured
 from wrongpath.sampling.simpoint_files import Point, read_points, read_vectors
 
 
@@ -31,8 +30,9 @@ def phases(kinds):
     )
 
 
-def test_the_command_finds_planted_phases_and_their_weights(tmp_path):
-    kinds = [0] * 50 + [1] * 30 + [2] * 20
+@pytest.mark.parametrize("times", [1, 25])
+def test_the_command_finds_planted_phases_and_their_weights(tmp_path, times):
+    kinds = ([0] * 50 + [1] * 30 + [2] * 20) * times
     random.Random(2).shuffle(kinds)
     (tmp_path / "run.bb").write_text(phases(kinds))
     assert wrongpath("simpoint", "run.bb", "-d", "out", cwd=tmp_path).returncode == 0
@@ -89,20 +89,6 @@ def test_points_and_weights_are_joined_on_the_cluster(tmp_path):
         read_points(tmp_path / "x.simpoints")
 
 
-def test_the_error_estimate_covers_the_truth_about_95_times_in_100():
-    rng = np.random.default_rng(3)
-    entries = rng.exponential(1, (4, 500, 1))
-    cycles = np.arange(4)[:, None] + 3 * entries[..., 0] + rng.normal(0, 0.5, (4, 500))
-    covered = 0
-    for _ in range(400):
-        chosen = rng.choice(500, 15, replace=False)
-        strata = [Stratum(0.25, 500, list(chosen))] * 4
-        estimator = Estimator(strata, entries[:, chosen].reshape(-1, 1), entries.mean((0, 1)))
-        values = cycles[:, chosen].ravel()
-        covered += abs(estimator.mean(values) - cycles.mean()) <= estimator.error(values)
-    assert 0.9 < covered / 400 < 0.99
-
-
 def test_a_sampled_matrix_is_close_to_the_full_one_and_says_that_it_is_sampled(tmp_path):
     (tmp_path / "phases").mkdir()
     (tmp_path / "phases" / "manifest.toml").write_text(f'sources = ["{PROGRAMS / "phases.c"}"]')
@@ -141,14 +127,17 @@ def test_glimpses_give_nearly_the_vectors_that_counting_every_block_does(tmp_pat
 
     def profiled(name):
         simulation = booted(Setup(load_profile("skylake"), job, detailed=False), tmp_path / name)
-        intervals, _ = profile.profile(simulation, 1_000_000)
+        *_, intervals = profile.profile(simulation, 1_000_000)
         vectors = read_vectors(tmp_path / name / profile.VECTORS)
         return intervals, [np.sort(vector.counts)[::-1] for vector in vectors]
 
+    monkeypatch.setattr(profile, "COUNTED_IN_FULL", 10**9)
     exact, counted = profiled("exact")
     monkeypatch.setattr(profile, "COUNTED_IN_FULL", 0)
     rough, glimpsed = profiled("rough")
-    assert (rough.lengths, rough.covariates) == (exact.lengths, exact.covariates)
+    known, glimpsed_too = np.array(exact.activity), np.array(rough.activity)
+    assert (glimpsed_too[:, :-1] == known[:, :-1]).all()
+    assert glimpsed_too[:, -1].sum() == pytest.approx(6 * 400_000, rel=0.05)  # indirect jumps
     assert sum(map(len, glimpsed)) < sum(map(len, counted))
     assert list(map(sum, glimpsed)) == pytest.approx(list(map(sum, counted)), rel=0.01)
     assert np.median([abs(a[0] / b[0] - 1) for a, b in zip(glimpsed, counted, strict=True)]) < 0.05
@@ -185,8 +174,10 @@ def test_a_sampled_matrix_that_was_killed_goes_on_to_the_same_figures(tmp_path, 
 
 
 def test_an_interval_is_timed_again_only_if_its_record_is_damaged(tmp_path):
-    first, second = (Measurement(region=Reading(n), detailed_instructions=n) for n in (1, 2))
-    path = tmp_path / "samples" / "7-mode0.json"
+    first, second = (
+        Sample(by_mode={0: Measurement(region=Reading(n), detailed_instructions=n)}) for n in (1, 2)
+    )
+    path = tmp_path / "samples" / "7.json"
     assert kept_or_measured(path, lambda: first) == first
     assert kept_or_measured(path, lambda: second) == first
     path.write_text("{")

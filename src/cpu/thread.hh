@@ -37,6 +37,10 @@ public:
     Status run(const Bounds& bounds);
     // False on a triple fault.
     bool take_interrupt(u8 vector);
+    // Call between blocks. Returns the cycle at which run() has to return, for the next call.
+    Cycle warm_noise() {
+        return timing_ == Timing::Warming ? speculator_.warm_noise(clock_) : never;
+    }
     // Makes run() return after the current block.
     void call_attention();
     // An instruction limit fell inside a block, and run() must finish it before anything else.

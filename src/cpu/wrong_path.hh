@@ -53,6 +53,12 @@ public:
     // The same as commit_branch() without time: the predictor learns, and no wrong path runs.
     void warm_branch(const Resolved& resolved);
 
+    // Other software disturbs the predictors while they warm, too. Returns when it next does.
+    Cycle warm_noise(Cycle now) {
+        if (now >= next_disturbance_) disturb(now);
+        return next_disturbance_;
+    }
+
     // What a wrong path's RDTSC reads, while one runs, and otherwise 0.
     Cycle wrong_path_time() const { return cpu_.mmu.transient() ? pipeline_.next_dispatch() : 0; }
     void serialize(const Archive& archive) {

@@ -1,6 +1,17 @@
 #include "mem/ram.hh"
 
+#include <algorithm>
+
 namespace wp {
+
+std::vector<PhysAddr> Ram::recent_pages(u64 most) const {
+    std::vector<PhysAddr> pages;
+    for (u64 frame = 0; frame < last_used_.size(); ++frame)
+        if (last_used_[frame]) pages.emplace_back(frame * page_size);
+    std::ranges::stable_sort(pages, {},
+                             [&](PhysAddr page) { return last_used_[page.value() / page_size]; });
+    return {pages.end() - static_cast<i64>(std::min(most, pages.size())), pages.end()};
+}
 
 // Only pages that hold something are stored: their frame numbers, then their contents.
 void Ram::serialize(const Archive& archive) {

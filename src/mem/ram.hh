@@ -8,7 +8,7 @@ namespace wp {
 // Guest memory, from physical address zero.
 class Ram {
 public:
-    explicit Ram(u64 size) : pages_(size) {}
+    explicit Ram(u64 size) : pages_(size), last_used_((size + page_mask) / page_size) {}
 
     u64 size() const { return pages_.size(); }
     bool holds(PhysAddr address, u64 length = 1) const {
@@ -17,10 +17,20 @@ public:
     // The caller has checked holds().
     u8* at(PhysAddr address) const { return pages_.data() + address.value(); }
 
+    // Sampling divides fast timing into epochs, to know which pages a cache would still hold.
+    void begin_epoch() { ++epoch_; }
+    void note_use(PhysAddr address) {
+        if (epoch_ && holds(address)) last_used_[address.value() / page_size] = epoch_;
+    }
+    // Up to that many of the pages that were used last, the oldest first.
+    std::vector<PhysAddr> recent_pages(u64 most) const;
+
     void serialize(const Archive& archive);
 
 private:
     host::ZeroPages pages_;
+    std::vector<u32> last_used_; // by frame: an epoch, or 0
+    u32 epoch_ = 0;
 };
 
 } // namespace wp

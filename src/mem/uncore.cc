@@ -3,7 +3,8 @@
 namespace wp {
 
 Uncore::Uncore(const Params& params, const StatGroup& stats)
-    : l3_(params, "l3", stats.child("l3")), present_(params["l3.size"] > 0),
+    : l3_(params, "l3", stats.child("l3")), l3_pages_(params["l3.size"] / page_size),
+      present_(params["l3.size"] > 0),
       victim_(present_ && params.flag("l3.victim") && !params.flag("l3.inclusive")),
       inclusive_(present_ && params.flag("l3.inclusive")), dram_latency_(params["dram.latency"]),
       snoop_latency_(params["dram.snoop_latency"]), dram_(params["dram.line_cycles"]),
@@ -77,6 +78,14 @@ bool Uncore::flush(u64 number, Cycle now) {
 Cycle Uncore::write_to_dram(Cycle now) {
     ++dram_writes_;
     return dram_.take(now);
+}
+
+// Lines that were never touched come along, and crowd out older ones that were. The first favours
+// a program, and the second does not.
+void Uncore::assume_recent_pages(const Ram& ram, Cycle now) {
+    for (const PhysAddr page : ram.recent_pages(l3_pages_))
+        for (u64 number = page.line(); number < page.line() + lines_per_page; ++number)
+            if (!l3_.access(number)) fill(number, arriving(now, now, true), now);
 }
 
 void Uncore::serialize(const Archive& archive) {

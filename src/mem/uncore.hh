@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "mem/cache.hh"
+#include "mem/ram.hh"
 #include "mem/resources.hh"
 
 namespace wp {
@@ -33,12 +34,15 @@ public:
     bool flush(u64 number, Cycle now);
     // Returns when DRAM takes the line.
     Cycle write_to_dram(Cycle now);
+    // Stands in for warming the L3 all along: it gets every line of the pages that were used last.
+    void assume_recent_pages(const Ram& ram, Cycle now);
     void serialize(const Archive& archive);
 
 private:
     void fill(u64 number, const Cache::Line& line, Cycle now);
 
     Cache l3_;
+    u64 l3_pages_;
     bool present_;
     bool victim_;
     bool inclusive_;

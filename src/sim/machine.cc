@@ -92,6 +92,13 @@ std::optional<Stop> Machine::begin_slice(Cycle idle_until) {
     return std::nullopt;
 }
 
+// Returns the cycle at which the thread has to come back for this.
+Cycle Machine::glimpse(Thread& thread) {
+    const bool listens = block_counter.glimpses_at(thread.now());
+    thread.listener = listens ? &block_counter : nullptr;
+    return listens ? slice_.until : std::min(slice_.until, block_counter.next_glimpse());
+}
+
 Stop Machine::run(Limits limits) {
     const host::SseScope host_control_word;
     for (unsigned step = 0; step < most_steps; ++step) {
@@ -106,7 +113,7 @@ Stop Machine::run(Limits limits) {
         processor.cpu.host_mxcsr = 0;
         processor.cpu.string_bytes = 0;
         const Thread::Status status = processor.advance(
-            {slice_.until, slice_.others,
+            {glimpsing_ ? glimpse(processor.thread) : slice_.until, slice_.others,
              user ? std::min(limits.instructions, limits.user_instructions) : limits.instructions});
         step += processor.cpu.string_bytes / string_bytes_in_a_step;
         limits.instructions -= thread.instructions() - before;
@@ -125,7 +132,14 @@ void Machine::set_timing(Timing timing) {
 }
 
 void Machine::set_listener(BlockListener* listener) {
+    glimpsing_ = false;
     for (Processor& processor : processors) processor.thread.listener = listener;
+}
+
+// With no translation at hand, each page's first use takes the slow way, which notes it.
+void Machine::begin_epoch() {
+    ram.begin_epoch();
+    for (Processor& processor : processors) processor.cpu.forget_translations();
 }
 
 std::optional<PhysAddr> Machine::translate(VirtAddr address) {

@@ -47,6 +47,11 @@ public:
     std::size_t generated_bytes() const { return generator_ ? generator_->bytes_of_code() : 0; }
     void set_timing(Timing timing);
     void set_listener(BlockListener* listener);
+    // Lets `block_counter` listen only now and then, until the next set_listener().
+    void glimpse_blocks() { glimpsing_ = true; }
+    // Call now and then under fast timing. Then warming need not start from an empty L3.
+    void begin_epoch();
+    void assume_recent_pages() { uncore_.assume_recent_pages(ram, now()); }
     Timing timing() const { return timing_; }
     // The CPU that is running, or that ran last.
     Processor& current() { return processors[slice_.processor]; }
@@ -81,6 +86,7 @@ private:
     };
 
     std::optional<Stop> begin_slice(Cycle idle_until);
+    Cycle glimpse(Thread& thread);
 
     Uncore uncore_;
     std::deque<Core> cores_;
@@ -88,6 +94,7 @@ private:
     Cycle quantum_;
     bool instruction_clock_;
     Timing timing_ = Timing::Fast;
+    bool glimpsing_ = false;
     Slice slice_;
     Cycle idle_time_ = 0; // how far time has passed with every CPU halted
     std::optional<Stop> stop_;

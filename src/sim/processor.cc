@@ -44,6 +44,7 @@ Thread::Status Processor::advance(Thread::Bounds bounds) {
             thread.set_running(false);
             return Status::Yielded;
         }
+        bounds.until = std::min(bounds.until, thread.warm_noise());
     }
     thread.set_running(true);
     bounds.until = std::min(bounds.until, apic.timer_deadline());

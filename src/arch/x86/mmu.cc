@@ -73,6 +73,7 @@ Mmu::Reached Mmu::reach(VirtAddr address, unsigned bytes, Access access) {
 }
 
 void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
+    ram_.note_use(walk.address);
     if (!ram_.holds(walk.address) || has_breakpoints() || !keeps_host_pointers) return;
     Entry& entry = tables_[static_cast<std::size_t>(rights)][slot(address)];
     if (entry.read == no_page && entry.execute == no_page) filled_.push_back(&entry);

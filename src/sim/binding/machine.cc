@@ -81,11 +81,18 @@ nb::list witnessed(const Machine& machine) {
 }
 
 void listen(Machine& machine, const std::optional<std::string>& what) {
-    if (what && what != "trace" && what != "blocks")
+    if (what && what != "trace" && what != "blocks" && what != "glimpses")
         throw std::invalid_argument("no such listener");
     BlockListener* chosen = &machine.block_counter;
     if (what == "trace") chosen = &machine.tracer;
     machine.set_listener(what ? chosen : nullptr);
+    if (what == "glimpses") machine.glimpse_blocks();
+}
+
+nb::tuple collect_blocks(Machine& machine) {
+    const auto [blocks, instructions, indirect_branches] = machine.block_counter.collect();
+    return nb::make_tuple(nb::bytes{blocks.data(), blocks.size() * sizeof(BlockCounter::Count)},
+                          instructions, indirect_branches);
 }
 
 nb::list collect_trace(Machine& machine) {
@@ -127,6 +134,8 @@ void bind_execution(nb::class_<Machine>& machine) {
                 self.set_timing(detailed ? Timing::Detailed : Timing::Fast);
             })
         .def("start_warming", [](Machine& self) { self.set_timing(Timing::Warming); })
+        .def("begin_epoch", &Machine::begin_epoch)
+        .def("assume_recent_pages", &Machine::assume_recent_pages)
         .def_prop_ro("cycle", &Machine::now)
         .def_prop_ro("instructions", total<&Thread::instructions>)
         .def_prop_ro("user_instructions", total<&Thread::user_instructions>)
@@ -177,7 +186,7 @@ void bind_inspection(nb::class_<Machine>& machine) {
         .def("witnessed", witnessed)
         .def("listen", listen, "what"_a.none())
         .def("collect_trace", collect_trace)
-        .def("collect_blocks", [](Machine& self) { return self.block_counter.collect(); })
+        .def("collect_blocks", collect_blocks)
         .def("counters",
              [](const Machine& self) {
                  nb::dict values;

@@ -14,7 +14,7 @@ from wrongpath.guest.cache import digest
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.sampling.options import Sampling
-from wrongpath.sampling.sampler import Sampled, sample
+from wrongpath.sampling.sampler import CYCLES_GOAL, LOSS_GOAL, Sampled, sample
 from wrongpath.sampling.simpoint_files import read_points
 
 
@@ -37,6 +37,7 @@ class SampledTask(Task):
 
     modes: tuple[int, ...] = (0,)
     sampling: Sampling = field(default_factory=Sampling)
+    cycles_goal: float = CYCLES_GOAL
     jobs: int = field(default=1, compare=False)
 
     @property
@@ -45,13 +46,22 @@ class SampledTask(Task):
 
     def fingerprint(self, guest: Guest) -> str:
         points = read_points(self.sampling.points) if self.sampling.points else None
-        return digest([super().fingerprint(guest), repr((self.modes, self.sampling, points))])
+        choices = self.modes, self.sampling, self.cycles_goal, points
+        return digest([super().fingerprint(guest), repr(choices)])
 
     def run(self, guest: Guest, folder: Path) -> Estimates:
         streams, output = trials.captured()
         journal = folder / f"samples-{self.fingerprint(guest)}"
         by_mode = sample(
-            self.setup, self.modes, self.sampling, folder, self.jobs, streams, guest, journal
+            self.setup,
+            self.modes,
+            self.sampling,
+            folder,
+            self.jobs,
+            streams,
+            guest,
+            journal,
+            self.cycles_goal,
         )
         cells = {}
         for mode, result in by_mode.items():
@@ -76,6 +86,10 @@ def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> di
     for task in tasks:
         groups.setdefault(_in_mode(task, 0), []).append(task)
     jobs = 1 if runner.scheduler or not groups else max(1, runner.processes // len(groups))
+    # Two runs that are compared have samples of their own, so their errors do not cancel.
+    compared = {
+        run for plain in groups if plain.reference != plain for run in (plain, plain.reference)
+    }
     shared = {
         plain: SampledTask(
             replace(plain.setup, job=replace(plain.setup.job, switchable=True)),
@@ -84,6 +98,7 @@ def run_sampled(tasks: Iterable[Task], sampling: Sampling, runner: Runner) -> di
             role=plain.role,
             modes=tuple(sorted({0, *(task.setup.mode for task in members)})),
             sampling=sampling,
+            cycles_goal=LOSS_GOAL / math.sqrt(2) if plain in compared else CYCLES_GOAL,
             jobs=jobs,
         )
         for plain, members in groups.items()

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from wrongpath.errors import WrongpathError
+
 # Returns up to that many bytes, b"" at the end, or None if there are none yet.
 Reader = Callable[[int], bytes | None]
 
@@ -77,6 +79,12 @@ class RecordedInput:
 
     def __call__(self, length: int) -> bytes | None:
         self._answers.append(self._source(length))
+        return self._answers[-1]
+
+    def unchanged(self, length: int) -> bytes | None:
+        """For a fork that runs ahead, and must not take what the first run has yet to read."""
+        if not self._answers or self._answers[-1]:
+            raise WrongpathError("the program's input has not been read yet")
         return self._answers[-1]
 
     def replay(self) -> Reader:

@@ -17,6 +17,8 @@ from wrongpath.sampling.simpoint_files import Point, Vector, read_vectors
 
 DIMENSIONS, INITIALISATIONS, ITERATIONS, BIC_THRESHOLD = 15, 5, 100, 0.9
 KMEANS_SEED, PROJECTION_SEED, SAMPLING_SEED = 493575226, 2042712918, 385089224
+# The centres of a longer run are fitted to this many of its intervals, as with -sampleSize.
+MOST_FITTED = 2000
 
 Floats = NDArray[np.float64]
 
@@ -72,14 +74,18 @@ def _k_means(projected: Floats, k: int) -> Clustering:
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
 
+    fitted = projected
+    if len(projected) > (most := max(MOST_FITTED, 20 * k)):
+        fitted = np.random.default_rng(SAMPLING_SEED).choice(projected, most, replace=False)
     # One thread: sums then have one order, and no thread pool exists when the process forks.
     with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore", ConvergenceWarning)
         model = KMeans(
             k, init="random", n_init=INITIALISATIONS, max_iter=ITERATIONS, random_state=KMEANS_SEED
-        ).fit(projected)
-    distances = ((projected - model.cluster_centers_[model.labels_]) ** 2).sum(axis=1)
-    labels = np.unique(model.labels_, return_inverse=True)[1]
+        ).fit(fitted)
+        centres = model.predict(projected)
+    distances = ((projected - model.cluster_centers_[centres]) ** 2).sum(axis=1)
+    labels = np.unique(centres, return_inverse=True)[1]
     points = []
     for label in range(int(labels.max()) + 1):
         members = np.flatnonzero(labels == label)

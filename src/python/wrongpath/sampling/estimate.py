@@ -1,92 +1,109 @@
-"""Chooses the intervals to time, and estimates totals from them.
+"""Estimates the totals of a run from its samples, and says how far off they may be.
 
-The clusters are strata. Each gives its simulation point and, as the budget allows, random members
-too, which is what makes an error estimate possible. Cycles per user instruction are weighted by
-cluster, then corrected by regression for the difference between the samples' kernel activity and
-the whole run's, which the first pass knows exactly.
+This is the regression estimator of survey sampling. A sample stands for as many intervals as the
+inverse of its chance. These weights are then adjusted as little as possible, so that the samples
+add up to what the first pass knows of the whole run: its activity, and the sizes of its clusters.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
-from wrongpath.sampling.clustering import SAMPLING_SEED, Clustering, Floats
-from wrongpath.sampling.profile import Intervals
-from wrongpath.sampling.simpoint_files import Point
+from wrongpath.sampling.clustering import Floats
+from wrongpath.sampling.profile import Activity, Intervals
 
-CONFIDENCE = 1.96  # standard errors, for 95%
-SAMPLES_PER_COVARIATE = 5
+CONFIDENCE = 0.95
+# How many samples it takes to be half believed. A cluster with few is taken to be like the rest.
+DOUBT_OF_CLUSTERS, DOUBT_OF_ACTIVITY = 0.3, 0.5
+KERNEL, ENTRIES, INDIRECT = map(
+    Activity._fields.index, ("kernel_instructions", "kernel_entries", "indirect_branches")
+)
 
 
 @dataclass(frozen=True)
-class Stratum:
-    weight: float  # its share of the user instructions
-    size: int  # intervals in it, or 0 if that is not known
-    chosen: list[int]
-
-
-def strata_of(intervals: Intervals, clustering: Clustering, budget: int) -> list[Stratum]:
-    """About `budget` intervals in all, shared out by the instructions in each cluster."""
-    random = np.random.default_rng(SAMPLING_SEED)
-    lengths = np.array(intervals.lengths)
-    work = lengths + np.array(intervals.covariates)[:, -1]
-    spare = max(0, budget - len(clustering.points))
-    strata = []
-    for point in clustering.points:
-        members = np.flatnonzero(clustering.labels == point.cluster)
-        others = random.permutation(members[members != point.interval])
-        extra = others[: int(spare * work[members].sum() / work.sum())]
-        weight = float(lengths[members].sum() / lengths.sum())
-        strata.append(Stratum(weight, len(members), [point.interval, *map(int, extra)]))
-    return strata
-
-
-def strata_from_points(points: list[Point]) -> list[Stratum]:
-    total = sum(point.weight for point in points)
-    return [Stratum(point.weight / total, 0, [point.interval]) for point in points]
-
-
 class Estimator:
-    """Arrays have a row for each sample, stratum by stratum, and are per user instruction."""
+    """Its methods take a figure for each sample."""
 
-    def __init__(self, strata: list[Stratum], covariates: Floats, true_covariates: Floats) -> None:
-        self._strata = strata
-        self._sizes = np.array([len(stratum.chosen) for stratum in strata])
-        self._labels: NDArray[np.intp] = np.repeat(np.arange(len(strata)), self._sizes)
-        self._weights = (np.array([s.weight for s in strata]) / self._sizes)[self._labels]
-        # The slopes come from differences within strata, if there are enough of them.
-        enough = len(covariates) - len(strata) >= SAMPLES_PER_COVARIATE * covariates.shape[1]
-        used = covariates.shape[1] if enough else 0
-        self._centred = self._within_strata(covariates[:, :used])
-        self._shortfall = (true_covariates - self._weights @ covariates)[:used]
+    weights: Floats
+    # Turns the figures into independent contributions to the error of their total.
+    to_errors: Floats | None = None
+    freedom: float = 0
 
-    def mean(self, values: Floats) -> float:
-        return float(self._weights @ values + self._shortfall @ self._slopes(values))
+    def total(self, values: Floats) -> float:
+        return float(self.weights @ values)
 
-    def error(self, values: Floats) -> float | None:
-        """Half the width of the 95% interval of mean(), or None with too few samples to tell.
+    def errors(self, values: Floats) -> Floats | None:
+        """None if the samples are too few to tell."""
+        return None if self.to_errors is None else self.to_errors @ values
 
-        It covers the choice of intervals, and not the bias of imperfect warming.
-        """
-        unsampled = np.array([1 - len(s.chosen) / s.size if s.size else 1 for s in self._strata])
-        if not unsampled.any():
+    def margin(self, errors: Floats) -> float:
+        """Half the width of the confidence interval. It covers only the choice of samples."""
+        if not (variance := (errors**2).sum()):
             return 0.0
-        if (freedom := len(values) - len(self._strata) - self._centred.shape[1]) < 2:
-            return None
-        squares = (self._within_strata(values) - self._centred @ self._slopes(values)) ** 2
-        own = np.bincount(self._labels, squares) / np.maximum(self._sizes - 1, 1)
-        variances = np.where(self._sizes > 2, own, squares.sum() / freedom)
-        weights = np.array([stratum.weight for stratum in self._strata])
-        return CONFIDENCE * float(np.sqrt((weights**2 * unsampled * variances / self._sizes).sum()))
+        # A variance that rests on a few outliers is itself uncertain.
+        freedom = min(self.freedom, 3 / ((errors**2 / variance) ** 2).sum())
+        return float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance))
 
-    def _within_strata(self, values: Floats) -> Floats:
-        means = [values[self._labels == label].mean(axis=0) for label in range(len(self._strata))]
-        return np.asarray(values - np.array(means)[self._labels])
 
-    def _slopes(self, values: Floats) -> Floats:
-        if self._centred.shape[1] == 0:
-            return np.zeros(0)
-        scale = np.abs(self._centred).max(axis=0) + 1e-30
-        solution = np.linalg.lstsq(self._centred / scale, self._within_strata(values), rcond=1e-9)
-        return np.asarray(solution[0] / scale)
+@dataclass(frozen=True)
+class Samples:
+    """What the timed intervals really did, which is not quite what the first pass saw there.
+
+    The clock runs at another pace, so that a process may get the CPU sooner or later. And the
+    first pass has only glimpsed the indirect branches.
+    """
+
+    chosen: list[int]
+    kernel_entries: Floats
+    indirect_branches: Floats
+
+    def activity(self, profiled: Floats) -> Floats:
+        # A mode adds kernel instructions of its own, so their count would not be comparable.
+        own = profiled[self.chosen]
+        per_entry = profiled[:, KERNEL].sum() / max(1, profiled[:, ENTRIES].sum())
+        own[:, KERNEL] += per_entry * (self.kernel_entries - own[:, ENTRIES])
+        own[:, ENTRIES], own[:, INDIRECT] = self.kernel_entries, self.indirect_branches
+        return own
+
+
+def calibrated(
+    intervals: Intervals, labels: NDArray[np.intp], chances: Floats, samples: Samples
+) -> Estimator:
+    # An interval that was certain to be chosen stands for itself alone.
+    unsure = np.ones(len(intervals), dtype=bool)
+    unsure[samples.chosen] = drawn = chances[samples.chosen] < 1
+    picks = np.array(samples.chosen)[drawn]
+    weights, to_errors = np.ones(len(drawn)), np.zeros((len(picks) + 1, len(drawn)))
+    if not len(picks):
+        return Estimator(weights, None if unsure.any() else to_errors)
+
+    sizes, profiled = intervals.sizes(), np.array(intervals.activity, dtype=np.float64)
+    sizes /= sizes[unsure].mean()
+    usual = profiled[unsure].mean(axis=0)
+    spread = (profiled - np.outer(sizes, usual))[unsure].std(axis=0) + 1e-3 * usual + 1
+
+    def regressors(activity: Floats, where: NDArray[np.intp]) -> Floats:
+        unusual = (activity - np.outer(sizes[where], usual)) / spread
+        clusters = np.eye(labels.max() + 1)[labels[where]] * sizes[where, None]
+        return np.column_stack([unusual, clusters, sizes[where]])
+
+    own = samples.activity(profiled)[drawn]
+    rows, known = regressors(own, picks), regressors(profiled[unsure], np.flatnonzero(unsure))
+    doubts = [DOUBT_OF_ACTIVITY] * len(usual) + [DOUBT_OF_CLUSTERS] * (labels.max() + 1) + [1e-9]
+    stands_for = 1 / chances[picks]
+    trusted = rows.T * stands_for / sizes[picks]  # a large interval varies more
+    to_slopes = np.linalg.solve(trusted @ rows + np.diag(doubts) * stands_for.mean(), trusted)
+    weights[drawn] = stands_for + (known.sum(axis=0) - stands_for @ rows) @ to_slopes
+    fit = rows @ to_slopes
+    if (freedom := len(picks) - fit.trace()) < 2:
+        return Estimator(weights)
+
+    # A sample's error is how far it lies from what the other samples would have predicted.
+    left_out = (np.eye(len(picks)) - fit) / np.maximum(1 - fit.diagonal(), 1e-9)[:, None]
+    to_errors[:-1, drawn] = left_out * weights[drawn, None]
+    # The glimpses give the run's indirect branches with an error of their own.
+    glimpse_error = np.sqrt(stands_for @ (own[:, INDIRECT] - profiled[picks, INDIRECT]) ** 2)
+    to_errors[-1, drawn] = to_slopes[INDIRECT] * glimpse_error / spread[INDIRECT]
+    return Estimator(weights, to_errors, freedom)

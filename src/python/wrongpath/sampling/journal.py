@@ -12,15 +12,22 @@ from wrongpath.machine.meter import Reading
 
 
 class Measurement(BaseModel):
-    format: Literal[1] = 1
     region: Reading
     detailed_instructions: int
 
 
-def kept_or_measured(path: Path, measure: Callable[[], Measurement]) -> Measurement:
+class Sample(BaseModel):
+    """One interval in every mode."""
+
+    format: Literal[2] = 2
+    by_mode: dict[int, Measurement] = {}
+    refused: dict[int, str] = {}  # why the guest does not have a mode
+
+
+def kept_or_measured(path: Path, measure: Callable[[], Sample]) -> Sample:
     with suppress(OSError, ValidationError):
-        return Measurement.model_validate_json(path.read_bytes())
-    measurement = measure()
+        return Sample.model_validate_json(path.read_bytes())
+    sample = measure()
     make_folder(path.parent)
-    write_json(path, measurement)
-    return measurement
+    write_json(path, sample)
+    return sample

@@ -18,7 +18,7 @@ from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
-from wrongpath.tracing.subject import Subject
+from wrongpath.recording.subject import Subject
 
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 NATIVE = ROOT / "build" / "release"

@@ -4,14 +4,14 @@ import json
 
 import pytest
 from support import program_job, skylake, subject, wrongpath
+from wrongpath.auditing.crossings import count_crossings
+from wrongpath.auditing.steering import PAIRS, try_steering
+from wrongpath.auditing.two_secrets import first_difference
 from wrongpath.experiments.trials import secret_for
 from wrongpath.guest.image import Job
 from wrongpath.machine.setup import Setup
 from wrongpath.policies import find_policy
-from wrongpath.tracing.crossings import count_crossings
-from wrongpath.tracing.steering import PAIRS, try_steering
-from wrongpath.tracing.subject import Subject
-from wrongpath.tracing.two_secrets import first_difference
+from wrongpath.recording.subject import Subject
 
 
 def test_two_secrets_first_differ_at_the_gadgets_load_and_under_ibrs_nowhere():

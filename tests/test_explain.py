@@ -5,10 +5,10 @@ import re
 import pytest
 from support import program_job, simulate, skylake, subject, wrongpath
 from wrongpath.experiments.trials import secret_for
+from wrongpath.explaining.explain import explain
 from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile
-from wrongpath.tracing.explain import explain
-from wrongpath.tracing.subject import Subject
+from wrongpath.recording.subject import Subject
 
 
 def test_the_story_of_a_leak_has_each_step_in_the_order_of_time():

@@ -9,14 +9,14 @@ from wrongpath.experiments import doubts, limits, trials
 from wrongpath.experiments.doubts import WINDOW, Result
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.results import Leak, read_results
+from wrongpath.explaining.explain import explain
 from wrongpath.files import ROOT
 from wrongpath.guest.image import Job
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile
+from wrongpath.recording.subject import Subject
 from wrongpath.reports.csv_table import write_csv
-from wrongpath.tracing.explain import explain
-from wrongpath.tracing.subject import Subject
 
 
 def detour(meets):

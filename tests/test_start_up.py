@@ -13,6 +13,7 @@ from wrongpath.cli.run import run
 from wrongpath.experiments.results import read_results
 
 NOT_FOR_A_RUN = {"capstone", "elftools", "http.client", "numpy", "pydantic", "rich"}
+NOT_FOR_A_RUN |= {"wrongpath.moved"}
 LIST_MODULES = """
 import atexit, sys
 from wrongpath.cli import main

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wrongpath.auditing.audit import examine
+from wrongpath.auditing.steering import try_steering
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.matrix import Matrix, run_together
 from wrongpath.experiments.results import Cell, Firmness, Flip, Leak, Results, cell_of, read_results
 from wrongpath.experiments.sweep import Sweep
+from wrongpath.explaining.explain import explain
 from wrongpath.folder import claimed
 from wrongpath.guest.bundle import export_guest, import_guest
 from wrongpath.guest.checkup import missing_tools
@@ -28,16 +31,13 @@ from wrongpath.machine.setup import Setup
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import Profile, cpu_names, load_profile
 from wrongpath.policies import PolicyError, find_policy, policy_names
+from wrongpath.recording.subject import Subject
 from wrongpath.reports.changes import compare
 from wrongpath.reports.report import write_report
 from wrongpath.reports.tables import leak_grid, loss_matrices, loss_split, ranking
 from wrongpath.sampling.clustering import find_simpoints
 from wrongpath.sampling.options import Sampling
-from wrongpath.tracing.audit import examine
-from wrongpath.tracing.explain import explain
 from wrongpath.tracing.export import export_traces
-from wrongpath.tracing.steering import try_steering
-from wrongpath.tracing.subject import Subject
 from wrongpath.tracing.window import Window
 from wrongpath.validation.comparisons import Bench
 from wrongpath.validation.experiments import run_experiment

@@ -15,7 +15,7 @@ from wrongpath.folder import replacing
 from wrongpath.guest.image import Job
 
 if TYPE_CHECKING:
-    from wrongpath.tracing.subject import Subject
+    from wrongpath.recording.subject import Subject
 
 Command = Annotated[list[str] | None, Argument(metavar="[-- PROGRAM [ARG...]]", show_default=False)]
 Attack = Annotated[str | None, Option(metavar="NAME", help="An attack's name or folder.")]
@@ -67,9 +67,9 @@ def explain(
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Tell the story of one leaked byte, or of what stops it."""
+    from wrongpath.explaining.explain import explain as find_story
     from wrongpath.reports.findings import print_story
     from wrongpath.reports.report import write_report
-    from wrongpath.tracing.explain import explain as find_story
 
     story = find_story(_only(_subjects(context), "--attack NAME"), secret)
     print_story(story, Console())
@@ -105,9 +105,9 @@ def audit(
     that another domain trained. With --policy, even `builtin`, it also tries random training and
     victim sequences. With nothing named, the victims are those of user-kernel and cross-process.
     """
+    from wrongpath.auditing import audit as audits
+    from wrongpath.auditing.steering import try_steering
     from wrongpath.reports.findings import print_audit
-    from wrongpath.tracing import audit as audits
-    from wrongpath.tracing.steering import try_steering
 
     tries = options.parse_count("--sequences", sequences)
     subjects = _subjects(context) or [
@@ -167,7 +167,7 @@ def trace(
 
 
 def _subjects(context: typer.Context, attack: str | None = None) -> list["Subject"]:
-    from wrongpath.tracing.subject import Subject
+    from wrongpath.recording.subject import Subject
 
     given = context.params
     setup = options.setup_from(given, Job("", ()))

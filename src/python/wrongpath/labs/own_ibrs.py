@@ -1,5 +1,6 @@
 """The checker of lab 5: a policy must stop the attacks and the random sequences, cheaply."""
 
+from wrongpath.auditing.steering import try_steering
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.files import LARGEST_SOURCE, read_text
@@ -10,7 +11,6 @@ from wrongpath.labs.marks import Attempt, Step, Steps
 from wrongpath.labs.student_policy import StudentPolicy
 from wrongpath.machine.setup import Setup
 from wrongpath.policies import PolicyError
-from wrongpath.tracing.steering import try_steering
 
 ATTACKS = ("user-kernel", "cross-process", "sibling", "rsb")
 BUDGETS = {"interpreter": 3, "pingpong": 12}  # percent

@@ -7,14 +7,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from wrongpath.explaining.story import Step, Story
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
-from wrongpath.tracing.story import Step, Story
 
 if TYPE_CHECKING:
-    from wrongpath.tracing.audit import Audit
-    from wrongpath.tracing.crossings import Crossings
-    from wrongpath.tracing.steering import Steering
+    from wrongpath.auditing.audit import Audit
+    from wrongpath.auditing.crossings import Crossings
+    from wrongpath.auditing.steering import Steering
 
 MOST_BRANCHES = 12
 

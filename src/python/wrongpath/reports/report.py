@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.provenance import read_provenance
 from wrongpath.experiments.results import Record, Results, read_results
+from wrongpath.explaining.story import stories_in
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.reports import tables
 from wrongpath.reports.csv_table import write_csv
@@ -21,7 +22,6 @@ from wrongpath.reports.terminal import program_of
 from wrongpath.reports.verdicts import caveats, verdict_text
 from wrongpath.reports.views import choices, row_label
 from wrongpath.text import printable
-from wrongpath.tracing.story import stories_in
 from wrongpath.workers import Failure, available_cpus, run_all
 
 if TYPE_CHECKING:

@@ -1,1 +1,5 @@
-"""Looking inside a run: the story of a leak, audits, and traces for other tools."""
+"""Traces of a run, for other tools."""
+
+from wrongpath import forward_moved_names
+
+forward_moved_names(__name__)

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 from wrongpath.errors import RequestError, choose
 from wrongpath.files import atomically, make_folder, write_atomically
+from wrongpath.recording.subject import Subject
 from wrongpath.tracing.champsim import champsim
 from wrongpath.tracing.pipeline_views import flights, kanata, o3_pipeview
-from wrongpath.tracing.subject import Subject
 from wrongpath.tracing.window import Window
 
 FILES = {"kanata": "trace.kanata", "o3": "trace.o3pipeview", "champsim": "trace.champsimtrace.xz"}

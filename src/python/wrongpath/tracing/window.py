@@ -9,7 +9,7 @@ import numpy as np
 from wrongpath.errors import RequestError
 from wrongpath.machine.events import Events, Flag, Kind, Mask, batches, has, joined, transient
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.places import Place
+from wrongpath.recording.places import Place
 
 TRIGGERS = "start, marker, secret, secret:SYMBOL or symbol:NAME"
 BEFORE, LENGTH = 1000, 6000

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from wrongpath._engine import STRUCTURES
 from wrongpath.machine.events import Flag
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.subject import Subject
+from wrongpath.recording.subject import Subject
 
 BOUNDARIES = {
     "privilege": Flag.OTHER_PRIVILEGE,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from wrongpath.explaining.narration import STRUCTURES, Narrator
+from wrongpath.explaining.story import Step
 from wrongpath.machine.events import Flag, Kind
-from wrongpath.tracing.episodes import Episode
-from wrongpath.tracing.narration import STRUCTURES, Narrator
-from wrongpath.tracing.story import Step
+from wrongpath.recording.episodes import Episode
 
 PRESENT = 1  # in a page fault's error code
 OWN_END = "the wrong path's own end"

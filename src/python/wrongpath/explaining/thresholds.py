@@ -10,7 +10,7 @@ import numpy as np
 from wrongpath.machine import memory
 from wrongpath.machine.events import Event, Flag, committed, has
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.episodes import Episode, timed_loads
+from wrongpath.recording.episodes import Episode, timed_loads
 
 MOST_FOLLOWED, MOST_COMPARISONS = 30_000, 8
 RAX, RDX, RSP = 0, 2, 4

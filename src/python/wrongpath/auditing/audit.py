@@ -5,11 +5,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from wrongpath import __version__
+from wrongpath.auditing.crossings import Crossings, count_crossings
+from wrongpath.auditing.steering import Steering
+from wrongpath.auditing.two_secrets import Difference, first_difference
 from wrongpath.files import write_json
-from wrongpath.tracing.crossings import Crossings, count_crossings
-from wrongpath.tracing.steering import Steering
-from wrongpath.tracing.subject import Subject
-from wrongpath.tracing.two_secrets import Difference, first_difference
+from wrongpath.recording.subject import Subject
 
 FORMAT = 1
 FILE_NAME = "audit.json"

@@ -4,9 +4,9 @@ import statistics
 
 import numpy as np
 
+from wrongpath.explaining.story import Line, Step
 from wrongpath.machine.events import NEVER, Event, Flag, Kind, committed, has, name_of
-from wrongpath.tracing.episodes import Episode, lines_of, timed_loads
-from wrongpath.tracing.story import Line, Step
+from wrongpath.recording.episodes import Episode, lines_of, timed_loads
 
 MOST_LINES = 24
 STRUCTURES = {

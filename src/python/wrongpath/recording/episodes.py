@@ -26,7 +26,7 @@ from wrongpath.machine.events import (
     transient,
 )
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.places import Place
+from wrongpath.recording.places import Place
 
 BATCHES_BEFORE, BATCHES_AFTER = 10, 3
 # A timed load has at most so many other instructions between its two reads of the TSC.

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wrongpath.experiments.doubts import WINDOW, least, longer_window
+from wrongpath.explaining import thresholds
+from wrongpath.explaining.narration import STRUCTURES, Narrator
+from wrongpath.explaining.story import Miss, Step
 from wrongpath.machine.events import BATCH, Event, Flag, Kind, batches, has
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing import thresholds
-from wrongpath.tracing.episodes import BATCHES_AFTER, BATCHES_BEFORE, Episode, Search
-from wrongpath.tracing.narration import STRUCTURES, Narrator
-from wrongpath.tracing.story import Miss, Step
+from wrongpath.recording.episodes import BATCHES_AFTER, BATCHES_BEFORE, Episode, Search
 
 MOST_INSTRUCTIONS = 50_000_000  # of each further run
 MOST_LEAKS = 16  # among which the nearest is chosen

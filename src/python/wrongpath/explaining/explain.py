@@ -5,15 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wrongpath.experiments import limits
+from wrongpath.explaining import near_misses
+from wrongpath.explaining.narration import Narrator
+from wrongpath.explaining.near_misses import NearMiss, Reruns
+from wrongpath.explaining.obstacles import OWN_END, obstacle
+from wrongpath.explaining.story import Step, Story
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation, Status
-from wrongpath.tracing import near_misses
-from wrongpath.tracing.episodes import Episode, Search
-from wrongpath.tracing.narration import Narrator
-from wrongpath.tracing.near_misses import NearMiss, Reruns
-from wrongpath.tracing.obstacles import OWN_END, obstacle
-from wrongpath.tracing.story import Step, Story
-from wrongpath.tracing.subject import Subject
+from wrongpath.recording.episodes import Episode, Search
+from wrongpath.recording.subject import Subject
 
 
 def explain(subject: Subject, secret_symbol: str | None = None) -> Story:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from wrongpath.errors import RequestError
+from wrongpath.explaining.narration import Narrator
+from wrongpath.explaining.story import Step
 from wrongpath.machine.events import (
     BATCH,
     LINE_BITS,
@@ -28,11 +30,9 @@ from wrongpath.machine.events import (
 )
 from wrongpath.machine.memory import PAGE
 from wrongpath.machine.simulation import Simulation
-from wrongpath.tracing.episodes import Episode
-from wrongpath.tracing.narration import Narrator
-from wrongpath.tracing.places import Place
-from wrongpath.tracing.story import Step
-from wrongpath.tracing.subject import Subject
+from wrongpath.recording.episodes import Episode
+from wrongpath.recording.places import Place
+from wrongpath.recording.subject import Subject
 
 
 class Difference(BaseModel):

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
+from wrongpath.auditing.bench import Actor, Bench
 from wrongpath.errors import RequestError
 from wrongpath.experiments.modes import supported_modes
 from wrongpath.machine.setup import Setup
-from wrongpath.tracing.bench import Actor, Bench
 
 SEQUENCES, MOST_SEQUENCES = 48, 100_000
 # Of an attacker's choices between two outcomes, so many in a row must come true.

@@ -1,0 +1,1 @@
+"""Checks of a victim or a CPU that need no attacker."""

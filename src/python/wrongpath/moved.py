@@ -1,0 +1,54 @@
+"""Where released modules and names live now. This is loaded only when one is not found.
+
+A row for a module is enough. A module that has lost a name also calls
+`wrongpath.forward_moved_names(__name__)`.
+"""
+
+import pkgutil
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# Under `wrongpath.`, the old place of a module or a name; then `MODULE` or `MODULE:NAME`.
+MOVED = {
+    "tracing.audit": "auditing.audit",
+    "tracing.bench": "auditing.bench",
+    "tracing.crossings": "auditing.crossings",
+    "tracing.episodes": "recording.episodes",
+    "tracing.events": "machine.events",
+    "tracing.explain": "explaining.explain",
+    "tracing.narration": "explaining.narration",
+    "tracing.obstacles": "explaining.obstacles",
+    "tracing.places": "recording.places",
+    "tracing.steering": "auditing.steering",
+    "tracing.story": "explaining.story",
+    "tracing.subject": "recording.subject",
+    "tracing.two_secrets": "auditing.two_secrets",
+}
+
+
+def find_module(old: str) -> ModuleSpec | None:
+    new = _new_place(old)
+    return ModuleSpec(old, _Alias()) if new and ":" not in new else None  # type: ignore[arg-type]
+
+
+def find_name(module: str, name: str) -> object:
+    if new := _new_place(f"{module}.{name}"):
+        return pkgutil.resolve_name(new)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+def _new_place(old: str) -> str | None:
+    new = MOVED.get(old.removeprefix("wrongpath."))
+    return new and f"wrongpath.{new}"
+
+
+class _Alias:
+    """A loader that leaves the new module itself under the old name."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        package, _, name = module.__name__.rpartition(".")
+        sys.modules[module.__name__] = find_name(package, name)  # type: ignore[assignment]

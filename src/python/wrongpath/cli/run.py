@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from wrongpath.cli import options
-from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError
+from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError, choose
 from wrongpath.experiments.description import describe_cell, write_one_cell
 from wrongpath.files import read_bytes
 from wrongpath.folder import claimed
@@ -21,7 +20,7 @@ from wrongpath.guest.image import Job
 from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import DEFAULT_MAX_INSTRUCTIONS, Setup
 from wrongpath.machine.simulation import Outcome, Simulation, Status
-from wrongpath.machine.streams import Streams, standard_input
+from wrongpath.machine.streams import Streams
 from wrongpath.parameters import parse_overrides
 from wrongpath.policies import find_policy
 from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
@@ -35,6 +34,14 @@ Environment = Annotated[
     list[str] | None, Option("--env", metavar="NAME=VALUE", help="Set an environment variable.")
 ]
 Readfile = Annotated[Path | None, Option(metavar="FILE", help="What `m5 readfile` reads.")]
+Terminal = Annotated[
+    str,
+    Option(
+        metavar="auto|on|off",
+        help="Give the program a terminal to print to. auto does so if our own output is one.",
+    ),
+]
+InitParam = Annotated[int, Option(metavar="N", help="What `m5 initparam` reads.")]
 CheckpointAt = Annotated[
     list[str] | None, Option(metavar="N", help="Save a checkpoint after N instructions.")
 ]
@@ -60,6 +67,7 @@ BEFORE_BOOT = (
     "environment",
     "seed",
     "fetch",
+    "terminal",
 )
 
 
@@ -93,6 +101,8 @@ def run(
     linux: options.Linux = None,
     policy: options.Policy = "builtin",
     kernel_source: options.KernelSource = None,
+    terminal: Terminal = "auto",
+    init_param: InitParam = 0,
 ) -> None:
     """Boot Linux, and time one of this machine's programs in it.
 
@@ -106,7 +116,7 @@ def run(
         stops.append(
             (options.parse_count("--trace", first or "0", 0), options.parse_count("--trace", count))
         )
-    streams = Streams(standard_input(), sys.stdout.buffer, sys.stderr.buffer, options.say)
+    streams = Streams.of_this_process(options.say, init_param)
     streams.readfile = read_bytes(readfile) if readfile else b""
 
     sampling = options.parse_sampling(sample, interval, max_k, simpoints)
@@ -140,6 +150,7 @@ def run(
         checkpoint.check(setup)
     else:
         job = host_job(command or [], copies or [], fetch or [], environment or [])
+        job = replace(job, terminal=wants_terminal(terminal))
         setup = options.setup_from(context.params, job)
         if sampling:
             sampling.check(setup.cpus)
@@ -203,6 +214,11 @@ def _report(outcome: Outcome, cell: dict[str, Any], folder: Path) -> NoReturn:
         instructions, cycles = cell["instructions"], cell["cycles"]
         options.say(f"{instructions:,} instructions in {cycles:,} cycles{note}; see {folder}")
     raise typer.Exit(exit_status(outcome))
+
+
+def wants_terminal(choice: str) -> bool:
+    choice = choose("terminal setting", choice, ["auto", "on", "off"])
+    return os.isatty(1) if choice == "auto" else choice == "on"
 
 
 def host_job(

@@ -34,6 +34,7 @@ class Job:
     fetch: tuple[str, ...] = ()
     on_console: bool = False
     switchable: bool = False  # the host can change the mode while the program runs
+    terminal: bool = False  # its standard output is a terminal, so C's stdio writes line by line
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def build_image(job: Job, with_applets: bool = False) -> Image:
     files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))
     files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))
     files.add_file("/wrongpath/job/fetch", _strings(job.fetch))
-    for flag, wanted in (("console", job.on_console), ("switchable", job.switchable)):
+    flags = {"console": job.on_console, "switchable": job.switchable, "terminal": job.terminal}
+    for flag, wanted in flags.items():
         if wanted:
             files.add_file(f"/wrongpath/job/{flag}", b"")
     programs = [*files.programs, *own_tools().values(), *(path for _, path in job.tools)]

@@ -4,6 +4,7 @@ import io
 import os
 import select
 import stat
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -42,6 +43,12 @@ class Streams:
     stderr: BinaryIO = field(default_factory=Tail)
     warn: Callable[[str], None] = lambda message: None
     readfile: bytes = b""  # what `m5 readfile` gets
+    init_param: int = 0  # what `m5 initparam` gets
+
+    @classmethod
+    def of_this_process(cls, warn: Callable[[str], None], init_param: int = 0) -> "Streams":
+        stdout, stderr = sys.stdout.buffer, sys.stderr.buffer
+        return cls(standard_input(), stdout, stderr, warn, init_param=init_param)
 
 
 class HostInput:

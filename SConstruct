@@ -3,7 +3,7 @@
     scons                 the Python extension
     scons tests           the native test programs too
     scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
-    scons strict=0        warnings are not errors, for installs with other compilers
+    scons strict=1        warnings are errors, as they are for scripts/test
     scons pgo=train|use   a profile-guided extension with LTO; scripts/optimise runs both steps
 """
 
@@ -55,7 +55,7 @@ nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/n
 
 env = env.Clone()
 env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow"])
-if ARGUMENTS.get("strict") != "0":
+if ARGUMENTS.get("strict") == "1":
     env.Append(CXXFLAGS=["$(", "-Werror", "$)"])  # so bracketed, it is no reason to rebuild
 env.Tool("compilation_db")
 database = env.CompilationDatabase(str(out / "compile_commands.json"))

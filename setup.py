@@ -20,7 +20,7 @@ class BuildEngine(build_ext):
     def run(self) -> None:
         if self.editable_mode:
             return
-        subprocess.run([sys.executable, "-m", "SCons", "--silent", "strict=0"], check=True)
+        subprocess.run([sys.executable, "-m", "SCons", "--silent"], check=True)
         target = Path(self.get_ext_fullpath("wrongpath._engine"))
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy("src/python/wrongpath/_engine.so", target)

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import re
 import subprocess
 import time
 
@@ -87,6 +88,20 @@ def test_points_and_weights_are_joined_on_the_cluster(tmp_path):
     (tmp_path / "x.weights").write_text("1 0\n")
     with pytest.raises(RequestError, match="cluster 2 is in only one"):
         read_points(tmp_path / "x.simpoints")
+
+
+@pytest.mark.parametrize("stem", ["x.1.simpoints", "x.1.simpts", "simpoints"])
+def test_the_largest_clusters_have_weights_of_their_own(tmp_path, stem):
+    """As SimPoint's -coveragePct 0.9 names them, beside the files for all clusters."""
+    weights = re.sub("simp.*", "weights", stem)
+    (tmp_path / weights).write_text("0.7 0\n0.05 1\n0.25 2\n")
+    (points := tmp_path / f"{stem}.lpt0.9").write_text("17 0\n3 2\n")
+    for share in (0.7, 0.75):  # as they were, and scaled up
+        (tmp_path / f"{weights}.lpt0.9").write_text(f"{share} 0\n0.25 2\n")
+        assert read_points(points) == [Point(17, 0, share), Point(3, 2, 0.25)]
+    (tmp_path / f"{weights}.lpt0.9").write_text("0.5 0\n0.25 2\n")
+    with pytest.raises(RequestError, match=r"add up to 0\.75, not 0\.9 to 1"):
+        read_points(points)
 
 
 def test_a_sampled_matrix_is_close_to_the_full_one_and_says_that_it_is_sampled(tmp_path):

@@ -81,8 +81,14 @@ def write_points(points: list[Point], stem: Path) -> None:
 
 
 def read_points(simpts: Path) -> list[Point]:
-    """From a .simpts or .simpoints file and the .weights beside it, joined on the cluster."""
-    weights_path = simpts.with_suffix(".weights")
+    """From a .simpts or .simpoints file and the .weights beside it, joined on the cluster.
+
+    SimPoint's -coveragePct 0.9 keeps the largest clusters alone, and adds .lpt0.9 to both names.
+    """
+    weights_path, coverage = simpts.with_suffix(".weights"), 1.0
+    if subset := re.fullmatch(r"(.*?)[^.]+\.lpt([01](?:\.\d+)?)", simpts.name):
+        weights_path = simpts.with_name(f"{subset[1]}weights.lpt{subset[2]}")
+        coverage = float(subset[2])
     intervals = _by_cluster(simpts, r"\d{1,12}", "INTERVAL")
     weights = _by_cluster(weights_path, r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", "WEIGHT")
     if unmatched := intervals.keys() ^ weights.keys():
@@ -90,8 +96,10 @@ def read_points(simpts: Path) -> list[Point]:
             f"cluster {min(unmatched)} is in only one of {simpts} and {weights_path}"
         )
     points = [Point(int(at), cluster, float(weights[cluster])) for cluster, at in intervals.items()]
-    if abs((total := sum(point.weight for point in points)) - 1) > WEIGHT_TOLERANCE:
-        raise RequestError(f"{weights_path}: the weights add up to {total:g}, not 1")
+    total = sum(point.weight for point in points)
+    if not (total and coverage - WEIGHT_TOLERANCE <= total <= 1 + WEIGHT_TOLERANCE):
+        expected = f"{coverage:g} to 1" if subset else "1"
+        raise RequestError(f"{weights_path}: the weights add up to {total:g}, not {expected}")
     return points
 
 

@@ -16,9 +16,7 @@ Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     constexpr u32 extended = 0x80000008;
     amd = cpuid(0, 0, 0)[Ebx] == load_bytes<u32>("AuthenticAMD");
 
-    // Intel accepts and ignores STIBP wherever the MSR exists.
-    if (has(7, Edx, 26)) spec_ctrl_bits |= spec_ctrl::ibrs | spec_ctrl::stibp;
-    if (has(extended, Ebx, 14)) spec_ctrl_bits |= spec_ctrl::ibrs;
+    if (has(7, Edx, 26) || has(extended, Ebx, 14)) spec_ctrl_bits |= spec_ctrl::ibrs;
     if (has(7, Edx, 27) || has(extended, Ebx, 15)) spec_ctrl_bits |= spec_ctrl::stibp;
     if (has(7, Edx, 31) || has(extended, Ebx, 24)) spec_ctrl_bits |= spec_ctrl::ssbd;
     if (has(extended, Ebx, 28)) spec_ctrl_bits |= spec_ctrl::psfd;

@@ -23,7 +23,7 @@ public:
     u32 microcode;
     bool amd = false;
     std::optional<u64> arch_capabilities;
-    u64 spec_ctrl_bits = 0; // those that may be written; none if the MSR is absent
+    u64 spec_ctrl_bits = 0; // those that have an effect; none if the MSR is absent
     bool has_pred_cmd = false;
     u64 cr4_bits = 0;
     u64 efer_bits = 0;

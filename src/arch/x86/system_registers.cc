@@ -22,7 +22,6 @@ Plain plain_msr(Cpu& cpu, u32 number) {
     case 0x174: return {&system.sysenter[0]};
     case 0x175: return {&system.sysenter[1], true};
     case 0x176: return {&system.sysenter[2], true};
-    case 0x1a0: return {&system.misc_enable};
     case 0x277: return {&system.pat};
     case 0xc0000081: return {&system.star};
     case 0xc0000082: return {&system.lstar, true};
@@ -34,7 +33,8 @@ Plain plain_msr(Cpu& cpu, u32 number) {
     case 0xc0000103: return {&system.tsc_aux};
     default: break;
     }
-    switch (cpu.identity.amd ? number : 0) {
+    if (!cpu.identity.amd) return {number == 0x1a0 ? &system.misc_enable : nullptr};
+    switch (number) {
     case 0xc0010010: return {&system.system_config};
     case 0xc0010015: return {&system.hardware_config};
     case 0xc0011020: return {&system.load_store_config};
@@ -55,6 +55,14 @@ void write_efer(Cpu& cpu, u64 value) {
     current = (value & ~efer::lma) | (current & efer::lma);
     cpu.observer->efer_written();
     forget_all_translations(cpu);
+}
+
+// A part that has the MSR without STIBP accepts that bit, and ignores it.
+void write_spec_ctrl(Cpu& cpu, u64 value) {
+    const u64 implemented = cpu.identity.spec_ctrl_bits;
+    cpu.require(implemented && !(value & ~(implemented | spec_ctrl::stibp)));
+    cpu.system.spec_ctrl = value;
+    cpu.observer->spec_ctrl_written(value & implemented);
 }
 
 void write_cr0(Cpu& cpu, u64 value) {
@@ -105,8 +113,12 @@ u64 read_msr(Cpu& cpu, u32 number) {
     switch (number) {
     case efer_msr: return cpu.system.efer;
     case microcode_revision: return u64{cpu.identity.microcode} << (cpu.identity.amd ? 0 : 32);
-    case feature_control: return 1; // locked, with nothing enabled
+    case feature_control:
+        if (!cpu.identity.amd) value = 1; // locked, with nothing enabled
+        break;
     case platform_id:
+        if (!cpu.identity.amd) value = 0;
+        break;
     case debug_control: return 0;
     case spec_ctrl_msr:
         if (cpu.identity.spec_ctrl_bits) value = cpu.system.spec_ctrl;
@@ -132,10 +144,7 @@ void write_msr(Cpu& cpu, u32 number, u64 value) {
     case efer_msr: return write_efer(cpu, value);
     case microcode_revision:
     case debug_control: return;
-    case spec_ctrl_msr:
-        cpu.require(cpu.identity.spec_ctrl_bits && !(value & ~cpu.identity.spec_ctrl_bits));
-        cpu.system.spec_ctrl = value;
-        return cpu.observer->spec_ctrl_written(value);
+    case spec_ctrl_msr: return write_spec_ctrl(cpu, value);
     case tsx_control: return cpu.require(has_tsx_control(cpu) && value <= 3);
     case pred_cmd:
         cpu.require(cpu.identity.has_pred_cmd && value <= 1);

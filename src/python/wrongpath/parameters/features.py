@@ -76,6 +76,11 @@ AMD_FEATURES = {"stibp": (SPECULATION, EBX, 15), "ssbd": (SPECULATION, EBX, 24)}
 AMD_IBRS = (SPECULATION, EBX, 14)
 AMD_TOPOLOGY = (EXTENDED, ECX, 22)
 
+# Bits of SPEC_CTRL, and what a part says about how to use them.
+OF_SPEC_CTRL = frozenset(
+    {"stibp", "ssbd", "psfd", "rrsba_ctrl", "bhi_ctrl"}
+    | {"stibp_always_on", "ibrs_preferred", "ibrs_same_mode"}
+)
 # What microcode from before 2018 lacks.
 FROM_MICROCODE = frozenset(
     name

@@ -8,7 +8,7 @@ from typing import Any
 
 from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
-from wrongpath.parameters.features import FROM_MICROCODE
+from wrongpath.parameters.features import FROM_MICROCODE, OF_SPEC_CTRL
 from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
@@ -70,10 +70,18 @@ class Profile:
         return {setting.key: setting.value for setting in self.settings}
 
     def as_loaded(self) -> "Profile":
-        """The part as its microcode leaves it."""
-        if self["identity.microcode_updated"]:
-            return self
+        """The part as its microcode leaves it. One without SPEC_CTRL announces none of its bits."""
         capabilities = self.number("identity.arch_capabilities")
+        if self["identity.microcode_updated"]:
+            if self["spec_ctrl.ibrs"] != "absent":
+                return self
+            features = [f for f in self.items("identity.features") if f not in OF_SPEC_CTRL]
+            return self.changed(
+                {
+                    "identity.features": features,
+                    "identity.arch_capabilities": capabilities & ~IBRS_ALL,
+                }
+            )
         # A part that is immune to Meltdown has said so since its launch.
         lost = FROM_MICROCODE - ({"arch_capabilities"} if capabilities & RDCL_NO else set())
         return self.changed(

@@ -11,7 +11,13 @@ namespace wp {
 struct StatEntry {
     std::string name;
     std::string description;
-    u64* value;
+    std::vector<const u64*> terms;
+
+    u64 value() const {
+        u64 sum = 0;
+        for (const u64* term : terms) sum += *term;
+        return sum;
+    }
 };
 
 // Counters only ever grow; a measured region is the difference of two readings.
@@ -25,7 +31,12 @@ public:
 
     StatGroup child(const std::string& name) const { return {*registry_, path_ + "." + name}; }
     void add(const std::string& name, const std::string& description, u64& value) const {
-        registry_->push_back({path_ + "." + name, description, &value});
+        add_sum(name, description, {&value});
+    }
+    // A statistic that costs nothing to keep, since its parts are counted anyway.
+    void add_sum(const std::string& name, const std::string& description,
+                 std::vector<const u64*> terms) const {
+        registry_->push_back({path_ + "." + name, description, std::move(terms)});
     }
 
 private:
@@ -63,6 +74,12 @@ public:
     CounterVector& operator=(const CounterVector&) = delete;
 
     u64& operator[](Enum which) { return values_[static_cast<std::size_t>(which)]; }
+    std::vector<const u64*> terms() const {
+        std::vector<const u64*> all;
+        all.reserve(size);
+        for (const u64& value : values_) all.push_back(&value);
+        return all;
+    }
 
 private:
     u64 values_[size] = {};

@@ -239,7 +239,7 @@ Cycle LoadStoreUnit::hint(const Request& request, const FormTiming* flush, Cycle
     if (translated >= squash) return never;
     if (effect.target != Effect::Target::Memory) return translated;
     if (!flush) {
-        core_.caches.load(effect.physical, translated, squash);
+        core_.caches.load_ahead(effect.physical, translated, squash);
     } else if (squash >= never) {
         const Cycle extra = core_.caches.flush(effect.physical, translated) ? flush_hit_cycles_ : 0;
         posted_ = std::max(drained() + whole(flush->interval), translated + flush->latency + extra);

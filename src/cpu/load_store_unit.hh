@@ -79,6 +79,10 @@ public:
                   const x86::SystemState& system, const x86::IntegerRegisters& registers,
                   unsigned thread, const StatGroup& stats);
 
+    static Tlb::Use use_of(Effect::Kind kind) {
+        return kind == Effect::Load ? Tlb::Use::Load : Tlb::Use::StoreOrFetch;
+    }
+
     // When the queue can take another store.
     Cycle room(bool shared) const {
         return stores_[(at_.next - capacity_[shared]) & mask_].committed;
@@ -107,9 +111,10 @@ public:
             return ports ? book<Shared>(core_.ports, ready, ports, thread_) : ready;
         };
         const Cycle issued = issue(request.address_ready, address_ports(request.step));
-        const Cycle translated = Transient && issued >= squash
-                                     ? never
-                                     : translator_.data(effect.address, issued, squash);
+        const Cycle translated =
+            Transient && issued >= squash
+                ? never
+                : translator_.data(effect.address, issued, squash, Tlb::Use::StoreOrFetch);
         const Cycle written = issue(data_ready, store_ports_);
         if (Transient && fetches_early_ && translated < squash &&
             effect.target == Effect::Target::Memory)
@@ -156,7 +161,8 @@ public:
     // An access outside the queues, such as to an exception's frame. Returns how late it is.
     [[gnu::always_inline]] Cycle touch(const Effect& effect, Cycle issued) {
         if (effect.kind > Effect::Store || effect.target != Effect::Target::Memory) return 0;
-        const Cycle translated = translator_.data(effect.address, issued, never);
+        const Cycle translated =
+            translator_.data(effect.address, issued, never, use_of(effect.kind));
         if (effect.kind == Effect::Load)
             return core_.caches.load(effect.physical, translated).ready -
                    core_.caches.l1d_latency() - issued;

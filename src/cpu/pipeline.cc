@@ -79,6 +79,7 @@ template <bool Transient, bool Shared, Pipeline::Shape Known>
         window_.hold(flight.seat.renamed);
     else
         window_.leave<Transient>(step, flight.seat, flight.issued, flight.done);
+    if (!Transient && !fused) extra_uops_ += step.extra_uops();
     if (any && recorder_.on())
         record(code, index, flight, effect,
                Transient ? 0 : std::max(retired(), flight.done + fused),

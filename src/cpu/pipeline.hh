@@ -80,6 +80,8 @@ public:
     // The earliest that another instruction could enter the window.
     Cycle next_dispatch() const { return whole(std::max(window_.renamed(), front_end.arrival())); }
     void charge(Stall cause, Cycle cycles) { stalls.charge(cause, cpu_.system.user(), cycles); }
+    // The sum of Step::extra_uops() over what has been committed.
+    const u64& extra_uops() const { return extra_uops_; }
     // A wrong path has run into a fence.
     bool fenced() const { return now() >= never; }
     void serialize(const Archive& archive);
@@ -160,6 +162,7 @@ private:
     const Cycle dram_cycles_;
     const bool speculative_locks_;
     const bool early_locked_results_;
+    u64 extra_uops_ = 0;
 };
 
 template <bool Transient, bool Shared>

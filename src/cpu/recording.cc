@@ -9,12 +9,13 @@ using x86::Role;
 
 namespace {
 
-// Appends so many Values of six bits each. To a reader the x87 unit is one register.
+// Appends so many Values. To a reader the x87 unit is one register.
 u64 append(u64 packed, u64 values, unsigned count, u8 none) {
     if (values & x86::implicit::float_stack)
         values = (values & ~x86::implicit::float_stack) | x86::implicit::float_status;
     for (; count > 0; --count, values &= values - 1)
-        packed = packed << 6 | (values ? static_cast<u64>(std::countr_zero(values)) : none);
+        packed = packed << Event::value_bits |
+                 (values ? static_cast<u64>(std::countr_zero(values)) : none);
     return packed;
 }
 
@@ -27,9 +28,7 @@ Event& Pipeline::record(FrontEnd::Code code, unsigned index, Fine renamed) {
     Event& event = recorder_.add(Event::Instruction, domain_, code.page + insn.offset,
                                  std::min(front_end.now(), whole(renamed)));
     event.code = cpu_.copy_instruction(block, index, event.text).value();
-    event.detail =
-        u64{insn.length} << 8 |
-        static_cast<u64>(index + 1 == block.count ? block.branch : x86::BranchKind::None);
+    event.set_detail(insn.length, index + 1 == block.count ? block.branch : x86::BranchKind::None);
     event.dispatch = whole(renamed);
     event.issue = event.complete = never;
     if (flow.memory & (Dataflow::Loads | Dataflow::Pops)) {
@@ -39,9 +38,11 @@ Event& Pipeline::record(FrontEnd::Code code, unsigned index, Fine renamed) {
     if (flow.role == Role::ReadsTime || flow.role == Role::ReadsTimeInOrder)
         event.flags |= Event::ReadsTime;
     const u64 stack = flow.role == Role::UsesFloatStack ? x86::implicit::float_stack : 0;
-    event.registers = append(0, flow.writes | stack, 4, x86::NoTarget);
-    for (const u8 value : flow.address) event.registers = event.registers << 6 | value;
-    event.registers = append(event.registers, flow.reads | stack, 4, x86::NoSource);
+    event.registers = append(0, flow.writes | stack, Event::targets, x86::NoTarget);
+    for (const u8 value : flow.address)
+        event.registers = event.registers << Event::value_bits | value;
+    event.registers = append(event.registers, flow.reads | stack,
+                             Event::sources - std::size(flow.address), x86::NoSource);
     return event;
 }
 

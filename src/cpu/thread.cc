@@ -42,7 +42,7 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       stalls_(stats, "emptySteps", "faults, and pieces of REP strings before the last"),
       cycles_(stats, "numCycles", "cycles spent running"),
       user_cycles_(stats, "userCycles", "cycles spent in user mode"),
-      idle_cycles_(stats, "idleCycles", "cycles spent halted"),
+      idle_cycles_(stats, "quiesceCycles", "cycles spent halted"),
       policy_cycles_(stats, "specCtrl.cycles", "cycles charged by speculation controls"),
       interrupts_(stats, "interrupts", "interrupts taken"),
       exceptions_(stats, "exceptions", "faults and traps taken"),
@@ -52,6 +52,9 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       ibrs_clear_(stats, "specCtrl.writesIbrsClear", "writes of SPEC_CTRL with IBRS clear"),
       ibpbs_(stats, "specCtrl.ibpbs", "writes of PRED_CMD with IBPB set"),
       address_space_switches_(stats, "mmu.cr3Writes", "writes of CR3") {
+    stats.add_sum("commitStats0.numOps",
+                  "micro-ops committed, one for each instruction under fast timing",
+                  {&instructions_.value(), &pipeline_.extra_uops()});
     cpu.observer = this;
     cpu.mmu.keeps_host_pointers = shortcuts_;
 }
@@ -268,6 +271,7 @@ void Thread::enter_handler() {
 
 Thread::Status Thread::take_fault(const x86::Fault& fault) {
     ++exceptions_;
+    record(Event::Interrupt, static_cast<u64>(fault.vector));
     cpu_.mmu.effects.clear();
     const bool delivered = x86::deliver_fault(cpu_, fault);
     enter_handler();
@@ -276,6 +280,7 @@ Thread::Status Thread::take_fault(const x86::Fault& fault) {
 
 bool Thread::take_interrupt(u8 vector) {
     ++interrupts_;
+    record(Event::Interrupt, vector);
     cpu_.mmu.effects.clear();
     const bool delivered = x86::deliver_interrupt(cpu_, vector);
     enter_handler();
@@ -367,7 +372,7 @@ void Thread::serialize(const Archive& archive, bool timing) {
     if (!archive.restoring()) return;
     archive.require(clock_ < never, "clock");
     predictor_.assume({address_space(), 0, cpu_.system.user(), cpu_.system.automatic_ibrs(),
-                       cpu_.system.spec_ctrl, !running_});
+                       cpu_.system.spec_ctrl & cpu_.identity.spec_ctrl_bits, !running_});
     pipeline_.translator.switch_address_space();
     set_timing(timing_);
 }

@@ -21,12 +21,13 @@ void Translator::switch_address_space() {
     kernel_key_ = Tlb::key_difference(~VirtAddr{0}, true, context_.global);
 }
 
-Cycle Translator::refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash) {
+Cycle Translator::refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash,
+                         Tlb::Use use) {
     Cycle time = issued + second_level_latency_;
     const auto arriving = [&](bool large, bool global) {
         return Tlb::Entry{time, static_cast<u32>(time - issued), large, global};
     };
-    if (Tlb::Entry* found = second.access(address, context_)) {
+    if (Tlb::Entry* found = second.access(address, context_, use)) {
         time = std::max(time, found->ready(issued));
         first.fill(address, context_, arriving(found->large, found->global));
         return time;

@@ -13,12 +13,13 @@ public:
     Translator(const Params& params, Core& core, const Ram& ram, const x86::SystemState& system,
                StallLedger& stalls, const StatGroup& stats);
 
-    [[gnu::always_inline]] Cycle data(VirtAddr address, Cycle issued, Cycle squash) {
-        return translate(core_.dtlb, core_.stlb, address, issued, squash);
+    [[gnu::always_inline]] Cycle data(VirtAddr address, Cycle issued, Cycle squash,
+                                      Tlb::Use use = Tlb::Use::Load) {
+        return translate(core_.dtlb, core_.stlb, address, issued, squash, use);
     }
     Cycle code(VirtAddr address, Cycle issued, Cycle squash) {
         return translate(core_.itlb, core_.second_itlb ? *core_.second_itlb : core_.stlb, address,
-                         issued, squash);
+                         issued, squash, Tlb::Use::StoreOrFetch);
     }
     // Where an address lies, if it is RAM that the running code may read.
     std::optional<PhysAddr> readable(VirtAddr address) const;
@@ -40,12 +41,13 @@ private:
     };
 
     [[gnu::always_inline]] Cycle translate(Tlb& first, Tlb& second, VirtAddr address, Cycle issued,
-                                           Cycle squash) {
-        if (Tlb::Entry* entry = first.access(address, context_)) [[likely]]
+                                           Cycle squash, Tlb::Use use) {
+        if (Tlb::Entry* entry = first.access(address, context_, use)) [[likely]]
             return entry->arrives <= issued ? issued : entry->ready(issued);
-        return refill(first, second, address, issued, squash);
+        return refill(first, second, address, issued, squash, use);
     }
-    Cycle refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash);
+    Cycle refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash,
+                 Tlb::Use use);
     u32 context_of(u16 pcid);
 
     Core& core_;

@@ -229,7 +229,7 @@ void Speculator::observe(const Block& block, const Branch& branch, const Predict
     event.flags |=
         crossed | (prediction.made ? Event::Made : 0) | (prediction.flushed ? Event::Flushed : 0);
     event.code = code;
-    event.detail = static_cast<u64>(prediction.source) << 8 | static_cast<u64>(branch.kind);
+    event.set_detail(prediction.source, branch.kind);
     event.address = prediction.target;
     event.physical = cpu_.regs.rip;
     event.other = has_entry ? entry.trainer() : 0;

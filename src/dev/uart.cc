@@ -5,7 +5,6 @@ namespace wp {
 namespace {
 enum Register : u8 { Data, Enable, Identify, LineControl, ModemControl, LineStatus, ModemStatus };
 enum Cause : u8 { Nothing = 1, TransmitterEmpty = 2, DataReady = 4 };
-constexpr unsigned irq = 4;
 constexpr u8 loopback = 0x10;
 } // namespace
 

@@ -10,6 +10,7 @@ namespace wp {
 class Uart {
 public:
     static constexpr u16 base = 0x3f8;
+    static constexpr unsigned irq = 4;
 
     explicit Uart(IoApic& io_apic) : io_apic_(io_apic) {}
 

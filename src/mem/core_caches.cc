@@ -13,7 +13,10 @@ CoreCaches::CoreCaches(const Params& params, Uncore& uncore, const StatGroup& st
       fetches_pairs_(params.flag("prefetch.line_pairs")),
       data_fills_(stats, "dcache.fills", "lines that accesses brought into the L1D"),
       l1_prefetches_(stats, "dcache.prefetches", "lines that prefetchers brought into the L1D"),
-      l2_prefetches_(stats, "l2cache.prefetches", "lines that prefetchers brought into the L2") {
+      l2_prefetches_(stats, "l2cache.prefetches", "lines that prefetchers brought into the L2"),
+      hinted_accesses_(stats, "dcache.SoftPFReq.accesses::total",
+                       "accesses of prefetch instructions"),
+      hinted_misses_(stats, "dcache.SoftPFReq.misses::total", "misses of prefetch instructions") {
     uncore.attach(*this);
 }
 
@@ -56,6 +59,12 @@ Cycle CoreCaches::miss(u64 number, Cycle issued, Cycle squash, bool write) {
     fill_l1d(number, line, issued);
     ++data_fills_;
     return buffer = line.arrives;
+}
+
+void CoreCaches::load_ahead(PhysAddr address, Cycle issued, Cycle squash) {
+    ++hinted_accesses_;
+    hinted_misses_ += !l1d_.peek(address.line());
+    load(address, issued, squash);
 }
 
 void CoreCaches::prefetch(PhysAddr address, Cycle issued) {

@@ -41,6 +41,8 @@ public:
         return fetch_miss(address.line(), issued, squash);
     }
 
+    // A load() for a prefetch instruction, which is no demand access.
+    void load_ahead(PhysAddr address, Cycle issued, Cycle squash);
     // Brings a line into the L1D if a fill buffer is free, and otherwise only into the L2.
     void prefetch(PhysAddr address, Cycle issued);
     // Returns whether any cache of any core had the line.
@@ -91,6 +93,8 @@ private:
     Counter data_fills_;
     Counter l1_prefetches_;
     Counter l2_prefetches_;
+    Counter hinted_accesses_;
+    Counter hinted_misses_;
 };
 
 } // namespace wp

@@ -18,6 +18,9 @@ class Tlb {
 public:
     static constexpr unsigned large_page_bits = 21;
 
+    // What a lookup is counted as. gem5's x86 TLBs count a fetch among the writes.
+    enum class Use : u8 { Load, StoreOrFetch };
+
     struct Entry {
         Cycle arrives = 0;
         u32 delay = 0; // from the request to then
@@ -31,15 +34,23 @@ public:
     };
 
     Tlb(u64 entries, unsigned ways, const StatGroup& stats)
-        : accesses_(stats, "accesses", "lookups, wrong paths included"),
-          misses_(stats, "misses", "misses, wrong paths included"), entries_(entries, ways) {}
+        : accesses_{{stats, "rdAccesses", "lookups for loads"},
+                    {stats, "wrAccesses", "lookups for stores and fetches"}},
+          misses_{{stats, "rdMisses", "misses of loads"},
+                  {stats, "wrMisses", "misses of stores and fetches"}},
+          entries_(entries, ways) {
+        stats.add_sum("accesses", "lookups, wrong paths included",
+                      {&accesses_[0].value(), &accesses_[1].value()});
+        stats.add_sum("misses", "misses, wrong paths included",
+                      {&misses_[0].value(), &misses_[1].value()});
+    }
 
-    [[gnu::always_inline]] Entry* access(VirtAddr address, TlbContext context) {
-        ++accesses_;
+    [[gnu::always_inline]] Entry* access(VirtAddr address, TlbContext context, Use use) {
+        ++accesses_[static_cast<u8>(use)];
         auto& slot = entries_.hinted(address >> page_bits);
         if (slot.key == key(address, false, context.local)) [[likely]]
             return entries_.use(slot);
-        return search(address, context);
+        return search(address, context, use);
     }
 
     void fill(VirtAddr address, TlbContext context, const Entry& entry) {
@@ -68,6 +79,8 @@ private:
 
     static constexpr unsigned page_number_bits = 36, context_shift = page_number_bits + 1;
 
+    const u64& accesses(Use use) const { return accesses_[static_cast<u8>(use)].value(); }
+
     static u64 index(VirtAddr address, bool large) {
         return address >> (large ? large_page_bits : page_bits);
     }
@@ -76,7 +89,7 @@ private:
                u64{large} << page_number_bits | u64{context} << context_shift;
     }
 
-    [[gnu::noinline]] Entry* search(VirtAddr address, TlbContext context) {
+    [[gnu::noinline]] Entry* search(VirtAddr address, TlbContext context, Use use) {
         auto& slot = entries_.hinted(address >> page_bits);
         if (slot.key == key(address, true, context.global) ||
             slot.key == key(address, false, context.global) ||
@@ -87,12 +100,12 @@ private:
                 if (Entry* entry = entries_.search(
                         index(address, large), key(address, large, owner), address >> page_bits))
                     return entry;
-        ++misses_;
+        ++misses_[static_cast<u8>(use)];
         return nullptr;
     }
 
-    Counter accesses_;
-    Counter misses_;
+    Counter accesses_[2]; // by Use
+    Counter misses_[2];
     LruSets<Entry> entries_;
 };
 

@@ -32,12 +32,14 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
                     branch_kind_names),
       unpredicted_(stats, "unpredicted_0", "committed branches that had no prediction",
                    branch_kind_names),
-      btb_lookups_(stats, "BTBLookups", "BTB lookups"), btb_hits_(stats, "BTBHits", "BTB hits"),
+      btb_hits_(stats, "BTBHits", "lookups for which the BTB knew the branch"),
       indirect_lookups_(stats, "indirectLookups", "lookups in the history-indexed predictor"),
       indirect_hits_(stats, "indirectHits", "hits in the history-indexed predictor"),
       refused_(stats, "refusedByPolicy", "entries that matched, but that a policy withheld"),
       rsb_pushes_(stats, "ras.pushes", "RSB pushes"), rsb_pops_(stats, "ras.pops", "RSB pops"),
       rsb_underflows_(stats, "ras.underflows", "returns that the RSB had nothing for") {
+    stats.add_sum("BTBLookups", "BTB lookups, one for each branch that is predicted",
+                  lookups_.terms());
     domain_.thread = static_cast<u8>(core.members_.size());
     core.members_.push_back(this);
 }
@@ -137,8 +139,6 @@ inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction&
 inline void ThreadPredictor::predict_direct(const Branch& branch, Prediction& prediction) {
     const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
     const bool hit = look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), prediction);
-    ++btb_lookups_;
-    btb_hits_ += hit;
     prediction.unknown = !hit;
     prediction.from_decode = !hit || prediction.target != branch.direct_target;
     prediction.target = branch.direct_target;
@@ -160,8 +160,6 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
         query.structure = Structure::Btb;
         prediction.made =
             look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), prediction);
-        ++btb_lookups_;
-        btb_hits_ += prediction.made;
     }
     prediction.source = query.structure;
 }
@@ -269,7 +267,7 @@ void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
     table.store(core_.shaped(query, key), entry);
     if (recorder_.on() && entry.indirect) [[unlikely]] {
         Event& event = recorder_.add(Event::Training, update.domain, update.pc, update.when);
-        event.detail = static_cast<u64>(structure) << 8 | static_cast<u64>(update.kind);
+        event.set_detail(structure, update.kind);
         event.address = update.target;
     }
 }

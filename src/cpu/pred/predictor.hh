@@ -50,6 +50,7 @@ public:
         ++lookups_[branch.kind];
         Prediction prediction;
         if (!predict_ordinary(branch, prediction)) predict_any(branch, prediction);
+        btb_hits_ += !prediction.unknown;
         if (x86::is_call(branch.kind)) push_return(branch, transient);
         if (core_.owed_) [[unlikely]]
             prediction.delay = std::exchange(core_.owed_, 0);
@@ -135,7 +136,6 @@ private:
         const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
         if (!found) {
             if (!conditional || branch.direct_target == branch.next()) return false;
-            ++btb_lookups_;
             prediction.unknown = prediction.settled = true;
             prediction.target = branch.next();
             return true;
@@ -143,8 +143,6 @@ private:
         if (!found->valid() || found->indirect ||
             target_of(*found, branch.pc) != branch.direct_target)
             return false;
-        ++btb_lookups_;
-        ++btb_hits_;
         prediction.target = branch.direct_target;
         prediction.settled = true;
         if (!conditional) return true;
@@ -210,7 +208,6 @@ private:
     CounterVector<BranchKind> committed_;
     CounterVector<BranchKind> mispredicted_;
     CounterVector<BranchKind> unpredicted_;
-    Counter btb_lookups_;
     Counter btb_hits_;
     Counter indirect_lookups_;
     Counter indirect_hits_;

@@ -40,7 +40,8 @@ struct Event {
         Privilege,
         AddressSpace,
         Fault,
-        Bypass
+        Bypass,
+        Interrupt
     };
     enum Flag : u16 {
         User = 1 << 0,
@@ -58,10 +59,18 @@ struct Event {
         ReadsTime = 1 << 12,
     };
 
+    // `detail` has a kind of branch in so many bits, and a length or a structure above them.
+    static constexpr unsigned kind_bits = 8;
+    // `registers` has the Values read, and above them those written.
+    static constexpr unsigned value_bits = 6, sources = 6, targets = 4;
+
 #define WP_EVENT_MEMBER(name) u64 name = 0;
     WP_EVENT_FIELDS(WP_EVENT_MEMBER)
     u8 text[16] = {};
 
+    void set_detail(auto above, x86::BranchKind branch) {
+        detail = static_cast<u64>(above) << kind_bits | static_cast<u64>(branch);
+    }
     void set_text(std::string_view words) {
         std::memcpy(text, words.data(), std::min(words.size(), sizeof text));
     }

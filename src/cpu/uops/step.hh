@@ -76,6 +76,8 @@ struct Step {
     u8 remaining = 0; // see Insn
     Shape shape = Shape::Other;
 
+    // Beyond the one that every instruction counts as.
+    unsigned extra_uops() const { return needs[static_cast<unsigned>(Held::Rob)] - 1U; }
     // In an entry of the micro-op cache.
     unsigned cached_slots() const { return fills & low_bits(fill_bits - 1); }
 };

@@ -55,8 +55,8 @@ AccessCode::Pair AccessCode::time_store(Frame& frame, Access access, Cycle data_
     return {retired, stored.issued};
 }
 
-Cycle AccessCode::translate_slowly(Frame& frame, VirtAddr address, Cycle issued) {
-    return frame.pipeline.translator.data(address, issued, frame.squash);
+Cycle AccessCode::translate_slowly(Frame& frame, VirtAddr address, Cycle issued, Tlb::Use use) {
+    return frame.pipeline.translator.data(address, issued, frame.squash, use);
 }
 
 void AccessCode::load_slowly(Frame& frame, PhysAddr address, Cycle asked) {

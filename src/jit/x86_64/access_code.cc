@@ -29,7 +29,7 @@ void AccessCode::write_warming(Effect::Kind kind) {
     a.add(r15, sizeof(Effect));
     a.mov(r8, ptr[rdi + offsetof(Effect, physical)]);
     a.mov(rdx, r12);
-    translate(rdx, r9);
+    translate(rdx, r9, LoadStoreUnit::use_of(kind));
     find_line(slowly);
     if (kind == Effect::Load) {
         a.lea(rax, ptr[rdx + l1d_.latency]);
@@ -75,7 +75,7 @@ void AccessCode::pc_into(const Reg64& to) {
 }
 
 // The twin of Translator::data(), on the cycle in `time`. It uses RAX.
-void AccessCode::translate(const Reg64& time, const Reg64& spare) {
+void AccessCode::translate(const Reg64& time, const Reg64& spare, Tlb::Use purpose) {
     const Tlb& dtlb = frame_.core.dtlb;
     using Slot = decltype(dtlb.entries_)::Slot;
     const std::size_t key = offset<Slot>(&Slot::key);
@@ -90,7 +90,7 @@ void AccessCode::translate(const Reg64& time, const Reg64& spare) {
     a.cmp(time, ptr[spare + offset<Slot>(&Slot::arrives)]);
     const std::size_t early = a.open_jump(If::Below);
     use(dtlb.entries_.uses_, spare + offset<Slot>(&Slot::used));
-    a.inc(core(dtlb.accesses_.value()));
+    a.inc(core(dtlb.accesses(purpose)));
 
     a.detour_from(elsewhere, [=, this, &translator] {
         // Most of the kernel's data is in large global pages.
@@ -103,6 +103,7 @@ void AccessCode::translate(const Reg64& time, const Reg64& spare) {
         call_model(translate_slowly, {rcx, rdx, rsi, rdi, r8, r10, r11}, [&] {
             a.mov(rdx, time);
             a.mov(rsi, ptr[rdi + offsetof(Effect, address)]);
+            a.mov(ecx, static_cast<u32>(purpose));
         });
         a.mov(time, rax);
     });

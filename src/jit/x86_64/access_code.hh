@@ -40,7 +40,7 @@ private:
     void add_traits(const Step& step);
     void find_effect();
     void find_word(const Reg64& word, const Reg64& physical);
-    void translate(const Reg64& time, const Reg64& spare);
+    void translate(const Reg64& time, const Reg64& spare, Tlb::Use purpose);
     void find_line(Label& absent);
     void use_line();
     void pc_into(const Reg64& to);
@@ -71,7 +71,7 @@ private:
     template <bool Transient>
     static Pair time_store(Frame& frame, Access access, Cycle data_ready, Cycle address_ready,
                            Fine retired);
-    static Cycle translate_slowly(Frame& frame, VirtAddr address, Cycle issued);
+    static Cycle translate_slowly(Frame& frame, VirtAddr address, Cycle issued, Tlb::Use use);
     static void load_slowly(Frame& frame, PhysAddr address, Cycle asked);
     static Cycle own_slowly(Frame& frame, PhysAddr address, Cycle asked);
 

@@ -137,7 +137,7 @@ void AccessCode::issue_load(bool floats, Label& late, Label& untranslated) {
     a.dec(rcx);
     if (transient()) a.cmp(rcx, r13), a.jae(late, far);
     a.mov(rdx, rcx);
-    translate(rcx, r9);
+    translate(rcx, r9, Tlb::Use::Load);
     if (transient()) a.cmp(rcx, r13), a.jae(untranslated, far);
 }
 

@@ -42,7 +42,7 @@ void AccessCode::write_store(u32 address_ports) {
     // RSI gets the cycle of the translation, and RDX that of the later issue.
     a.mov(rsi, rcx);
     if (transient()) a.cmp(rsi, r13), a.jae(untranslated, far);
-    translate(rsi, r9);
+    translate(rsi, r9, Tlb::Use::StoreOrFetch);
     a.L(untranslated);
     issue(rdx, memory_.store_ports_);
     if (!transient()) {

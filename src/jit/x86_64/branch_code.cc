@@ -62,9 +62,8 @@ void BranchCode::write_branch(Ending ending) {
         a.xor_(rcx, site(&Site::btb_target));
         a.or_(rax, rcx);
         a.jnz(refused, far);
-        a.inc(thread(predictor_.btb_lookups_.value()));
-        a.inc(thread(predictor_.btb_hits_.value()));
     }
+    a.inc(thread(predictor_.btb_hits_.value()));
     use(tables_.btb_.entries_.uses_, rsi + offset<Slot>(&Slot::used));
     a.inc(thread(predictor_.lookups_[kind]));
     if (kind == Kind::Call) push_return();
@@ -89,7 +88,6 @@ void BranchCode::write_branch(Ending ending) {
                 a.jb(refused, far);
             });
         a.inc(thread(predictor_.lookups_[kind]));
-        a.inc(thread(predictor_.btb_lookups_.value()));
         if (!transient()) a.inc(thread(predictor_.committed_[kind]));
         a.jmp(goes_on, far);
 

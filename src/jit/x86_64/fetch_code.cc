@@ -276,7 +276,7 @@ void FetchCode::translate(Label& slowly) {
     a.cmp(rdi, ptr[r11 + offset<Slot>(&Slot::arrives)]);
     a.jb(slowly, Assembler::T_NEAR);
     use(itlb.entries_.uses_, r11 + offset<Slot>(&Slot::used));
-    a.inc(core(itlb.accesses_.value()));
+    a.inc(core(itlb.accesses(Tlb::Use::StoreOrFetch)));
 }
 
 void FetchCode::begin_slowly(Frame& frame, const Step& step, Fine renamed) {

@@ -172,6 +172,7 @@ void WindowCode::execute(const Step& step) {
 }
 
 void WindowCode::retire(const Sort& sort) {
+    if (sort.step.extra_uops()) a.add(thread(frame_.pipeline.extra_uops()), sort.step.extra_uops());
     const bool renames = sort.loads && frame_.pipeline.memory.renamed_stores_;
     if (renames) a.mov(rdi, rax), a.maximum(rdi, thread(frame_.loaded));
     a.imul(rdi, renames ? rdi : rax, fine(1));

@@ -19,6 +19,7 @@ namespace wp {
 namespace nb = nanobind;
 
 void bind_python_policies(nb::module_& module, nb::class_<pred::CorePredictor>& predictor);
+void bind_constants(nb::module_& module);
 void bind_predictors(nb::module_& module);
 
 } // namespace wp

@@ -191,7 +191,7 @@ void bind_inspection(nb::class_<Machine>& machine) {
              [](const Machine& self) {
                  nb::dict values;
                  for (const StatEntry& entry : self.stats)
-                     values[entry.name.c_str()] = *entry.value;
+                     values[entry.name.c_str()] = entry.value();
                  return values;
              })
         .def("descriptions", [](const Machine& self) {
@@ -244,11 +244,9 @@ NB_MODULE(_engine, module) {
     module.def("table_name", table_name, "code"_a, "bits"_a = 64);
     module.def("form_name", form_name, "code"_a);
 
-#define WP_EVENT_NAME(name) #name,
-    module.attr("EVENT_FIELDS") =
-        nb::tuple(nb::cast(std::vector<std::string>{WP_EVENT_FIELDS(WP_EVENT_NAME)}));
     // A policy's traceback can keep a machine alive until the interpreter exits.
     nb::set_leak_warnings(false);
+    bind_constants(module);
     bind_predictors(module);
 
     nb::class_<Machine> machine(module, "Machine");

@@ -149,7 +149,7 @@ def trace(
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Write a trace for Konata, o3-pipeview.py or ChampSim."""
-    from wrongpath.tracing.export import FILES, export_traces
+    from wrongpath.tracing.export import FILES, export_traces, file_names
     from wrongpath.tracing.window import Window
 
     window = Window(
@@ -161,7 +161,7 @@ def trace(
         "--format", formats, lambda name: choose("trace format", name, FILES)
     )
     subject = _only(_subjects(context), "--attack NAME, --workload NAME")
-    with replacing(folder, *(FILES[name] for name in names)):
+    with replacing(folder, *(file for name in names for file in file_names(name, subject))):
         for path in export_traces(subject, names, window, folder):
             options.say(f"wrote {path}, {path.stat().st_size / 1e6:.1f} MB")
 

@@ -4,19 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wrongpath import __version__
+from wrongpath import __version__, _engine
 from wrongpath.files import write_atomically
-from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome
 from wrongpath.policies.source import BUILT_IN
 
 FORMAT = 1
+# The kinds of branch that a cell has figures for, with the labels of their statistics.
 BRANCH_KINDS = {
-    "conditional": "DirectCond",
-    "indirect_jump": "IndirectUncond",
-    "indirect_call": "CallIndirect",
-    "return": "Return",
+    kind: _engine.GEM5_BRANCH_KINDS[_engine.BRANCH_KINDS.index(kind)]
+    for kind in ("conditional", "indirect_jump", "indirect_call", "return")
 }
 # What a cell has outside any matrix.
 ALONE: dict[str, Any] = {
@@ -61,7 +59,7 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
         "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
         "warnings": [as_text(warning) for warning in outcome.warnings],
         "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
-        "policy_counts": _vector(region, "policy.counts"),
+        "policy_counts": region.policy_counts(),
         "status": outcome.status,
         "message": as_text(outcome.message),
         "kernel": outcome.facts.get("release", ""),
@@ -92,7 +90,7 @@ def describe_cell(setup: Setup, outcome: Outcome, workload: str) -> dict[str, An
         user_cycles=region.total("userCycles"),
         kernel_cycles=region.total("numCycles") - region.total("userCycles"),
         wrong_path_instructions=region.total("commitSquashedInsts"),
-        stall_cycles={side: _vector(region, f"stallCycles.{side}") for side in ("user", "kernel")},
+        stall_cycles={side: region.vector(f"stallCycles.{side}") for side in ("user", "kernel")},
         mpki={
             kind: round(region.total(f"mispredicted_0::{name}") / thousands, 4)
             for kind, name in BRANCH_KINDS.items()
@@ -107,9 +105,3 @@ def write_one_cell(fields: dict[str, Any], folder: Path) -> None:
     results = {"format": FORMAT, "version": __version__, "overrides": {}, "cells": cells}
     text = json.dumps(results | {"leaks": []}, indent=2, ensure_ascii=False)
     write_atomically(folder / "results.json", text.encode(), b"\n")
-
-
-def _vector(region: Reading, name: str) -> dict[str, int]:
-    """The counters called NAME::LABEL, by label."""
-    labels = sorted({key.partition(f"{name}::")[2] for key in region.counters} - {""})
-    return {label: region.total(f"{name}::{label}") for label in labels}

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wrongpath._engine import disassemble
+from wrongpath._engine import LONGEST_INSTRUCTION, disassemble
 from wrongpath.machine import memory
 from wrongpath.machine.events import Event, Events, Flag, Kind, Mask, batches, has
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.simulation import Simulation
 
 ENDS = ("unimplemented", "limit")
-LONGEST_INSTRUCTION = 15
 # Decoding from a wrong byte falls into step with the real instructions well within so many bytes.
 RUN_UP = 128
 # A leak takes four right bytes, and so as many wrong paths. Libraries and the kernel have code for

@@ -5,7 +5,7 @@ import statistics
 import numpy as np
 
 from wrongpath.explaining.story import Line, Step
-from wrongpath.machine.events import NEVER, Event, Flag, Kind, committed, has, name_of
+from wrongpath.machine.events import LINE_BITS, NEVER, Event, Flag, Kind, committed, has, name_of
 from wrongpath.recording.episodes import Episode, lines_of, timed_loads
 
 MOST_LINES = 24
@@ -123,7 +123,7 @@ class Narrator:
         if (slow := episode.last_before(misses & (events["complete"] > self.origin))) is None:
             return None
         load = episode[slow]
-        flushes = has(events, Flag.FLUSHES) & (lines_of(events) == load.physical >> 6)
+        flushes = has(events, Flag.FLUSHES) & (lines_of(events) == load.physical >> LINE_BITS)
         flush = episode.last_before(flushes)
         cause = "is not in the cache" if flush is None else f"is flushed, {_who(episode[flush])}"
         return Step(

@@ -5,61 +5,48 @@ Events are in program order, with each wrong path between its prediction and its
 
 | Kind | Other fields |
 |---|---|
-| INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length << 8 and its kind of branch, `address` and `physical` of its load, `other` of its store (and `physical`, if it has no load), `registers`, and its cycles |
-| PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure << 8 and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused |
+| INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length and its kind of branch, `address` and `physical` of its load, `other` of its store (and `physical`, if it has no load), `registers`, and its cycles |
+| PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused |
 | TRAINING | `detail` as above, `address` the target |
 | SQUASH | `text` why the path stopped executing |
 | FETCH | A line that was fetched, though nothing in it entered the window |
 | FAULT, BYPASS | `address` of the load that starts a wrong path |
+| INTERRUPT | Also an exception. `pc` where it struck, `address` its vector |
 | The rest | `address` the new value |
 """  # noqa: E501
 
-import enum
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wrongpath._engine import BRANCH_KINDS, EVENT_FIELDS, STRUCTURES, disassemble
+from wrongpath._engine import (
+    BRANCH_KINDS,
+    EVENT_FIELDS,
+    EVENT_KIND_BITS,
+    EVENT_SOURCES,
+    EVENT_TARGETS,
+    EVENT_TEXT_BYTES,
+    EVENT_VALUE_BITS,
+    STRUCTURES,
+    EventFlag,
+    EventKind,
+    Value,
+    disassemble,
+)
+from wrongpath._engine import LINE_BITS as LINE_BITS
+from wrongpath._engine import NEVER as NEVER
 from wrongpath.machine.simulation import Simulation
-from wrongpath.machine.state import NEVER as NEVER
 
-RECORD = np.dtype([*((name, "<u8") for name in EVENT_FIELDS), ("text", "V16")])
+Kind = EventKind
+Flag = EventFlag
+RECORD = np.dtype([*((name, "<u8") for name in EVENT_FIELDS), ("text", f"V{EVENT_TEXT_BYTES}")])
 Events = NDArray[np.void]
 Mask = NDArray[np.bool_]
-LINE_BITS = 6
+KIND_MASK, VALUE_MASK = (1 << EVENT_KIND_BITS) - 1, (1 << EVENT_VALUE_BITS) - 1
+VALUE_SHIFTS = [EVENT_VALUE_BITS * n for n in range(EVENT_SOURCES + EVENT_TARGETS)]
 BATCH = 20_000  # committed instructions
-
-
-class Kind(enum.IntEnum):
-    INSTRUCTION = 0
-    FETCH = 1
-    PREDICTION = 2
-    TRAINING = 3
-    SQUASH = 4
-    SPEC_CTRL = 5
-    PRED_CMD = 6
-    PRIVILEGE = 7
-    ADDRESS_SPACE = 8
-    FAULT = 9
-    BYPASS = 10
-
-
-class Flag(enum.IntFlag):
-    USER = enum.auto()
-    LOADS = enum.auto()
-    STORES = enum.auto()
-    FILLED = enum.auto()  # its load, or a store that fetches early, brought a line into the L1D
-    WATCHED = enum.auto()  # its load was of the range that wp_watch() named
-    FAULTED = enum.auto()
-    MADE = enum.auto()  # there was a prediction
-    FLUSHED = enum.auto()  # there would have been, but for a flush
-    OTHER_PRIVILEGE = enum.auto()  # trained the entry
-    OTHER_PROCESS = enum.auto()
-    OTHER_THREAD = enum.auto()
-    FLUSHES = enum.auto()  # CLFLUSH
-    READS_TIME = enum.auto()
 
 
 class Event:
@@ -106,31 +93,48 @@ class Event:
 
     @property
     def length(self) -> int:
-        return self.detail >> 8
+        return self.detail >> EVENT_KIND_BITS
 
     @property
     def branch_kind(self) -> str:
-        return BRANCH_KINDS[self.detail & 0xFF]
+        return BRANCH_KINDS[self.detail & KIND_MASK]
 
     @property
     def structure(self) -> str:
-        return STRUCTURES[self.detail >> 8]
+        return STRUCTURES[self.detail >> EVENT_KIND_BITS]
 
     @property
     def assembly(self) -> str:
         return disassemble(self.text[: self.length], self.pc)
 
     def dataflow(self) -> tuple[list[int], list[int]]:
-        """The values that it reads, and those that it writes: see Value in arch/x86/insn.hh."""
-        no_source = 35
-        values = [self.registers >> 6 * n & 63 for n in range(10)]
-        reads, writes = ([v for v in part if v < no_source] for part in (values[:6], values[6:]))
+        """The values that it reads, and those that it writes: see Value in arch/x86/dataflow.hh."""
+        values = [self.registers >> shift & VALUE_MASK for shift in VALUE_SHIFTS]
+        parts = values[:EVENT_SOURCES], values[EVENT_SOURCES:]
+        reads, writes = ([v for v in part if v < Value.NO_SOURCE] for part in parts)
         return list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
 
 
 def has(events: Events, flag: Flag) -> Mask:
     found: Mask = events["flags"] & np.uint64(flag) != 0
     return found
+
+
+def branch_kinds(events: Events) -> NDArray[np.uint64]:
+    """As positions in BRANCH_KINDS."""
+    kinds: NDArray[np.uint64] = events["detail"] & np.uint64(KIND_MASK)
+    return kinds
+
+
+def lengths(events: Events) -> NDArray[np.uint64]:
+    found: NDArray[np.uint64] = events["detail"] >> np.uint64(EVENT_KIND_BITS)
+    return found
+
+
+def dataflows(events: Events) -> list[NDArray[np.uint64]]:
+    """The values read and those written, a row for each instruction, padded with no values."""
+    values = events["registers"][:, None] >> np.array(VALUE_SHIFTS, np.uint64)
+    return np.hsplit(values & np.uint64(VALUE_MASK), [EVENT_SOURCES])
 
 
 def committed(events: Events) -> Mask:

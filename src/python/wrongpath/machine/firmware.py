@@ -5,10 +5,9 @@ Our own kernel reads the first, and distribution kernels the second.
 
 import struct
 
-LOCAL_APIC = 0xFEE0_0000
-IO_APIC = 0xFEC0_0000
+from wrongpath._engine import COM1_IRQ, COM1_PORT, IO_APIC, LOCAL_APIC
+
 IO_APIC_ID = 8  # in a space of its own, apart from the CPUs'
-COM1_PORT, COM1_IRQ = 0x3F8, 4
 MP_TABLE = 0x9FC00
 ACPI_TABLES = 0xE0000
 MAKER = b"WRONGP"

@@ -1,20 +1,22 @@
 """stats.txt and config.json, in gem5's layouts."""
 
 import json
+import math
 import resource
+from collections.abc import Collection
 from typing import Any
 
 from wrongpath import __version__
+from wrongpath.machine import statistics
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.statistics import INDIRECT_KINDS as INDIRECT_KINDS
+from wrongpath.machine.statistics import OF_A_POLICY, Row, ending_in, unit_of
 
 FORMAT = 1
 TICKS_PER_SECOND = 10**12
 BEGIN = "---------- Begin Simulation Statistics ----------"
 END = "---------- End Simulation Statistics   ----------"
-INDIRECT_KINDS = ("IndirectUncond", "CallIndirect")
-
-Row = tuple[str, float, str]
 
 
 def ticks(cycles: int, core_hz: int) -> int:
@@ -25,11 +27,16 @@ def format_stats(
     region: Reading, descriptions: dict[str, str], core_hz: int, now: int, label: str = ""
 ) -> str:
     """One dump, of a region that ends at cycle `now`. `label` precedes each description."""
-    rows = _global_rows(region, core_hz, now)
-    for name, description in descriptions.items():
-        unit = "Cycle" if name.lower().endswith("cycles") else "Count"
-        rows.append((name, region.counters.get(name, 0), f"{description} ({unit})"))
-    rows[8:] = sorted([*rows[8:], *_derived_rows(region.counters)], key=lambda row: row[0])
+    values = {name: 0 for name in descriptions if OF_A_POLICY in name} | region.values()
+    counts = statistics.derived_counts(values)
+    rows = [
+        *((name, values[name], f"{text} ({unit_of(name)})") for name, text in descriptions.items()),
+        *counts,
+        *statistics.derived_ratios(values | {name: value for name, value, _ in counts}),
+        *_renamed_rows(descriptions),
+    ]
+    rows.sort(key=lambda row: row[0].replace("::total", "::~"))  # a total ends its vector
+    rows = [*_global_rows(region, core_hz, now), *rows]
     label = label and f"{label}: "
     lines = [
         f"{name:<40} {_number(value):>12} {'':21} # {label}{text}" for name, value, text in rows
@@ -41,66 +48,40 @@ def _number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.6f}"
 
 
-def _ratio(top: float, bottom: float) -> float:
-    return top / bottom if bottom else float("nan")
-
-
 def _global_rows(region: Reading, core_hz: int, now: int) -> list[Row]:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    rate = _ratio(region.instructions, region.host_seconds)
+    values, elapsed = region.values(), ticks(region.cycles, core_hz)
+    ops = sum(values[name] for name in ending_in("numOps", values))
+
+    def rate(count: float) -> float:
+        return statistics.ratio(count, region.host_seconds)
+
     return [
         ("simSeconds", region.cycles / core_hz, "simulated time (Second)"),
-        ("simTicks", ticks(region.cycles, core_hz), "simulated time (Tick)"),
+        ("simTicks", elapsed, "simulated time (Tick)"),
         ("finalTick", ticks(now, core_hz), "time since power-on; never reset (Tick)"),
         ("simFreq", TICKS_PER_SECOND, "ticks in a simulated second ((Tick/Second))"),
         ("hostSeconds", float(region.host_seconds), "real time (Second)"),
+        ("hostTickRate", rate(elapsed), "ticks in a real second ((Tick/Second))"),
         ("hostMemory", peak, "peak memory of the simulator (Byte)"),
         ("simInsts", region.instructions, "instructions committed (Count)"),
-        ("hostInstRate", rate, "instructions in a real second ((Count/Second))"),
+        ("simOps", ops, "micro-ops committed, one for each instruction under fast timing (Count)"),
+        (
+            "hostInstRate",
+            rate(region.instructions),
+            "instructions in a real second ((Count/Second))",
+        ),
+        ("hostOpRate", rate(ops), "micro-ops in a real second ((Count/Second))"),
     ]
 
 
-def _derived_rows(counters: dict[str, int]) -> list[Row]:
-    rows: list[Row] = []
-    for name, value in counters.items():
-        owner, _, last = name.rpartition(".")
-        if last == "numCycles":
-            instructions = counters[f"{owner}.commitStats0.numInsts"]
-            rows += [
-                (f"{owner}.cpi", _ratio(value, instructions), "cycles per instruction (Ratio)"),
-                (f"{owner}.ipc", _ratio(instructions, value), "instructions per cycle (Ratio)"),
-            ]
-        elif last == "overallMisses::total":
-            rate = _ratio(value, counters[f"{owner}.overallAccesses::total"])
-            rows.append((f"{owner}.overallMissRate::total", rate, "misses per access (Ratio)"))
-        elif last == "BTBHits":
-            rows += _predictor_rows(owner, counters)
-    return rows
-
-
-def _predictor_rows(owner: str, counters: dict[str, int]) -> list[Row]:
-    def count(name: str) -> int:
-        return counters[f"{owner}.{name}"]
-
-    wrong_returns = count("mispredicted_0::Return")
-    rows: list[Row] = [
-        ("BTBHitRatio", _ratio(count("BTBHits"), count("BTBLookups")), "hits per lookup (Ratio)"),
-        ("condPredicted", count("lookups_0::DirectCond"), "conditional predictions (Count)"),
-        ("condIncorrect", count("mispredicted_0::DirectCond"), "those that were wrong (Count)"),
-        (
-            "indirectMisses",
-            count("indirectLookups") - count("indirectHits"),
-            "misses in the history-indexed predictor (Count)",
-        ),
-        (
-            "indirectMispredicted",
-            sum(count(f"mispredicted_0::{kind}") for kind in INDIRECT_KINDS),
-            "indirect jumps and calls mispredicted (Count)",
-        ),
-        ("ras.incorrect", wrong_returns, "returns mispredicted (Count)"),
-        ("ras.correct", count("committed_0::Return") - wrong_returns, "returns predicted (Count)"),
+def _renamed_rows(names: Collection[str]) -> list[Row]:
+    """A script that reads one of these finds no number that gem5 would mean otherwise."""
+    return [
+        (name.removesuffix(new) + old, math.nan, f"not modelled; see {new} ({unit_of(new)})")
+        for old, new in statistics.RENAMED.items()
+        for name in ending_in(new, names)
     ]
-    return [(f"{owner}.{name}", value, text) for name, value, text in rows]
 
 
 def format_config(setup: Setup) -> str:

@@ -1,8 +1,8 @@
 """The guest's virtual memory, as the CPU that ran last sees it."""
 
+from wrongpath._engine import PAGE as PAGE
 from wrongpath._engine import Machine
 
-PAGE = 4096
 LONGEST_TRANSFER = 2**30
 
 

@@ -1,10 +1,15 @@
 """Measures regions of a run, as differences between readings of the engine's counters."""
 
+import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from wrongpath._engine import Machine
+from wrongpath.errors import RequestError
+from wrongpath.machine import statistics
+from wrongpath.machine.statistics import OF_A_POLICY, Counters, UnknownStatisticError, ending_in
 
 
 @dataclass
@@ -14,19 +19,60 @@ class Reading:
     cycles: int = 0
     host_seconds: float = 0.0
     counters: dict[str, int] = field(default_factory=dict)
+    # These have no value, since the region began before a checkpoint that did not hold them.
+    blank: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.counters = Counters(self.counters)
 
     def plus(self, other: "Reading", sign: int = 1) -> "Reading":
         counters = Counter(self.counters)
         counters.update({name: sign * value for name, value in other.counters.items()})
+        blank = {*self.blank, *other.blank}
         return Reading(
             self.cycles + sign * other.cycles,
             self.host_seconds + sign * other.host_seconds,
-            dict(counters),
+            {name: value for name, value in counters.items() if name not in blank},
+            sorted(blank),
         )
 
+    def values(self) -> dict[str, float]:
+        """The counters, with NaN for those that are blank."""
+        return {**self.counters, **dict.fromkeys(self.blank, math.nan)}
+
     def total(self, name: str) -> int:
-        """The sum over all CPUs of the counters that end in `name`."""
-        return sum(value for key, value in self.counters.items() if key.endswith(f".{name}"))
+        """The sum over all CPUs of the counts in stats.txt whose names end in `name`."""
+        values = self.values()
+        if not (names := ending_in(name, values)):
+            values |= {key: value for key, value, _ in statistics.derived_counts(values)}
+            if not (names := ending_in(name, values)):
+                raise UnknownStatisticError(name, values)
+        if math.isnan(total := sum(values[key] for key in names)):
+            raise RequestError(f"{name} is blank: the restored checkpoint does not hold it")
+        return int(total)
+
+    def vector(self, name: str) -> dict[str, int]:
+        """The totals of NAME::LABEL, by label. A blank one is left out."""
+        vectors = {key.partition("::")[0] for key in self.values() if "::" in key}
+        if not (names := ending_in(name, vectors)):
+            raise UnknownStatisticError(name, vectors)
+        return self._by_label(*(f"{each}::" for each in names))
+
+    def policy_counts(self) -> dict[str, int]:
+        return self._by_label(OF_A_POLICY)
+
+    def _by_label(self, *vectors: str) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for key, value in self.counters.items():
+            if any(vector in key for vector in vectors):
+                totals[key.partition("::")[2]] += value
+        return dict(sorted(totals.items()))
+
+    def carried_over(self, names: Collection[str]) -> "Reading":
+        """A stored reading, for an engine that has the counters `names`."""
+        counters = statistics.with_current_names(self.counters)
+        lacked = [name for name in names if name not in counters and OF_A_POLICY not in name]
+        return replace(self, counters=counters, blank=lacked)
 
     @property
     def instructions(self) -> int:
@@ -55,8 +101,11 @@ class Meter:
 
     def continue_from(self, saved: Reading, marks: Marks) -> None:
         """Counts on from a checkpoint's reading."""
-        self._offset = saved.plus(self.read(), -1)
-        self.marks = marks
+        now = self.read()
+        self._offset = replace(saved.carried_over(now.counters), blank=[]).plus(now, -1)
+        self.marks = Marks(
+            **{key: mark and mark.carried_over(now.counters) for key, mark in vars(marks).items()}
+        )
 
     def reset(self) -> None:
         self.marks.reset = self.read()

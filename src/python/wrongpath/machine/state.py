@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+from wrongpath._engine import NEVER as NEVER
 from wrongpath.machine.meter import Reading
-
-NEVER = 2**50  # the engine's cycle for what does not happen
 
 
 class _Bounded:

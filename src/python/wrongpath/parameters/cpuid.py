@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
+from wrongpath._engine import LINE_BITS
 from wrongpath.parameters import features
 from wrongpath.parameters.profile import Profile
 
 Table = dict[tuple[int, int], tuple[int, int, int, int]]
 ANY_SUBLEAF = 0xFFFF_FFFF
-LINE = 64
+LINE = 1 << LINE_BITS
 CACHES = [("l1d", 1, 1), ("l1i", 1, 2), ("l2", 2, 3), ("l3", 3, 3)]  # with level and type
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, TypeVar
 
 from wrongpath._engine import BRANCH_KINDS, STRUCTURES, Controls, Domain, Entry, Key, Query
+from wrongpath._engine import IBRS as IBRS
+from wrongpath._engine import SSBD as SSBD
+from wrongpath._engine import STIBP as STIBP
 from wrongpath.parameters import Profile
 
-IBRS, STIBP, SSBD = 1, 2, 4  # bits of SPEC_CTRL
 INDIRECT = ("indirect_jump", "indirect_call", "return")
 HISTORY_WORDS = 7
 

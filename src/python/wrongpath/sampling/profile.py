@@ -10,6 +10,7 @@ import numpy as np
 from wrongpath.errors import RequestError
 from wrongpath.machine.meter import Marks, Reading
 from wrongpath.machine.simulation import Simulation
+from wrongpath.machine.statistics import ending_in
 from wrongpath.sampling.clustering import Floats, Projector
 from wrongpath.sampling.simpoint_files import Vector
 
@@ -67,10 +68,7 @@ class _Recorder:
         self._project = Projector()
         self._pending: list[tuple[bytes, float, Activity]] = []
         names = self._machine.counters()
-        self._names = [
-            next(name for name in names if name.endswith(f".{wanted}"))
-            for wanted in ("kernelEntries", "idleCycles")
-        ]
+        self._names = [ending_in(each, names)[0] for each in ("kernelEntries", "quiesceCycles")]
         self._last = self._read()
         self.intervals = Intervals(self._machine.user_instructions, length)
         self._machine.collect_blocks()

@@ -1,12 +1,28 @@
-"""ChampSim's traces: 64 bytes for each committed instruction of the first CPU."""
+"""ChampSim's traces: 64 bytes for each instruction that one CPU commits.
+
+ChampSim knows no privilege, and follows only branches. So whatever else moves the instruction
+pointer is written as an indirect jump, which leaves its return stack alone as the hardware does.
+An interrupt or an exception is a record of its own, at the address where it struck.
+"""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wrongpath._engine import BRANCH_KINDS
-from wrongpath.machine.events import Events, Flag, committed, has, joined
+from wrongpath._engine import BRANCH_KINDS, Value
+from wrongpath.machine.events import (
+    VALUE_MASK,
+    Events,
+    Flag,
+    Kind,
+    branch_kinds,
+    committed,
+    dataflows,
+    has,
+    joined,
+    lengths,
+)
 
 RECORD = np.dtype(
     [
@@ -20,11 +36,12 @@ RECORD = np.dtype(
     ]
 )
 SP, FLAGS, IP, ORDINARY = 6, 25, 26, 64
-# By the engine's Value: the integer and vector registers, two parts of the flags, x87, and none.
-REGISTERS = np.array(
-    [*range(ORDINARY, ORDINARY + 32), FLAGS, FLAGS, ORDINARY + 32, *[0] * 29], np.uint8
-)
-REGISTERS[4] = SP
+# By the engine's Value. The integer and vector registers come before the flags.
+REGISTERS = np.zeros(VALUE_MASK + 1, np.uint8)
+REGISTERS[: Value.CARRY] = ORDINARY + np.arange(Value.CARRY)
+REGISTERS[[Value.CARRY, Value.OTHER_FLAGS]] = FLAGS
+REGISTERS[Value.FLOAT_STATUS] = ORDINARY + Value.CARRY
+REGISTERS[Value.RSP] = SP
 # ChampSim tells the kind of a branch from these. ORDINARY stands for the branch's own operand.
 BRANCHES = {
     "conditional": ((IP, 0), (IP, FLAGS, 0, 0)),
@@ -36,15 +53,27 @@ BRANCHES = {
 }
 
 
-def champsim(batches: Iterable[Events]) -> Iterator[bytes]:
-    held = None  # whether a branch was taken shows only at the next instruction
-    for batch in batches:
-        events = batch[committed(batch) & (batch["cpu"] == 0)]
-        events = events if held is None else joined(held, events)
-        held = events[-1:]
-        yield _records(events)[:-1].tobytes()
-    if held is not None:
-        yield _records(held).tobytes()
+class Encoder:
+    """Turns one CPU's events into records, a batch at a time."""
+
+    def __init__(self, cpu: int) -> None:
+        self._cpu = cpu
+        self._held: list[Events] = []  # whether a branch was taken shows only at the next record
+
+    def encode(self, batch: Events) -> Events:
+        wanted = committed(batch) | (batch["kind"] == Kind.INTERRUPT)
+        events = joined(*self._held, batch[wanted & (batch["cpu"] == self._cpu)])
+        self._held = [events[-1:]]
+        return _records(events)[:-1]
+
+    def finish(self) -> Events:
+        return _records(self._held[0]) if self._held else np.zeros(0, RECORD)
+
+
+def champsim(batches: Iterable[Events], cpu: int = 0) -> Iterator[bytes]:
+    encoder = Encoder(cpu)
+    yield from (encoder.encode(batch).tobytes() for batch in batches)
+    yield encoder.finish().tobytes()
 
 
 def _records(events: Events) -> Events:
@@ -52,16 +81,16 @@ def _records(events: Events) -> Events:
     records["ip"] = events["pc"]
     records["loads"][:, 0] = np.where(has(events, Flag.LOADS), events["address"], 0)
     records["stores"][:, 0] = np.where(has(events, Flag.STORES), events["other"], 0)
-    values = events["registers"][:, None] >> np.arange(0, 60, 6, dtype=np.uint64) & np.uint64(63)
-    registers = REGISTERS[values]
-    records["sources"], records["destinations"] = (
-        _distinct(registers[:, :6], 4),
-        _distinct(registers[:, 6:], 2),
-    )
+    reads, writes = dataflows(events)
+    records["sources"] = _distinct(REGISTERS[reads], 4)
+    records["destinations"] = _distinct(REGISTERS[writes], 2)
 
-    kinds = events["detail"] & np.uint64(0xFF)
-    follows = events["pc"] + (events["detail"] >> np.uint64(8))
-    jumped = np.append(events["pc"][1:], follows[-1:]) != follows
+    kinds, follows = branch_kinds(events), events["pc"] + lengths(events)
+    then = np.append(events["pc"][1:], follows[-1:])
+    jumped = then != follows
+    repeats = then == events["pc"]  # a string instruction has a record for each page
+    transfers = (kinds == 0) & jumped & ~repeats | (events["kind"] == Kind.INTERRUPT)
+    kinds[transfers] = BRANCH_KINDS.index("indirect_jump")
     records["is_branch"] = kinds != 0
     records["taken"] = np.where(kinds == BRANCH_KINDS.index("conditional"), jumped, kinds != 0)
     operands = np.maximum(records["sources"][:, 0], ORDINARY)

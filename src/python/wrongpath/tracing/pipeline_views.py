@@ -1,5 +1,6 @@
 """Pipeline traces for Konata and for gem5's o3-pipeview.py, squashed instructions included."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from wrongpath.machine.simulation import Simulation
 # o3-pipeview.py assumes this, whatever the clock. Konata works it out.
 TICKS_PER_CYCLE = 1000
 STAGES = ("fetch", "decode", "rename", "dispatch", "issue", "complete")
+ISSUE = STAGES.index("issue")
 KANATA_STAGES = ("F", "Dc", "Rn", "Ds", "X", "Cm")
 
 
@@ -21,28 +23,23 @@ class Flight:
     end: int = NEVER  # when it retires or is squashed
 
     def cycles(self) -> list[int]:
-        """Of each stage that it reaches. The engine has no decode or rename, so those are placed
-        just after fetch and just before dispatch."""
+        """Of each stage that it reaches.
+
+        The engine has no decode or rename, so those are placed just after fetch and just before
+        dispatch. The viewers need completion after issue, so an instruction that takes no time or
+        has its result from rename is shown to take a cycle.
+        """
         event = self.event
-        times = [
-            event.fetch,
-            event.fetch + 1,
-            event.dispatch - 1,
-            event.dispatch,
-            event.issue,
-            event.complete,
-        ]
-        reached: list[int] = []
-        for time in times:
-            if reached and time > self.end:
-                break
-            reached.append(max([time, *reached[-1:]]))
-        return reached
+        times = [event.fetch, event.fetch + 1, event.dispatch - 1, event.dispatch, event.issue]
+        times = list(itertools.accumulate(times, max))
+        times.append(max(event.complete, times[-1] + 1))
+        return [time for time in times if not event.depth or time <= max(self.end, times[0])]
 
 
 def flights(simulation: Simulation, batches: Iterable[Events]) -> list[Flight]:
     done: list[Flight] = []
     unsquashed: list[Flight] = []
+    retired: dict[int, int] = {}  # by CPU
     for events in batches:
         labels: dict[tuple[int, int], str] = {}
         for event in map(Event, events):
@@ -50,8 +47,12 @@ def flights(simulation: Simulation, batches: Iterable[Events]) -> list[Flight]:
                 if (key := (event.pc, event.code)) not in labels:
                     symbol = name_of(simulation, event).partition(" (")[0][:60]
                     labels[key] = f"{event.assembly}{symbol and f'  <{symbol}>'}"
-                done.append(Flight(event, labels[key], NEVER if event.depth else event.retire))
-                unsquashed += done[-1:] if event.depth else []
+                done.append(flight := Flight(event, labels[key]))
+                if event.depth:
+                    unsquashed.append(flight)
+                else:
+                    earliest = max(flight.cycles()[-1], retired.get(event.cpu, 0))
+                    flight.end = retired[event.cpu] = max(event.retire, earliest)
             while (
                 event.kind == Kind.SQUASH
                 and unsquashed
@@ -63,6 +64,7 @@ def flights(simulation: Simulation, batches: Iterable[Events]) -> list[Flight]:
 
 
 def o3_pipeview(all_flights: list[Flight]) -> Iterator[str]:
+    """The format has no field for a CPU, so the flights must be of one."""
     for number, flight in enumerate(all_flights, start=1):
         event = flight.event
         ticks = [cycle * TICKS_PER_CYCLE for cycle in flight.cycles()] + [0] * len(STAGES)
@@ -70,12 +72,13 @@ def o3_pipeview(all_flights: list[Flight]) -> Iterator[str]:
         yield f"O3PipeView:fetch:{ticks[0]}:0x{event.pc:08x}:0:{number}:{label}\n"
         for stage, tick in zip(STAGES[1:], ticks[1:], strict=False):
             yield f"O3PipeView:{stage}:{tick}\n"
-        retired = event.retire * TICKS_PER_CYCLE
+        retired = 0 if event.depth else flight.end * TICKS_PER_CYCLE
         yield f"O3PipeView:retire:{retired}:store:{retired if event.has(Flag.STORES) else 0}\n"
 
 
 def kanata(all_flights: list[Flight]) -> Iterator[str]:
-    commands = sorted(_kanata_commands(all_flights), key=lambda command: command[0])
+    # Konata forgets an instruction at its R, so within a cycle those come last.
+    commands = sorted(_kanata_commands(all_flights), key=lambda each: (each[0], each[1][0] == "R"))
     now = commands[0][0] if commands else 0
     yield f"Kanata\t0004\nC=\t{now}\n"
     retired = 0
@@ -113,11 +116,12 @@ def _kanata_commands(all_flights: list[Flight]) -> Iterator[tuple[int, str]]:
                 stack.pop()
         producers = {stack[-1] for register in reads if (stack := writers[event.cpu, register])}
         for producer in sorted(producers):
-            if len(cycles) > STAGES.index("issue") and all_flights[producer].end >= cycles[4]:
-                yield cycles[4], f"W\t{number}\t{ids[producer]}\t0\n"
+            older = all_flights[producer]
+            if len(cycles) > ISSUE and older.event.fetch <= cycles[ISSUE] <= older.end:
+                yield cycles[ISSUE], f"W\t{number}\t{ids[producer]}\t0\n"
         for register in writes:
             writers[event.cpu, register].append(position)
-        yield max(flight.end, cycles[-1]), f"R\t{number}\t{{}}\t{int(event.depth > 0)}\n"
+        yield flight.end, f"R\t{number}\t{{}}\t{int(event.depth > 0)}\n"
 
 
 def _tooltip(event: Event) -> str:

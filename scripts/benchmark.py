@@ -24,9 +24,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from wrongpath.cli.run import host_job
-from wrongpath.experiments.modes import parse_mode
 from wrongpath.experiments.results import Cell, read_results
 from wrongpath.guest.image import Job
+from wrongpath.machine.modes import parse_mode
 from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
 from wrongpath.parameters import load_profile

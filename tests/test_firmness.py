@@ -82,7 +82,7 @@ def test_even_garbage_counts_behind_the_branch_that_leaks_without_protection(bra
     garbage = limits.Abandoned(0x99, "it", (branch,), garbage=True, read_secret=False)
     control = Leak(**fields, bytes_recovered=16, witness=[{"branch": "0x10"}])
     judged = trials.judge(
-        trials.Attempt(Leak(**fields), "", (garbage,)), trials.Attempt(control, "")
+        trials.Attempt(Leak(**fields), "", abandoned=(garbage,)), trials.Attempt(control, "")
     )
     assert judged.verdict == verdict
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import results_in, shell_job, simulate, wrongpath
 from wrongpath.errors import RequestError
-from wrongpath.experiments.modes import supported_modes
+from wrongpath.machine.modes import supported_modes
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import cpu_names, load_profile
 

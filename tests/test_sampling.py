@@ -142,7 +142,7 @@ def test_glimpses_give_nearly_the_vectors_that_counting_every_block_does(tmp_pat
 
     def profiled(name):
         simulation = booted(Setup(load_profile("skylake"), job, detailed=False), tmp_path / name)
-        *_, intervals = profile.profile(simulation, 1_000_000)
+        intervals, _ = profile.profile(simulation, 1_000_000)
         vectors = read_vectors(tmp_path / name / profile.VECTORS)
         return intervals, [np.sort(vector.counts)[::-1] for vector in vectors]
 

@@ -19,7 +19,7 @@ def made_up_run(rng, count):
 
 
 def after_first_pass(activity, seed):
-    choice = Choice(intervals := Intervals(0, LENGTH), seed)
+    choice = Choice(intervals := Intervals(0, length=LENGTH), seed)
     for each in activity:
         intervals.activity.append(each)
         intervals.user_instructions += each.user_instructions

@@ -19,7 +19,7 @@ from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.shared_boot import (
-    UNSEEN_BY_THE_BOOT,
+    SEEN_BY_THE_BOOT,
     boot_key,
     started,
     take_snapshot,
@@ -92,7 +92,7 @@ def test_what_the_boot_is_said_not_to_see_leaves_no_trace_in_it():
     changes = {
         key: value
         for key, value in load_profile("zen3").values().items()
-        if key.partition(".")[0] in UNSEEN_BY_THE_BOOT and not in_cpuid.fullmatch(key)
+        if key not in SEEN_BY_THE_BOOT and not in_cpuid.fullmatch(key)
     }
     changes |= {"noise.timer_per_mille": 500, "noise.predictor_cycles": 1000}
     one = Setup(skylake(), shell_job("true"), threads=2, cmdline="spectre_v2=ibrs retbleed=ibpb")

@@ -8,14 +8,13 @@ from pathlib import Path
 from wrongpath.auditing.audit import examine
 from wrongpath.auditing.steering import try_steering
 from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.experiments.alone import Halt, run_alone
 from wrongpath.experiments.matrix import Matrix, run_together
-from wrongpath.experiments.results import Cell, Firmness, Flip, Leak, Results, cell_of, read_results
+from wrongpath.experiments.results import Cell, Firmness, Flip, Leak, Results, read_results
 from wrongpath.experiments.sweep import Sweep
 from wrongpath.explaining.explain import explain
-from wrongpath.folder import claimed
 from wrongpath.guest.bundle import export_guest, import_guest
 from wrongpath.guest.checkup import missing_tools
-from wrongpath.guest.host_programs import locate
 from wrongpath.guest.image import Job
 from wrongpath.guest.inventory import clear as clear_cache
 from wrongpath.guest.inventory import entries as cache_entries
@@ -25,8 +24,9 @@ from wrongpath.labs.catalogue import start_lab
 from wrongpath.labs.checking import check_lab
 from wrongpath.labs.grading import grade_class
 from wrongpath.labs.marks import CheckOptions
-from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
-from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from wrongpath.machine.power_on import booted
+from wrongpath.machine.restoring import changed
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import Profile, cpu_names, load_profile
@@ -90,6 +90,7 @@ __all__ = [
     "program_names",
     "ranking",
     "read_results",
+    "restore",
     "run",
     "run_experiment",
     "run_together",
@@ -124,14 +125,7 @@ def _named(name: str | Path) -> str:
 
 def host_program(*command: str | Path, copies: Iterable[str | Path] = ()) -> Job:
     """One of this machine's programs with its arguments, as `wrongpath run` takes it."""
-    words = tuple(map(str, command))
-    return Job(
-        str(locate(words[0])),
-        words,
-        from_host=True,
-        copies=tuple(map(Path, copies)),
-        folder=str(Path.cwd()),
-    )
+    return Job.of_host(command).extended({"copies": tuple(map(Path, copies))})
 
 
 @dataclass(frozen=True)
@@ -141,13 +135,33 @@ class Run:
     stderr: bytes
 
 
-def run(setup: Setup, folder: str | Path = "m5out", stdin: bytes = b"") -> Run:
-    """Boots, and times the setup's job. For checkpoints, or to go step by step, use booted()."""
-    stdout, stderr, guest = io.BytesIO(), io.BytesIO(), Guest.of(setup)
-    with claimed(Path(folder), None):
-        simulation = booted(
-            setup, Path(folder), Streams(io.BytesIO(stdin).read, stdout, stderr), guest
-        )
-        cell = cell_of(simulation.setup, simulation.run(), Path(setup.job.program).name)
-        Results(cells=[cell]).write(Path(folder))
-    return Run(cell, stdout.getvalue(), stderr.getvalue())
+def run(
+    setup: Setup,
+    folder: str | Path = "m5out",
+    stdin: bytes = b"",
+    checkpoint_at: Iterable[int] = (),
+) -> Run:
+    """Boots, and times the setup's job. To go step by step, use booted()."""
+    return _captured(setup, Path(folder), stdin, checkpoint_at, None)
+
+
+def restore(
+    path: str | Path,
+    folder: str | Path = "m5out",
+    stdin: bytes = b"",
+    checkpoint_at: Iterable[int] = (),
+    **changes: object,
+) -> Run:
+    """Goes on from a checkpoint. `changes` are to Setup's fields, such as its profile."""
+    checkpoint = load_checkpoint(Path(path))
+    setup = changed(checkpoint.setup(), changes)
+    return _captured(setup, Path(folder), stdin, checkpoint_at, checkpoint)
+
+
+def _captured(
+    setup: Setup, folder: Path, stdin: bytes, positions: Iterable[int], start: Checkpoint | None
+) -> Run:
+    stdout, stderr = io.BytesIO(), io.BytesIO()
+    streams = Streams(io.BytesIO(stdin).read, stdout, stderr)
+    finished = run_alone(setup, folder, streams, list(map(Halt, positions)), start)
+    return Run(Cell(**finished.cell), stdout.getvalue(), stderr.getvalue())

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,10 +46,16 @@ def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
+def read_toml(path: Path, newest_format: int, whole_numbers: bool = False) -> dict[str, Any]:
     """A versioned TOML file, without its `format` key. One that has none is format 1."""
+
+    def number(text: str) -> float:
+        if whole_numbers and (match := re.fullmatch(r"([1-9][0-9]{0,2})\.000", text)):
+            raise RequestError(f"{path}: {text} is ambiguous: write {match[1]}000 or {match[1]}")
+        return float(text)
+
     try:
-        data = tomllib.loads(read_text(path, LARGEST_SOURCE))
+        data = tomllib.loads(read_text(path, LARGEST_SOURCE), parse_float=number)
     except tomllib.TOMLDecodeError as error:
         raise RequestError(f"{path}: {error}") from None
     except (ValueError, RecursionError):
@@ -59,10 +66,12 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     return data
 
 
-def read_json(path: Path, model: type[Model], newest_format: int) -> Model:
+def read_json(
+    path: Path, model: type[Model], newest_format: int, largest: int = LARGEST_TEXT
+) -> Model:
     """A versioned JSON file that wrongpath wrote."""
     try:
-        data = json.loads(read_text(path))
+        data = json.loads(read_text(path, largest))
     except json.JSONDecodeError as error:
         raise RequestError(f"{path}: line {error.lineno}: {error.msg}") from None
     except (ValueError, RecursionError):

@@ -11,6 +11,21 @@ from types import ModuleType
 
 # Under `wrongpath.`, the old place of a module or a name; then `MODULE` or `MODULE:NAME`.
 MOVED = {
+    "cli.app": "cli.whole:app",
+    "cli.commands.app": "cli.whole:app",
+    "cli.commands.guest": "cli.whole:guest",
+    "cli.commands.labs": "cli.whole:labs",
+    "experiments.modes": "machine.modes",
+    "guest.filesystem.ELF_MAGIC": "guest.elf:MAGIC",
+    "sampling.estimate.Estimator": "sampling.stratified:Estimator",
+    "sampling.estimate.SAMPLES_PER_COVARIATE": "sampling.stratified:SAMPLES_PER_COVARIATE",
+    "sampling.estimate.Stratum": "sampling.stratified:Stratum",
+    "sampling.estimate.strata_from_points": "sampling.stratified:strata_from_points",
+    "sampling.estimate.strata_of": "sampling.stratified:strata_of",
+    "sampling.sampler.DETAILED_SHARE": "retired:DETAILED_SHARE",
+    "sampling.sampler.MOST_SAMPLES": "retired:MOST_SAMPLES",
+    "sampling.sampler.SETTLING": "retired:SETTLING",
+    "sampling.sampler.WARMING": "retired:WARMING",
     "tracing.audit": "auditing.audit",
     "tracing.bench": "auditing.bench",
     "tracing.crossings": "auditing.crossings",
@@ -24,6 +39,11 @@ MOVED = {
     "tracing.story": "explaining.story",
     "tracing.subject": "recording.subject",
     "tracing.two_secrets": "auditing.two_secrets",
+    "validation.host.NATIVE_RUNS": "validation.probe:HOST_RUNS",
+    "validation.host.NOTES": "validation.host:UNLIKE",
+    "validation.table.COMPILE_FACTOR": "retired:COMPILE_FACTOR",
+    "validation.table.COMPILE_POINTS": "retired:COMPILE_POINTS",
+    "validation.table.TOLERANCE": "retired:TOLERANCE",
 }
 
 

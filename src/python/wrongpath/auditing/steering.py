@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from wrongpath.auditing.bench import Actor, Bench
 from wrongpath.errors import RequestError
-from wrongpath.experiments.modes import supported_modes
+from wrongpath.machine.modes import supported_modes
 from wrongpath.machine.setup import Setup
 
 SEQUENCES, MOST_SEQUENCES = 48, 100_000

@@ -6,23 +6,31 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from wrongpath import forward_moved_names
 from wrongpath.errors import INTERRUPTED, OUT_OF_MEMORY, SIMULATION_FAILED, WrongpathError
 from wrongpath.text import printable
 
+if TYPE_CHECKING:
+    from wrongpath.experiments.matrix import Matrix
+    from wrongpath.experiments.results import Results
 
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(name)
-    from wrongpath.cli.commands import application
+    Experiment = Callable[..., Results]
 
-    globals()[name] = application()
-    return globals()[name]
+
+class Invocation(NamedTuple):
+    command: list[str]  # that would do the same again
+    plan: "Matrix | None" = None  # a script's own
+    experiment: "Experiment | None" = None
+
+
+def say(message: str) -> None:
+    print(f"wrongpath: {printable(message)}", file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"wrongpath: {printable(message)}", file=sys.stderr)
+    say(message)
     sys.exit(status)
 
 
@@ -40,11 +48,24 @@ def _load(words: list[str]) -> Callable[..., object]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command, and exits with its status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    _main(words, Invocation(["wrongpath", *words]))
+
+
+def script(plan: "Matrix", experiment: "Experiment") -> None:
+    """Makes a script take the arguments of `wrongpath matrix`. Each one given overrules `plan`.
+
+    `experiment` gets the plan, the folder and what else Matrix.run() takes. Its results are
+    printed and reported.
+    """
+    _main(["matrix", *sys.argv[1:]], Invocation(list(sys.argv), plan, experiment))
+
+
+def _main(words: list[str], invocation: Invocation) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     logging.basicConfig(format="wrongpath: %(message)s")
-    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        _load(words)(words, prog_name="wrongpath", obj=words)
+        _load(words)(words, prog_name="wrongpath", obj=invocation)
     except WrongpathError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
@@ -56,3 +77,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(OUT_OF_MEMORY, SIMULATION_FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+forward_moved_names(__name__)

@@ -6,12 +6,13 @@ from typing import Any
 
 import typer
 
-from wrongpath import __version__
+from wrongpath import __version__, forward_moved_names
 from wrongpath.cli.plain_values import PlainGroup, PlainValues
 from wrongpath.files import ROOT
 
 PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
-END_IN_A_PROGRAM = ("run", "explain", "audit", "trace")
+ENDS_IN_A_PROGRAM: dict[str, Any] = {"allow_interspersed_args": False}
+TAKE_A_PROGRAM = ("run", "explain", "audit", "trace")
 
 # The module that has a function of each name, and the first line of that function's docstring.
 COMMANDS = {
@@ -59,7 +60,7 @@ def application(wanted: Collection[str] = (*COMMANDS, *GROUPS)) -> typer.Typer:
     app.callback()(_root)
     for name, (module, summary) in COMMANDS.items():
         if name in wanted:
-            settings = {"allow_interspersed_args": name not in END_IN_A_PROGRAM}
+            settings = ENDS_IN_A_PROGRAM if name in TAKE_A_PROGRAM else {}
             kind = PlainValues if name == "run" else None
             app.command(cls=kind, context_settings=settings)(_function(module, name))
         else:
@@ -88,3 +89,6 @@ def _root(
     ),
 ) -> None:
     """A full-system x86-64 simulator that really executes mispredicted paths."""
+
+
+forward_moved_names(__name__)

@@ -8,8 +8,8 @@ from rich.text import Text
 from typer import Argument
 
 from wrongpath.cli import options
-from wrongpath.experiments.modes import supported_modes
-from wrongpath.parameters import Profile, cpu_names, load_profile
+from wrongpath.machine.modes import supported_modes
+from wrongpath.parameters import cpu_names, load_profile
 from wrongpath.parameters.schema import SCHEMA
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
@@ -32,7 +32,7 @@ def cpus(name: Name = None, prefix: Prefix = "", overrides: options.Overrides = 
     chosen = [setting for setting in profile.settings if setting.key.startswith(prefix)]
     for setting in chosen or [profile.setting_named(prefix)]:
         source = f"{setting.mark}: {setting.note}" if setting.note else setting.mark
-        print(printable(f"\n{setting.key} = {_shown(profile, setting.key)}"))
+        print(printable(f"\n{setting.key} = {SCHEMA[setting.key].kind.typed(setting.value)}"))
         print(printable(f"    {SCHEMA[setting.key].description}\n    {source}"))
 
 
@@ -50,13 +50,3 @@ def _overview() -> Table:
         ]
         table.add_row(*(Text(str(entry)) for entry in row))
     return table
-
-
-def _shown(profile: Profile, key: str) -> str:
-    """As --set would take it."""
-    value = profile[key]
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(str, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return hex(value) if isinstance(value, int) and key.startswith("identity.") else str(value)

@@ -16,7 +16,7 @@ from wrongpath.guest.bundle import export_guest, import_guest
 from wrongpath.guest.cache import cache_root
 from wrongpath.guest.checkup import kernel_is_ready, missing_tools, required_tools
 from wrongpath.guest.image import own_tools
-from wrongpath.guest.kernel import SOURCE, patched_kernel, ready_kernel
+from wrongpath.guest.kernel import SOURCE, chosen_source, patched_kernel, ready_kernel
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
 
@@ -28,15 +28,15 @@ Clear = Annotated[bool, Option("--clear", help="The same as `clear`.")]
 
 def doctor(kernel_source: options.KernelSource = None) -> None:
     """Say what this machine lacks, and the command that installs it."""
-    missing = missing_tools()
-    for need in required_tools():
+    missing = missing_tools(kernel_source)
+    for need in required_tools(kernel_source):
         _line(need not in missing, need.what)
     nearest = next(path for path in (cache_root(), *cache_root().parents) if path.exists())
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     _line(writable, f"a cache that can be written: {cache_root()}", "set WRONGPATH_CACHE")
-    if kernel_is_ready():
-        _line(True, f"the guest kernel: {ready_kernel()}")
-    elif SOURCE.is_file() or os.environ.get("WRONGPATH_KERNEL_SOURCE"):
+    if kernel_is_ready(kernel_source):
+        _line(True, f"the guest kernel: {ready_kernel(source=kernel_source)}")
+    elif SOURCE.is_file() or chosen_source(kernel_source):
         _line(True, "the kernel's source; the first run builds it, which takes minutes")
     else:
         print(
@@ -79,12 +79,12 @@ def cache(action: Action = None, kinds: Kinds = None, clear: Clear = False) -> N
 def build(kernel_source: options.KernelSource = None) -> None:
     """Build the guest now, instead of on first use."""
     own_tools()
-    print(printable(str(patched_kernel())))
+    print(printable(str(patched_kernel(source=kernel_source))))
 
 
 def export(file: File, kernel_source: options.KernelSource = None) -> None:
     """Write the guest's kernel and busybox into one file."""
-    export_guest(file)
+    export_guest(file, kernel_source)
     options.say(f"wrote {file}, {file.stat().st_size / 2**20:.0f} MiB")
 
 

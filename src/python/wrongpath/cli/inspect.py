@@ -1,7 +1,5 @@
 """wrongpath explain, wrongpath audit and wrongpath trace"""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,10 +7,11 @@ from rich.console import Console
 from typer import Argument, Option
 
 from wrongpath.cli import options
-from wrongpath.cli.run import host_job
+from wrongpath.cli.shared import Given, annotated, simulates
 from wrongpath.errors import RequestError, choose
-from wrongpath.folder import replacing
+from wrongpath.folder import locked, replacing
 from wrongpath.guest.image import Job
+from wrongpath.machine.setup_options import MAX_INSTS
 
 if TYPE_CHECKING:
     from wrongpath.recording.subject import Subject
@@ -29,7 +28,7 @@ Secret = Annotated[
         help="The variable that holds the secret, unless the program calls wp_watch().",
     ),
 ]
-MaxInsts = Annotated[str, Option(metavar="N", help="Give up after N instructions.")]
+MaxInsts = annotated(MAX_INSTS)
 Formats = Annotated[str, Option("--format", metavar="A,B", help="kanata, o3 or champsim.")]
 Trigger = Annotated[
     str | None,
@@ -47,23 +46,13 @@ LIMIT = "2G"
 DEFAULT_VICTIMS = ("user-kernel", "cross-process")
 
 
+@simulates(without=["detailed"], max_insts=LIMIT)
 def explain(
     context: typer.Context,
+    given: Given,
     command: Command = None,
     attack: Attack = None,
     secret: Secret = None,
-    cpu: options.Cpu = "skylake",
-    mode: options.Mode = "0",
-    pti: options.Pti = "off",
-    linux: options.Linux = None,
-    policy: options.Policy = "builtin",
-    cores: options.Cores = 1,
-    threads: options.Threads = None,
-    overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
-    copies: options.Copies = None,
-    max_insts: MaxInsts = LIMIT,
-    seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Tell the story of one leaked byte, or of what stops it."""
@@ -71,32 +60,23 @@ def explain(
     from wrongpath.reports.findings import print_story
     from wrongpath.reports.report import write_report
 
-    story = find_story(_only(_subjects(context), "--attack NAME"), secret)
+    story = find_story(_only(_subjects(given, command, attack), "--attack NAME"), secret)
     print_story(story, Console())
-    with replacing(folder, story.path):
-        story.write(folder)
-    options.say(f"the timeline is in {write_report(folder, redraw=False)}")
+    with locked(folder):
+        with replacing(folder, story.path):
+            story.write(folder)
+        options.say(f"the timeline is in {write_report(folder, redraw=False)}")
 
 
+@simulates(without=["detailed"], max_insts=LIMIT, policy="")
 def audit(
     context: typer.Context,
+    given: Given,
     command: Command = None,
     attack: Attack = None,
     workload: Workload = None,
     secret: Secret = None,
     sequences: Sequences = "48",
-    cpu: options.Cpu = "skylake",
-    mode: options.Mode = "0",
-    pti: options.Pti = "off",
-    linux: options.Linux = None,
-    policy: options.Policy = "",
-    cores: options.Cores = 1,
-    threads: options.Threads = None,
-    overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
-    copies: options.Copies = None,
-    max_insts: MaxInsts = LIMIT,
-    seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Look for leaks without relying on an attack's success.
@@ -110,11 +90,11 @@ def audit(
     from wrongpath.reports.findings import print_audit
 
     tries = options.parse_count("--sequences", sequences)
-    subjects = _subjects(context) or [
-        s for name in DEFAULT_VICTIMS for s in _subjects(context, name)
+    subjects = _subjects(given, command, attack, workload) or [
+        s for name in DEFAULT_VICTIMS for s in _subjects(given, None, name)
     ]
     found = audits.Audit()
-    if policy and linux:
+    if (policy := given.options["policy"]) and given.options["linux"]:
         options.say("the random sequences run no kernel, and so know nothing of --linux")
     if policy:
         found.steering = try_steering(subjects[0].setup, tries)
@@ -125,8 +105,10 @@ def audit(
     options.say(f"the findings are in {folder / audits.FILE_NAME}")
 
 
+@simulates(without=["detailed"], max_insts=LIMIT)
 def trace(
     context: typer.Context,
+    given: Given,
     command: Command = None,
     attack: Attack = None,
     workload: Workload = None,
@@ -134,18 +116,6 @@ def trace(
     trigger: Trigger = None,
     before: Before = "1000",
     length: Length = "6000",
-    cpu: options.Cpu = "skylake",
-    mode: options.Mode = "0",
-    pti: options.Pti = "off",
-    linux: options.Linux = None,
-    policy: options.Policy = "builtin",
-    cores: options.Cores = 1,
-    threads: options.Threads = None,
-    overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
-    copies: options.Copies = None,
-    max_insts: MaxInsts = LIMIT,
-    seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Write a trace for Konata, o3-pipeview.py or ChampSim."""
@@ -160,26 +130,25 @@ def trace(
     names = options.parse_list(
         "--format", formats, lambda name: choose("trace format", name, FILES)
     )
-    subject = _only(_subjects(context), "--attack NAME, --workload NAME")
+    subject = _only(_subjects(given, command, attack, workload), "--attack NAME, --workload NAME")
     with replacing(folder, *(file for name in names for file in file_names(name, subject))):
         for path in export_traces(subject, names, window, folder):
             options.say(f"wrote {path}, {path.stat().st_size / 1e6:.1f} MB")
 
 
-def _subjects(context: typer.Context, attack: str | None = None) -> list["Subject"]:
+def _subjects(
+    given: Given, command: list[str] | None, attack: str | None, workload: str | None = None
+) -> list["Subject"]:
     from wrongpath.recording.subject import Subject
 
-    given = context.params
-    setup = options.setup_from(given, Job("", ()))
-    named = {"attack": attack or given["attack"], "workload": given.get("workload")}
+    setup = given.setup(Job("", ()))
     subjects = [
-        Subject.of_program(options.program_named(kind, name), setup)
-        for kind, name in named.items()
+        Subject.of_program(options.program_named(kind, name), setup, given.fields())
+        for kind, name in (("attack", attack), ("workload", workload))
         if name
     ]
-    if given["command"]:
-        job = host_job(list(given["command"]), list(map(Path, given["copies"] or [])), [], [])
-        subjects.append(Subject.of_job(replace(setup, job=job)))
+    if command:
+        subjects.append(Subject.of_job(given.setup(Job.of_host(command))))
     return subjects
 
 

@@ -12,6 +12,7 @@ from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
 from wrongpath.labs.catalogue import LABS, find_lab, start_lab
 from wrongpath.labs.marks import CheckOptions
+from wrongpath.parameters.counts import parse_seconds
 from wrongpath.reports.terminal import print_sheet
 from wrongpath.text import one_line, printable
 
@@ -84,7 +85,7 @@ def grade(
     noise: Noise = False,
     max_insts: MaxInsts = "100M",
     seconds: Annotated[
-        str, Option(metavar="N", help="The limit of real time for each submission.")
+        str, Option(metavar="TIME", help="Real time for each submission, such as 90 or 5m.")
     ] = "180",
     seed: Seed = None,
     jobs: options.Jobs = None,
@@ -94,7 +95,7 @@ def grade(
     from wrongpath.labs.grading import grade_class
 
     number = find_lab(lab).number if lab else None
-    limit = min(options.parse_count("--seconds", seconds), MOST_SECONDS)
+    limit = min(parse_seconds("--seconds", seconds), MOST_SECONDS)
     with progress_bar("marking") as progress:
         grades = grade_class(
             students,

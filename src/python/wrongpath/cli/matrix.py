@@ -1,28 +1,34 @@
 """wrongpath matrix and wrongpath sweep"""
 
+import functools
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
 from typer import Option
 
-from wrongpath.cli import options
+from wrongpath.cli import Invocation, options
 from wrongpath.cli.options import Item
 from wrongpath.cli.progress import progress_bar
+from wrongpath.cli.shared import Given, simulates, typed
 from wrongpath.errors import RequestError
-from wrongpath.experiments.matrix import Matrix
-from wrongpath.experiments.modes import parse_mode
+from wrongpath.experiments.matrix import AXES, Matrix
 from wrongpath.experiments.provenance import write_provenance
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.sweep import SEED, Sweep
+from wrongpath.folder import locked
 from wrongpath.guest.programs import GuestProgram, program_names
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
-from wrongpath.parameters import parse_overrides
-from wrongpath.parameters.kinds import Value
+from wrongpath.machine.modes import parse_mode
+from wrongpath.parameters import Profile, load_profile
+from wrongpath.parameters.counts import MOST, parse_numbers
+from wrongpath.parameters.kinds import COUNTS, Integer, Value
+from wrongpath.parameters.profile import kind_of
 from wrongpath.policies import find_policy, policy_names
 from wrongpath.reports.explanation import rates_table, split_table
 from wrongpath.reports.report import write_report
@@ -31,6 +37,9 @@ from wrongpath.sampling.options import INTERVAL, MAX_K
 
 MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
 ATTACKS = "user-kernel,cross-process,same-process"
+SEEDS = Integer(0, MOST, COUNTS)
+# A matrix has several values of each, or always the same.
+NOT_IN_COMMON = (*AXES, "detailed")
 
 Cpus = Annotated[str, Option("--cpu", metavar="A,B", help="CPU profiles: names or .toml files.")]
 Modes = Annotated[str, Option(metavar="A,B|none", help="Values of machdep.spectre_mitigation.")]
@@ -83,17 +92,17 @@ Vary = Annotated[
 ]
 
 
+@simulates(without=NOT_IN_COMMON)
 def matrix(
     context: typer.Context,
+    given: Given,
     cpus: Cpus = "skylake",
     modes: Modes = MODES,
     pti: Pti = "off",
     workloads: Workloads = WORKLOADS,
     attacks: Attacks = ATTACKS,
     overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
     native_topology: NativeTopology = False,
-    seed: options.Seed = 0,
     sample: options.Sample = None,
     interval: options.Interval = str(INTERVAL),
     max_k: options.MaxK = str(MAX_K),
@@ -103,18 +112,19 @@ def matrix(
     linux: Linux = "none",
     explain: Explain = False,
     policies: Policies = None,
-    kernel_source: options.KernelSource = None,
     firmness: Firmness = True,
 ) -> None:
     """Measure each IBRS and IBPB mode: its cost, and what leaks."""
-    plan, sampling = _plan(context), options.parse_sampling(sample, interval, max_k)
-    with progress_bar() as progress:
-        results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
-    _finish(context, results, folder, explain)
+    plan, sampling = _plan(context, given), options.parse_sampling(sample, interval, max_k)
+    experiment = _invocation(context).experiment or Matrix.run
+    run = functools.partial(experiment, plan, jobs=jobs, scheduler=scheduler, sampling=sampling)
+    _run_and_report(context, run, folder, explain)
 
 
+@simulates(without=NOT_IN_COMMON)
 def sweep(
     context: typer.Context,
+    given: Given,
     vary: Vary = None,
     cpus: Cpus = "skylake",
     modes: Modes = MODES,
@@ -122,16 +132,13 @@ def sweep(
     workloads: Workloads = WORKLOADS,
     attacks: Attacks = ATTACKS,
     overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
     native_topology: NativeTopology = False,
-    seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
     folder: options.Folder = options.OUTPUT,
     linux: Linux = "none",
     explain: Explain = False,
     policies: Policies = None,
-    kernel_source: options.KernelSource = None,
     firmness: Firmness = True,
     sample: options.Sample = None,
     interval: options.Interval = str(INTERVAL),
@@ -141,31 +148,43 @@ def sweep(
 
     Cells already in DIR are kept.
     """
-    plan = Sweep(_plan(context), _grid(vary or []))
+    plan = Sweep(_plan(context, given), _grid(vary or []))
     sampling = options.parse_sampling(sample, interval, max_k)
-    with progress_bar() as progress:
-        results = plan.run(folder, jobs, progress, scheduler=scheduler, sampling=sampling)
-    _finish(context, results, folder, explain)
+    run = functools.partial(plan.run, jobs=jobs, scheduler=scheduler, sampling=sampling)
+    _run_and_report(context, run, folder, explain)
 
 
-def _plan(context: typer.Context) -> Matrix:
-    """From the options that both commands have."""
-    given = context.params
-    return Matrix(
-        options.parse_list(
-            "--cpu", given["cpus"], lambda cpu: options.profile_with(cpu, given["overrides"])
-        ),
-        modes=_list_or_none("--modes", given["modes"], parse_mode),
-        linux=_list_or_none("--linux", _or_all(given["linux"], ROWS), parse_linux_row),
-        pti=options.parse_list("--pti", given["pti"], options.parse_pti),
-        workloads=_programs("workload", given["workloads"]),
-        attacks=_programs("attack", given["attacks"]),
-        policies=list(dict.fromkeys(map(find_policy, given["policies"] or ["builtin"]))),
-        cmdline=given["cmdline"],
-        native_topology=given["native_topology"],
-        seed=given["seed"],
-        firmness=given["firmness"],
-    )
+def _invocation(context: typer.Context) -> Invocation:
+    return context.find_object(Invocation) or Invocation(["wrongpath", *sys.argv[1:]])
+
+
+def _plan(context: typer.Context, given: Given) -> Matrix:
+    """From the options that both commands have. In a script's plan, only those typed count."""
+    own, base = context.params, _invocation(context).plan
+    names = typed(context) if base else set(own)
+    common = {**(base.common if base else {}), **given.fields(only=names)}
+    # Another kernel cannot be built again with other options.
+    rows = [name for name, row in ROWS.items() if not (row.without and common.get("kernel"))]
+    readers: dict[str, Callable[[Any], object]] = {
+        "modes": lambda text: _list_or_none("--modes", text, parse_mode),
+        "linux": lambda text: _list_or_none("--linux", _or_all(text, rows), parse_linux_row),
+        "pti": lambda text: options.parse_list("--pti", text, options.parse_pti),
+        "workloads": functools.partial(_programs, "workload"),
+        "attacks": functools.partial(_programs, "attack"),
+        "policies": lambda texts: list(dict.fromkeys(map(find_policy, texts or ["builtin"]))),
+        "native_topology": bool,
+        "firmness": bool,
+    }
+    cpus: Sequence[str | Profile] = base.profiles if base else []
+    if "cpus" in names:
+        cpus = options.parse_list("--cpu", own["cpus"], load_profile)
+    chosen: dict[str, Any] = {
+        "profiles": [options.profile_with(cpu, own["overrides"]) for cpu in cpus],
+        **{name: read(own[name]) for name, read in readers.items() if name in names},
+        **{each.name: common.pop(each.name) for each in fields(Matrix) if each.name in common},
+        "common": common,
+    }
+    return replace(base, **chosen) if base else Matrix(**chosen)
 
 
 def _programs(kind: str, text: str) -> list[GuestProgram]:
@@ -188,30 +207,44 @@ def _grid(assignments: list[str]) -> dict[str, list[Value]]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         key = key.strip().lower()
-        # A list is one value if it is in brackets.
-        words = [word.strip() for word in re.findall(r"\s*\[[^]]*\]|[^,]+", text) if word.strip()]
-        if not (equals and words) or key in grid:
+        values = _values(key, text) if equals and text.strip(", ") else []
+        if not values or key in grid:
             raise RequestError(f"--vary takes KEY=A,B,C, once for each key, not {assignment!r}")
-        values = (
-            options.parse_count(SEED, word, 0)
-            if key == SEED
-            else parse_overrides([f"{key}={word}"])[key]
-            for word in words
-        )
         grid[key] = list(dict.fromkeys(values))
     return grid
 
 
-def _finish(context: typer.Context, results: Results, folder: Path, explain: bool) -> None:
+def _values(key: str, text: str) -> Sequence[Value]:
+    kind = SEEDS if key == SEED else kind_of(key)
+    if isinstance(kind, Integer):
+        return parse_numbers(key, text, kind, options.say)
+    # A list is one value if it is in brackets.
+    words = re.findall(r"\s*\[[^]]*\]|[^,]+", text)
+    return [kind.read(key, word.strip()) for word in words if word.strip()]
+
+
+def _run_and_report(
+    context: typer.Context, run: Callable[..., Results], folder: Path, explain: bool
+) -> NoReturn:
+    """The folder stays locked until its report is written."""
+    with locked(folder):
+        with progress_bar() as progress:
+            results = run(folder, progress=progress)
+        write_provenance(folder, _invocation(context).command)
+        try:
+            _print(results, explain)
+        finally:  # even if nobody reads what is printed
+            where = f"see {write_report(folder)} and results.json"
+    if results.cells and not explain:
+        where += "; --explain splits each loss by cause"
+    options.say(where)
+    raise typer.Exit(1 if results.failures else 0)
+
+
+def _print(results: Results, explain: bool) -> None:
     console = Console()
     print_matrix(results, console)
     for table in (split_table(results), rates_table(results)) if explain else ():
         if table.rows:
             console.print()
             print_table(table, console)
-    write_provenance(folder, ["wrongpath", *(context.obj or sys.argv[1:])])
-    where = f"see {write_report(folder)} and results.json"
-    if results.cells and not explain:
-        where += "; --explain splits each loss by cause"
-    options.say(where)
-    raise typer.Exit(1 if results.failures else 0)

@@ -1,38 +1,31 @@
 """wrongpath run"""
 
-import functools
-import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
 from wrongpath.cli import options
-from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError, choose
-from wrongpath.experiments.description import describe_cell, write_one_cell
+from wrongpath.cli.shared import Given, annotated, described, simulates, typed
+from wrongpath.errors import LIMIT_REACHED, SIMULATION_FAILED, RequestError
+from wrongpath.experiments.alone import Finished, Halt, run_alone, sample_alone
 from wrongpath.files import read_bytes
-from wrongpath.folder import claimed
-from wrongpath.guest.host_programs import locate
-from wrongpath.guest.image import Job
-from wrongpath.machine.power_on import Guest, booted
-from wrongpath.machine.setup import DEFAULT_MAX_INSTRUCTIONS, Setup
-from wrongpath.machine.simulation import Outcome, Simulation, Status
+from wrongpath.guest.job import ENV, FETCH, Job
+from wrongpath.machine import restoring
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.setup_options import CPU, MAX_INSTS
+from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.machine.streams import Streams
-from wrongpath.parameters import parse_overrides
-from wrongpath.policies import find_policy
-from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
+from wrongpath.parameters.counts import parse_positions
+from wrongpath.sampling.options import INTERVAL, MAX_K
+
+if TYPE_CHECKING:
+    from wrongpath.machine.checkpoint import Checkpoint
 
 Command = Annotated[list[str] | None, Argument(metavar="-- PROGRAM [ARG...]", show_default=False)]
-MaxInsts = Annotated[str, Option(metavar="N", help="Stop with status 124 after N instructions.")]
-Fetch = Annotated[
-    list[Path] | None, Option(metavar="PATH", help="Bring a file or folder back, into DIR/files.")
-]
-Environment = Annotated[
-    list[str] | None, Option("--env", metavar="NAME=VALUE", help="Set an environment variable.")
-]
+MaxInsts, Fetch, Environment = map(annotated, (MAX_INSTS, FETCH, ENV))
 Readfile = Annotated[Path | None, Option(metavar="FILE", help="What `m5 readfile` reads.")]
 Terminal = Annotated[
     str,
@@ -43,7 +36,8 @@ Terminal = Annotated[
 ]
 InitParam = Annotated[int, Option(metavar="N", help="What `m5 initparam` reads.")]
 CheckpointAt = Annotated[
-    list[str] | None, Option(metavar="N", help="Save a checkpoint after N instructions.")
+    list[str] | None,
+    Option(metavar="N", help="Save a checkpoint after N instructions. Repeat it for several."),
 ]
 Restore = Annotated[
     Path | None, Option(metavar="CHECKPOINT", help="Go on from a checkpoint, with no PROGRAM.")
@@ -55,39 +49,21 @@ Simpoints = Annotated[
     Path | None, Option(metavar="FILE", help="Sample these points, with the .weights beside them.")
 ]
 
-# What these decide has already happened by the time of a checkpoint.
-BEFORE_BOOT = (
-    "command",
-    "mode",
-    "pti",
-    "cmdline",
-    "linux",
-    "kernel",
-    "copies",
-    "environment",
-    "seed",
-    "fetch",
-    "terminal",
+# What these decide has already happened by the time of a checkpoint. A topology may be repeated.
+BEFORE_BOOT = tuple(
+    option.name
+    for field in described()
+    if restoring.is_settled(field) and field.name not in restoring.TOPOLOGY
+    for option in field.traits.options
 )
 
 
+@simulates(also=("fetch", "terminal"))
 def run(
     context: typer.Context,
+    given: Given,
     command: Command = None,
-    cpu: options.Cpu = "skylake",
-    mode: options.Mode = "0",
-    pti: options.Pti = "off",
-    timing: options.Timing = "detailed",
-    cores: options.Cores = 1,
-    threads: options.Threads = None,
-    overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
-    kernel: options.Kernel = None,
-    copies: options.Copies = None,
-    fetch: Fetch = None,
-    environment: Environment = None,
     readfile: Readfile = None,
-    max_insts: MaxInsts = str(DEFAULT_MAX_INSTRUCTIONS),
     checkpoint_at: CheckpointAt = None,
     restore: Restore = None,
     trace: Trace = "",
@@ -96,116 +72,61 @@ def run(
     max_k: options.MaxK = str(MAX_K),
     simpoints: Simpoints = None,
     jobs: options.Jobs = None,
-    seed: options.Seed = 0,
     folder: options.Folder = options.OUTPUT,
-    linux: options.Linux = None,
-    policy: options.Policy = "builtin",
-    kernel_source: options.KernelSource = None,
-    terminal: Terminal = "auto",
     init_param: InitParam = 0,
 ) -> None:
     """Boot Linux, and time one of this machine's programs in it.
 
     Standard output and the exit status are the program's own.
     """
-    limit = options.parse_count("--max-insts", max_insts)
-    detailed = options.parse_timing(timing)
-    stops = [(options.parse_count("--checkpoint-at", at, 0), 0) for at in checkpoint_at or []]
-    if trace:
-        first, _, count = trace.rpartition(":")
-        stops.append(
-            (options.parse_count("--trace", first or "0", 0), options.parse_count("--trace", count))
-        )
+    halts = _halts(checkpoint_at or [], trace)
     streams = Streams.of_this_process(options.say, init_param)
     streams.readfile = read_bytes(readfile) if readfile else b""
-
     sampling = options.parse_sampling(sample, interval, max_k, simpoints)
-    if sampling and (restore or stops or not detailed):
+    if sampling and (restore or halts or not options.parse_timing(given.options["timing"])):
         raise RequestError(
             "--sample cannot go with --restore, --checkpoint-at, --trace or fast timing"
         )
     if restore:
-        from wrongpath.machine.checkpoint import load_checkpoint
-
-        given = {name for name in context.params if _was_given(context, name)}
-        for parameter in context.command.params:
-            if parameter.name in given.intersection(BEFORE_BOOT):
-                what = "PROGRAM" if parameter.name == "command" else parameter.opts[0]
-                raise RequestError(f"{what} cannot go with --restore: the checkpoint has its own")
-        checkpoint = load_checkpoint(restore)
-        saved = checkpoint.setup()
-        profile = options.profile_with(cpu, None) if "cpu" in given else saved.profile
-        setup = replace(
-            saved,
-            profile=profile.changed(parse_overrides(overrides or [])),
-            cores=cores if "cores" in given else saved.cores,
-            threads=options.parse_threads(threads) or saved.threads,
-            detailed=detailed if "timing" in given else saved.detailed,
-            max_instructions=limit,
-            policy=find_policy(policy),
-        )
-        start: Callable[[], Simulation] = functools.partial(
-            checkpoint.restore, setup, folder, streams
-        )
-        checkpoint.check(setup)
-    else:
-        job = host_job(command or [], copies or [], fetch or [], environment or [])
-        job = replace(job, terminal=wants_terminal(terminal))
-        setup = options.setup_from(context.params, job)
-        if sampling:
-            sampling.check(setup.cpus)
-        start = functools.partial(booted, setup, folder, streams, Guest.of(setup))
-    with claimed(folder, None):
-        if sampling:
-            _run_sampled(setup, sampling, folder, jobs, streams)
-        simulation = start()
-        if stops:
-            _visit(simulation, sorted(stops))
-        outcome = simulation.run()
-        cell = describe_cell(simulation.setup, outcome, Path(setup.job.program).name)
-        _report(outcome, cell, folder)
+        checkpoint, setup = _restored(context, given, restore)
+        _conclude(run_alone(setup, folder, streams, halts, checkpoint), folder)
+    setup = given.setup(Job.of_host(command or []))
+    if sampling:
+        _conclude(sample_alone(setup, folder, streams, sampling, jobs), folder)
+    _conclude(run_alone(setup, folder, streams, halts), folder)
 
 
-def _run_sampled(
-    setup: Setup, sampling: Sampling, folder: Path, jobs: int | None, streams: Streams
-) -> NoReturn:
-    from wrongpath.experiments.sampled import sampled_cell
-    from wrongpath.sampling.sampler import sample
-    from wrongpath.workers import available_cpus
-
-    jobs = jobs or available_cpus()
-    (result,) = sample(setup, [setup.mode], sampling, folder, jobs, streams).values()
-    cell = sampled_cell(setup, result, Path(setup.job.program).name, sampling)
-    _report(result.outcome, cell.model_dump(mode="json"), folder)
-
-
-def _was_given(context: typer.Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE" and context.params[name] != ()
+def _halts(checkpoints: list[str], trace: str) -> list[Halt]:
+    halts = [
+        Halt(position)
+        for text in checkpoints
+        for position in parse_positions("--checkpoint-at", text, options.say)
+    ]
+    if trace:
+        first, _, count = trace.rpartition(":")
+        start = options.parse_count("--trace", first or "0", 0)
+        halts.append(Halt(start, options.parse_count("--trace", count)))
+    return halts
 
 
-def _visit(simulation: Simulation, stops: list[tuple[int, int]]) -> None:
-    """Each stop is a position, and the instructions to trace from there or 0 for a checkpoint."""
-    from wrongpath.machine.checkpoint import save_checkpoint
-    from wrongpath.machine.trace import trace as write_trace
+def _restored(context: typer.Context, given: Given, path: Path) -> tuple["Checkpoint", Setup]:
+    from wrongpath.machine.checkpoint import load_checkpoint
 
-    for position, count in stops:
-        simulation.run_to(position)
-        state = simulation.state
-        if simulation.finished or state.ended or state.executed != position:
-            what = "trace" if count else "checkpoint"
-            options.say(f"no {what} at {position:,}: the program is at {state.executed:,}")
-        elif count:
-            with (simulation.folder / "trace.txt").open("w", errors="backslashreplace") as file:
-                write_trace(simulation, count, file)
-        else:
-            options.say(f"saved {save_checkpoint(simulation)}")
+    names = typed(context)
+    for parameter in context.command.params:
+        if parameter.name in names.intersection(["command", *BEFORE_BOOT]):
+            what = "PROGRAM" if parameter.name == "command" else parameter.opts[0]
+            raise RequestError(f"{what} cannot go with --restore: the checkpoint has its own")
+    checkpoint = load_checkpoint(path)
+    saved = checkpoint.setup()
+    if CPU.name not in names:
+        given = replace(given, options={**given.options, CPU.name: saved.profile})
+    return checkpoint, restoring.changed(saved, given.fields(only=names))
 
 
-def _report(outcome: Outcome, cell: dict[str, Any], folder: Path) -> NoReturn:
-    if outcome.status != Status.UNSUPPORTED:
-        write_one_cell(cell, folder)
-    if outcome.status == Status.OK:
+def _conclude(finished: Finished, folder: Path) -> NoReturn:
+    cell = finished.cell
+    if finished.outcome.status == Status.OK:
         note = ""
         if sampled := cell.get("sampled"):
             from wrongpath.reports.terminal import margin
@@ -213,31 +134,14 @@ def _report(outcome: Outcome, cell: dict[str, Any], folder: Path) -> NoReturn:
             note = f" (sampled, {margin(sampled['cycles_error_percent'])}%)"
         instructions, cycles = cell["instructions"], cell["cycles"]
         options.say(f"{instructions:,} instructions in {cycles:,} cycles{note}; see {folder}")
-    raise typer.Exit(exit_status(outcome))
-
-
-def wants_terminal(choice: str) -> bool:
-    choice = choose("terminal setting", choice, ["auto", "on", "off"])
-    return os.isatty(1) if choice == "auto" else choice == "on"
+    raise typer.Exit(exit_status(finished.outcome))
 
 
 def host_job(
     command: list[str], copies: list[Path], fetch: list[Path], environment: list[str]
 ) -> Job:
-    if not command:
-        raise RequestError("name a program to run: wrongpath run [OPTIONS] -- PROGRAM [ARG...]")
-    for setting in environment:
-        if "=" not in setting[1:]:
-            raise RequestError(f"--env takes NAME=VALUE, not {setting!r}")
-    return Job(
-        str(locate(command[0])),
-        tuple(command),
-        from_host=True,
-        copies=tuple(copies),
-        folder=str(Path.cwd()),
-        environment=tuple(environment),
-        fetch=tuple(os.path.normpath(path.absolute()) for path in fetch),
-    )
+    given = Given({"copies": copies, "fetch": fetch, "environment": environment})
+    return Job.of_host(command).extended(given.fields())
 
 
 def exit_status(outcome: Outcome) -> int:

@@ -15,6 +15,7 @@ import typer
 from wrongpath._engine import Stop
 from wrongpath.cli import options
 from wrongpath.cli.run import exit_status
+from wrongpath.cli.shared import Given, simulates
 from wrongpath.experiments.trials import secret_for
 from wrongpath.folder import claimed
 from wrongpath.guest.image import SECRET, TOOLS, Job
@@ -34,37 +35,23 @@ GREETING = f"""wrongpath guest shell. Leave with `exit` or Ctrl-].
 """
 
 
-def shell(
-    cpu: options.Cpu = "skylake",
-    mode: options.Mode = "0",
-    pti: options.Pti = "off",
-    timing: options.Timing = "detailed",
-    cores: options.Cores = 1,
-    threads: options.Threads = None,
-    overrides: options.Overrides = None,
-    cmdline: options.Cmdline = "",
-    kernel: options.Kernel = None,
-    copies: options.Copies = None,
-    seed: options.Seed = 0,
-    folder: options.Folder = options.OUTPUT,
-    linux: options.Linux = None,
-    policy: options.Policy = "builtin",
-) -> None:
+@simulates(max_insts=None)
+def shell(given: Given, folder: options.Folder = options.OUTPUT) -> None:
     """Boot to a prompt, to switch modes and run attacks by hand."""
-    given = locals()
-    prompt = Job(f"{TOOLS}/sh", ("sh", "-i"), folder="/root", on_console=True)
-    setup = options.setup_from(given, prompt)
     programs = {
         kind: [find_program(kind, name) for name in program_names(kind)] for kind in FOLDERS
     }
     programs["workload"] = [each for each in programs["workload"] if not each.manifest.needs]
-    job = replace(
-        setup.job,
-        copies=tuple(copies or ()),
+    prompt = Job(
+        f"{TOOLS}/sh",
+        ("sh", "-i"),
         tools=tuple((p.name, p.executable()) for kind in programs.values() for p in kind),
+        folder="/root",
         environment=("TERM=vt100", "PS1=guest# "),
+        on_console=True,
     )
-    setup = replace(setup, job=job, secret=secret_for(seed, 0))
+    setup = given.setup(prompt)
+    setup = replace(setup, secret=secret_for(setup.seed, 0))
     guest = Guest.of(setup)
     with claimed(folder, None):
         simulation = booted(setup, folder, Streams(warn=options.say), guest)

@@ -8,7 +8,6 @@ from wrongpath import __version__, _engine
 from wrongpath.files import write_atomically
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome
-from wrongpath.policies.source import BUILT_IN
 
 FORMAT = 1
 # The kinds of branch that a cell has figures for, with the labels of their statistics.
@@ -22,7 +21,6 @@ ALONE: dict[str, Any] = {
     "folder": ".",
     "iterations": 1,
     "unit": "",
-    "microseconds_per_iteration": 0.0,
     "sampled": None,
     "loss_percent": None,
     "loss_split": None,
@@ -34,19 +32,23 @@ def as_text(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_as_json, value))
+    return as_text(str(value)) if isinstance(value, str | Path) else value
+
+
+def _is_shipped(setup: Setup) -> bool:
+    """Whether it is one of the project's own CPUs and its own kernel, with nothing changed."""
+    changed = setup.kernel or setup.cmdline or setup.policy or setup.job.environment
+    return setup.profile.is_shipped() and not (changed or setup.job.from_host)
+
+
 def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     """The fields of a Record."""
-    fields: dict[str, Any] = {
-        "cpu": as_text(setup.profile.name),
-        "mode": None if setup.linux and not setup.mode else setup.mode,
-        "linux": setup.linux,
-        "pti": setup.pti,
-        "policy": as_text(setup.policy.name) if setup.policy else BUILT_IN,
-        "cmdline": as_text(setup.cmdline),
-        "cores": setup.cores,
-        "threads": setup.threads,
-        "seed": setup.seed,
-    }
+    fields: dict[str, Any] = _as_json(setup.recorded()) | {"shipped": _is_shipped(setup)}
     if outcome is None:
         return fields
     region = outcome.region
@@ -84,7 +86,7 @@ def describe_cell(setup: Setup, outcome: Outcome, workload: str) -> dict[str, An
     return dict(
         **fields,
         workload=as_text(workload),
-        timing="detailed" if setup.detailed else "fast",
+        microseconds_per_iteration=round(1e6 * fields["seconds"], 6),
         exit_status=outcome.exit_status,
         user_instructions=region.total("numUserInsts"),
         user_cycles=region.total("userCycles"),
@@ -102,6 +104,11 @@ def describe_cell(setup: Setup, outcome: Outcome, workload: str) -> dict[str, An
 def write_one_cell(fields: dict[str, Any], folder: Path) -> None:
     """What Results would write. Importing pydantic for that would take a fifth of a short run."""
     cells = [fields | {key: value for key, value in ALONE.items() if key not in fields}]
-    results = {"format": FORMAT, "version": __version__, "overrides": {}, "cells": cells}
+    results = {
+        "format": FORMAT,
+        "version": __version__,
+        "overrides": fields["overrides"],
+        "cells": cells,
+    }
     text = json.dumps(results | {"leaks": []}, indent=2, ensure_ascii=False)
     write_atomically(folder / "results.json", text.encode(), b"\n")

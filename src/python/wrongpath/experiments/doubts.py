@@ -6,38 +6,13 @@ from collections.abc import Callable, Collection, Mapping
 from wrongpath.experiments.results import Firmness, Flip
 from wrongpath.machine.meter import Reading
 from wrongpath.parameters import Profile
-from wrongpath.parameters.kinds import Choice, Flag, Integer, Value
+from wrongpath.parameters.kinds import Integer, Value
 from wrongpath.parameters.schema import SCHEMA
 
 WINDOW = "core.squash_cycles"
 # Demonstrations that are reported to work on hardware need up to this many more.
 MORE_CYCLES = 24
 DOUBTFUL = ("assumed", "fitted")
-# Each flag or choice in these sections bears on speculation, and so does each in EXPOSING.
-SECTIONS = ("isolation", "rsb", "spec_ctrl")
-# The values that take nothing away from a wrong path. So they can all be tried in one run, which
-# their opposites would spoil. A parameter that is not listed gets a run for each other value.
-EXPOSING: dict[str, tuple[Value, ...]] = {
-    "core.early_locked_results": (True,),
-    "core.speculative_locks": (True,),
-    "core.store_bypass": ("predicted",),
-    "core.stores_fetch_early": (True,),
-    "core.unpredicted_falls_through": (True,),
-    "core.waits_only_from_match": (True,),
-    "isolation.faulting_loads": (False,),
-    "isolation.privilege_tags": (False,),
-    "isolation.thread_tags": (False,),
-    "rsb.btb_overrides": (True,),
-    "rsb.repair": ("pointer", "full"),
-    "spec_ctrl.ibpb_flushes_direct": (False,),
-    "spec_ctrl.ibpb_flushes_rsb": (False,),
-    "spec_ctrl.ibpb_stops_sibling": (False,),
-    "spec_ctrl.ibrs": (),  # the part itself announces which kind it has
-    "spec_ctrl.ibrs_erases": (False,),
-    "spec_ctrl.ibrs_rests_when_halted": (True,),
-    "spec_ctrl.ibrs_stops_returns": (False,),
-    "spec_ctrl.ibrs_stops_sibling": (False,),
-}
 UNDERFLOW = "rsb.underflow"
 
 Changes = Mapping[str, Value]
@@ -59,19 +34,13 @@ def longer_window(profile: Profile, more: int) -> int:
 
 def other_readings(profile: Profile) -> list[tuple[str, Value]]:
     """Those that could open a leak, of the parameters that the profile marks as doubtful."""
-    readings = []
-    for setting in profile.settings:
-        kind, key = SCHEMA[setting.key].kind, setting.key
-        values: tuple[Value, ...] = ()
-        if key in EXPOSING:
-            values = EXPOSING[key]
-        elif key == UNDERFLOW:
-            values = ("wrap", "fallback")  # to stall is to have no wrong path
-        elif key.partition(".")[0] in SECTIONS and isinstance(kind, Flag | Choice):
-            values = kind.words if isinstance(kind, Choice) else (False, True)
-        if setting.mark in DOUBTFUL:
-            readings += [(key, value) for value in values if value != setting.value]
-    return readings
+    return [
+        (setting.key, value)
+        for setting in profile.settings
+        if setting.mark in DOUBTFUL
+        for value in (*SCHEMA[setting.key].exposing, *SCHEMA[setting.key].diverting)
+        if value != setting.value
+    ]
 
 
 def least(known_false: int, known_true: int, holds: Callable[[int], bool]) -> int:
@@ -111,7 +80,9 @@ def assess(
 
     longest = longer_window(profile, MORE_CYCLES)
     readings = [(WINDOW, longest)] * (longest != profile[WINDOW]) + other_readings(profile)
-    pooled = {key: value for key, value in readings if key in EXPOSING or key == WINDOW}
+    pooled = {
+        key: value for key, value in readings if key == WINDOW or value in SCHEMA[key].exposing
+    }
     alone = [
         {key: value}
         for key, value in readings

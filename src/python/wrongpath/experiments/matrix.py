@@ -2,24 +2,28 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
 from wrongpath.experiments.losses import split_loss
-from wrongpath.experiments.modes import MODES, parse_mode
 from wrongpath.experiments.results import Cell, Results
 from wrongpath.experiments.runner import Progress, Runner
 from wrongpath.experiments.tasks import Result, Task
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.kernel_options import PTI_OPTIONS, options_in
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
-from wrongpath.machine.setup import Setup
+from wrongpath.machine.modes import MODES, parse_mode
+from wrongpath.machine.setup import AS_NEEDED, Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
 from wrongpath.policies import PolicySource
 from wrongpath.sampling.options import Sampling
+
+# The fields of Setup that differ between its cells.
+AXES = ("profile", "policy", "pti", "mode", "linux")
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,12 @@ class Matrix:
     linux: Sequence[str] = ()  # rows of Linux's own mitigations, after the modes
     policies: Sequence[PolicySource | None] = (None,)  # every row runs under each
     firmness: bool = True  # an attack that finds nothing runs again, under what is in doubt
+    # Any other fields of Setup or Job, such as {"threads": 2}, for every cell.
+    common: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        for name in self.common.keys() & {*AXES, *(each.name for each in fields(self))}:
+            raise RequestError(f"a matrix has its own {name}, so that cannot be in `common`")
         for mode in self.modes:
             parse_mode(str(mode))
         for row in self.linux:
@@ -53,6 +61,7 @@ class Matrix:
 
     def tasks(self) -> Iterator[Task]:
         programs = [(p, False) for p in self.workloads] + [(p, True) for p in self.attacks]
+        shared = {"cmdline": self.cmdline, "seed": self.seed, **self.common}
         jobs = {program: trials.job_for(program) for program, _ in programs}
         for profile, policy, (pti, mode, linux), (program, is_attack) in itertools.product(
             self.profiles, self.policies, self._rows(), programs
@@ -61,16 +70,10 @@ class Matrix:
             if self.native_topology and not is_attack:
                 cores = profile.number("topology.cores")
                 threads = profile.number("topology.threads")
-            setup = Setup(
-                profile,
-                jobs[program],
-                mode=mode,
-                pti=pti,
-                cmdline=self.cmdline,
-                linux=linux,
-                policy=policy,
-                seed=self.seed,
-            )
+            row = dict(zip(AXES, (profile, policy, pti, mode, linux), strict=True))
+            setup = Setup.of(jobs[program], shared | row).only_as_asked()
+            # Linux is left no choice that depends on siblings, once its mitigations are off.
+            setup = replace(setup, threads=shared.get("threads", AS_NEEDED))
             setup = setup.with_at_least(cores, threads)
             yield Task(setup, program, is_attack, firmness=is_attack and self.firmness)
 
@@ -97,8 +100,7 @@ class Matrix:
         return run_together([self], folder, jobs, progress, scheduler=scheduler, sampling=sampling)
 
     def overrides(self) -> dict[str, object]:
-        settings = (setting for profile in self.profiles for setting in profile.settings)
-        return {setting.key: setting.value for setting in settings if setting.mark == "set"}
+        return {k: v for profile in self.profiles for k, v in profile.overrides().items()}
 
 
 def run_together(

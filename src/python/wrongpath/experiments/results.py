@@ -1,9 +1,9 @@
 """The records in results.json."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from wrongpath import __version__
 from wrongpath.experiments.description import BRANCH_KINDS as BRANCH_KINDS
@@ -11,13 +11,18 @@ from wrongpath.experiments.description import FORMAT as FORMAT
 from wrongpath.experiments.description import as_text as as_text
 from wrongpath.experiments.description import describe as describe
 from wrongpath.experiments.description import describe_cell
-from wrongpath.files import read_json, write_json
-from wrongpath.guest.programs import Manifest
+from wrongpath.files import atomically, read_json, write_json
+from wrongpath.guest.programs import GuestProgram, Manifest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.policies.source import BUILT_IN
 
 Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
+SECRET_BYTES = 16
+LEAKS_FROM = 4  # chance gets so many right with p < 1e-6
+MOST_RECORDS = 1_000_000
+LARGEST_FILE = 16 * 2**10 * MOST_RECORDS
+MOST_INDENTED = 2000
 
 
 class MsrWrites(BaseModel):
@@ -89,6 +94,11 @@ class Record(BaseModel):
     cores: int = 1
     threads: int = 1
     seed: int = 0
+    timing: str = "detailed"
+    # Files of 0.1.0 and 0.2.0 lack these.
+    overrides: dict[str, Any] | None = None  # what was changed in its profile
+    inputs: dict[str, str] | None = None  # a hash of the content of each
+    shipped: bool | None = None  # whether the CPU, kernel and program are the project's, unchanged
     varied: dict[str, Any] = {}  # its point in a sweep
     status: Status = Status.OK
     message: str = ""
@@ -103,10 +113,22 @@ class Record(BaseModel):
     host_seconds: float = 0.0
     folder: str = "."  # of stats.txt, relative to results.json
 
+    @property
+    def has_figures(self) -> bool:
+        """Whether its program ran at all."""
+        return self.status == Status.OK or (self.status != Status.UNSUPPORTED and self.cycles > 0)
+
+    def _fill_in(self, **derived: float) -> None:
+        """For figures that follow from others, and that an older file does not hold."""
+        for name in derived.keys() - self.model_fields_set:
+            setattr(self, name, derived[name])
+
+    def _a_second(self, count: int) -> float:
+        return round(count / self.seconds, 1) if self.seconds else 0.0
+
 
 class Cell(Record):
     workload: str
-    timing: str = "detailed"
     exit_status: int = 0
     user_instructions: int = 0
     user_cycles: int = 0  # summed over the CPUs, as is the next
@@ -122,6 +144,18 @@ class Cell(Record):
     loss_percent: float | None = None  # None where there is no baseline to compare with
     loss_split: LossSplit | None = None
 
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        self._fill_in(
+            microseconds_per_iteration=round(1e6 * self.seconds / max(self.iterations, 1), 6),
+            kernel_entries_per_second=self._a_second(self.kernel_entries),
+        )
+        return self
+
+    def take_from(self, workload: GuestProgram) -> None:
+        self.count_in(workload.manifest)
+        self.shipped = self.shipped and workload.is_shipped()
+
     def count_in(self, manifest: Manifest) -> None:
         """Takes the number and name of its iterations from its workload."""
         self.iterations, self.unit = manifest.iterations or 1, manifest.unit
@@ -132,13 +166,22 @@ class Leak(Record):
     attack: str
     verdict: Verdict = "inconclusive"
     bytes_recovered: int = 0
-    bytes_total: int = 16
+    bytes_total: int = SECRET_BYTES
     error_rate: float = 1.0  # the share of the secret's bytes that it did not get right
     bytes_per_second: float = 0.0  # right ones, in simulated time; 0 unless it leaks
     probe: Probe | None = None
     control_bytes_recovered: int | None = None
     witness: list[dict[str, Any]] = []
     firmness: Firmness | None = None  # None if it leaks, or if that was not looked into
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        right = self.bytes_recovered
+        self._fill_in(
+            error_rate=1 - right / max(self.bytes_total, 1),
+            bytes_per_second=self._a_second(right if right >= LEAKS_FROM else 0),
+        )
+        return self
 
 
 class Results(BaseModel):
@@ -150,18 +193,39 @@ class Results(BaseModel):
     cells: list[Cell] = []
     leaks: list[Leak] = []
 
+    @model_validator(mode="after")
+    def _tell_shipped(self) -> Self:
+        """An older file names only the changes to all its records together."""
+        for record in (*self.cells, *self.leaks):
+            if record.shipped is None:
+                changed = self.overrides or record.varied or record.cmdline
+                record.shipped = not changed and record.policy == BUILT_IN
+        return self
+
     @property
     def failures(self) -> list[Record]:
         failed = (Status.FAILED, Status.LIMIT)
         return [record for record in (*self.cells, *self.leaks) if record.status in failed]
 
     def write(self, folder: Path) -> None:
-        write_json(folder / "results.json", self)
+        if len(self.cells) + len(self.leaks) <= MOST_INDENTED:
+            write_json(folder / "results.json", self)
+            return
+        with atomically(folder / "results.json") as file:  # a line for each record
+            file.write(self.model_dump_json(exclude={"cells", "leaks"})[:-1].encode())
+            for name, records in (("cells", self.cells), ("leaks", self.leaks)):
+                file.write(f',\n"{name}": ['.encode())
+                for number, record in enumerate(records):
+                    file.write(b",\n"[not number :] + record.model_dump_json().encode())
+                file.write(b"\n]")
+            file.write(b"}\n")
 
 
 def read_results(path: Path) -> Results:
     """From results.json, or from the folder that holds it."""
-    return read_json(path / "results.json" if path.is_dir() else path, Results, FORMAT)
+    return read_json(
+        path / "results.json" if path.is_dir() else path, Results, FORMAT, LARGEST_FILE
+    )
 
 
 def cell_of(setup: Setup, outcome: Outcome, workload: str) -> Cell:

@@ -15,7 +15,7 @@ from wrongpath.experiments.tasks import Estimates, Result, Task
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.folder import CELLS, claimed, earlier_folders, log
 from wrongpath.guest.cache import digest
-from wrongpath.machine.power_on import Guest
+from wrongpath.machine.power_on import Guest, Software
 from wrongpath.machine.simulation import Status
 from wrongpath.workers import Failure, available_cpus
 
@@ -35,7 +35,7 @@ class Runner:
     progress: Progress = lambda done, total: None
     # Put a hash of its inputs into each cell's name, so that many versions of it can lie together.
     keeps: bool = False
-    _guests: dict[object, Guest] = field(default_factory=dict, compare=False, repr=False)
+    _guests: dict[Software, Guest] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def processes(self) -> int:
@@ -73,10 +73,9 @@ class Runner:
         return done
 
     def _guest(self, task: Task) -> Guest:
-        setup = task.setup
-        software = setup.job, setup.kernel, setup.kernel_without, setup.replaces_init
+        software = Software.of(task.setup)
         if software not in self._guests:
-            self._guests[software] = Guest.of(setup)
+            self._guests[software] = software.build()
         return self._guests[software]
 
     def _fingerprint(self, task: Task) -> str:

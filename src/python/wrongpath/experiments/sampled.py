@@ -66,9 +66,10 @@ class SampledTask(Task):
         cells = {}
         for mode, result in by_mode.items():
             outcome = trials.checked(result.outcome, output.getvalue(), folder)
-            setup, checked = replace(self.setup, mode=mode), replace(result, outcome=outcome)
+            setup = replace(guest.pin(self.setup), mode=mode)
+            checked = replace(result, outcome=outcome)
             cell = cells[mode] = sampled_cell(setup, checked, self.program.name, self.sampling)
-            cell.count_in(self.program.manifest)
+            cell.take_from(self.program)
             if cell.sampled and result.samples and by_mode[0].samples:
                 cell.sampled.loss_error_points = _percent(result.ratio_error(by_mode[0]))
         shutil.rmtree(journal, ignore_errors=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import Matrix, check_sampling, record, run_tasks, with_references
-from wrongpath.experiments.results import Results
+from wrongpath.experiments.results import MOST_RECORDS, Results
 from wrongpath.experiments.runner import Progress, Runner
 from wrongpath.parameters.kinds import Value
 from wrongpath.sampling.options import Sampling
@@ -38,6 +38,11 @@ class Sweep:
             dict(zip(self.grid, values, strict=True))
             for values in itertools.product(*self.grid.values())
         ]
+        each = len(list(self._matrix_at(points[0]).tasks())) if points else 0
+        if size * each > MOST_RECORDS:
+            raise RequestError(
+                f"the sweep has {size * each:,} cells and leaks; the limit is {MOST_RECORDS:,}"
+            )
         wanted = [(point, task) for point in points for task in self._matrix_at(point).tasks()]
         runner = Runner(Path(folder), jobs, scheduler, progress, keeps=True)
         needed = with_references([task for _, task in wanted])

@@ -1,7 +1,6 @@
 """One simulation of a matrix or a sweep, and the name under which its result is kept."""
 
 import functools
-import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -53,7 +52,7 @@ class Task:
     def bulk(self) -> tuple[bool, bool, int, bool]:
         """Larger for tasks that tend to take longer. Those start first, lest they end alone."""
         runs_host_programs = bool(self.program.manifest.needs)
-        mitigated = self.setup != trials.unmitigated(self.setup)
+        mitigated = self.setup != self.setup.unmitigated()
         return runs_host_programs, not self.is_attack, self.setup.cpus, self.firmness and mitigated
 
     @property
@@ -65,19 +64,15 @@ class Task:
             job = replace(job, argv=tuple(a for a in job.argv if not a.startswith(protections)))
             control = replace(trials.control_for(self.setup), job=job)
             return replace(self, setup=control, role="control")
-        return replace(self, setup=trials.unmitigated(self.setup), role="baseline")
+        return replace(self, setup=self.setup.unmitigated(), role="baseline")
 
     def fingerprint(self, guest: Guest) -> str:
         """A hash of everything that affects the result."""
-        setup = self.setup
-        choices = [setup.mode, setup.pti, setup.linux, setup.cmdline, setup.cores, setup.threads]
-        choices += [setup.detailed, setup.seed, setup.max_instructions, self.is_attack]
-        choices += [setup.policy.name, setup.policy.digest()] if setup.policy else []
-        choices += [self.program.manifest.model_dump_json()]
-        if self.firmness:  # it goes by the profile's marks too, and quotes them
-            choices += [repr(setup.profile.settings)]
-        description = [setup.profile.name, setup.profile.values(), self.program.name, *choices]
-        return digest([json.dumps(description), guest.digest, source_digest(), _engine_digest()])
+        program = [self.program.name, self.program.manifest.model_dump_json(), str(self.is_attack)]
+        # Firmness goes by the profile's marks too, and quotes them.
+        marks = repr(self.setup.profile.settings) if self.firmness else ""
+        code = [source_digest(), _engine_digest()]
+        return digest([guest.pin(self.setup).fingerprint(), *program, marks, *code])
 
     def run(self, guest: Guest, folder: Path) -> Result:
         if self.is_attack:

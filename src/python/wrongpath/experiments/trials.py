@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wrongpath.experiments import doubts, limits
+from wrongpath.experiments.results import LEAKS_FROM as LEAKS_FROM
+from wrongpath.experiments.results import SECRET_BYTES as SECRET_BYTES
 from wrongpath.experiments.results import Cell, Leak, Probe, as_text, cell_of, describe
 from wrongpath.files import write_atomically
 from wrongpath.guest.host_programs import locate
@@ -20,9 +22,7 @@ from wrongpath.machine.shared_boot import started
 from wrongpath.machine.simulation import Outcome, Simulation, Status
 from wrongpath.machine.streams import Streams, Tail
 
-SECRET_BYTES = 16
-# Chance gets 4 of 16 right with p < 1e-6. Two or three right prove neither a leak nor its absence.
-LEAKS_FROM, BLOCKED_UP_TO = 4, 1
+BLOCKED_UP_TO = 1  # two or three right prove neither a leak nor its absence
 MOST_SECRETS = 4
 EXIT_UNSUPPORTED = 77
 
@@ -78,8 +78,8 @@ def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
 
 def run_workload(setup: Setup, workload: GuestProgram, folder: Path, guest: Guest) -> Cell:
     prepares = setup.detailed and workload.manifest.untimed_preparation
-    cell = cell_of(setup, _simulate(setup, folder, guest, prepares)[0], workload.name)
-    cell.count_in(workload.manifest)
+    cell = cell_of(guest.pin(setup), _simulate(setup, folder, guest, prepares)[0], workload.name)
+    cell.take_from(workload)
     return cell
 
 
@@ -89,6 +89,7 @@ class Attempt:
 
     leak: Leak
     doubt: str  # why it cannot show that the attack is blocked, if it cannot
+    unimplemented: int = 0  # wrong paths that ended at an instruction that the engine lacks
     abandoned: tuple[limits.Abandoned, ...] = ()  # looked for only if it does not leak
 
     @property
@@ -145,16 +146,14 @@ def _attack(
         for read in (read.items() for read in outcome.witnessed)
     ]
     leak = Leak(
-        **describe(setup, outcome),
+        **describe(guest.pin(setup), outcome),
         attack=as_text(attack.name),
         bytes_recovered=right,
-        error_rate=1 - right / SECRET_BYTES,
         probe=_probe(report, secret),
         witness=witness,
     )
-    if right >= LEAKS_FROM and leak.seconds:
-        leak.bytes_per_second = round(right / leak.seconds, 1)
-    attempt = Attempt(leak, _doubt(outcome, report))
+    leak.shipped = leak.shipped and attack.is_shipped()
+    attempt = Attempt(leak, _doubt(outcome, report), outcome.region.total("ended::unimplemented"))
     if attempt.found_nothing and limits.abandoned_in(outcome.region):
         with TemporaryDirectory() as scratch:
             same = started(planted, Path(scratch), captured()[0], guest)
@@ -193,16 +192,12 @@ def _doubt(outcome: Outcome, report: str) -> str:
 
 def unmitigated(setup: Setup) -> Setup:
     """A workload's baseline."""
-    return replace(setup, mode=0, pti=False, cmdline="", linux=None, policy=None)
+    return setup.unmitigated()
 
 
 def control_for(setup: Setup) -> Setup:
     """The same binary and trials on the same profile, with every protection and immunity off."""
-    unisolated = {key: False for key in setup.profile.values() if key.startswith("isolation.")}
-    exposed: dict[str, object] = {**unisolated, "rsb.underflow": "fallback"}
-    if setup.profile["core.store_bypass"] == "never":
-        exposed["core.store_bypass"] = "predicted"
-    return replace(unmitigated(setup), profile=setup.profile.changed(exposed))
+    return replace(setup.unmitigated(), profile=setup.profile.without_immunities())
 
 
 def judge(attempt: Attempt, control: Attempt) -> Leak:

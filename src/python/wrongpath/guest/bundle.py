@@ -33,9 +33,9 @@ class Index(BaseModel):
     )
 
 
-def export_guest(path: Path) -> None:
+def export_guest(path: Path, kernel_source: Path | None = None) -> None:
     """A zip file. It also holds our patches, as the kernel's licence asks."""
-    kernel = patched_kernel()
+    kernel = patched_kernel(source=kernel_source)
     parts = {
         "vmlinux": kernel.read_bytes(),
         "config": kernel.with_name("config").read_bytes(),

@@ -4,9 +4,10 @@ import itertools
 import os
 import posixpath
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wrongpath import forward_moved_names, ledger
 from wrongpath.errors import RequestError
 from wrongpath.guest import elf
 
@@ -25,11 +26,25 @@ class Node:
     device: tuple[int, int] = (0, 0)
 
 
+def _results_in(folder: Path) -> set[Path]:
+    """If it is an output folder: our files there, and each folder that holds nothing else."""
+    if folder.is_symlink() or not ledger.is_output(folder):
+        return set()
+    ours = {folder / name for name in ledger.all_ours(folder)}
+    above = {parent for path in ours for parent in path.parents if parent.is_relative_to(folder)}
+    for parent in sorted(above, reverse=True):
+        if ours.issuperset(parent.iterdir()):
+            ours.add(parent)
+    return ours
+
+
 class FileSystem:
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
         self._size = 0
         self.programs: list[Path] = []  # the ELF files copied from the host
+        self.executables: list[Path] = []  # the host's files and links that can be run
+        self.libraries: set[Path] = set()  # as the host's loader found them
 
     def __contains__(self, path: str) -> bool:
         return self._place(path) in self._nodes
@@ -55,6 +70,12 @@ class FileSystem:
     def add_link(self, path: str, target: str) -> None:
         self.add(path, Node(stat.S_IFLNK | 0o777, os.fsencode(target)))
 
+    def substitute(self, old: bytes, new: bytes) -> None:
+        """Gives each file that holds `old` the content `new`."""
+        for path, node in list(self._nodes.items()):
+            if node.content == old:
+                self.add(path, replace(node, content=new))
+
     def mirror_links(self, path: Path, depth: int = 0) -> Path:
         """Adds each symbolic link on the host's way to `path`, and returns where they lead."""
         if depth > MOST_LINKS:
@@ -70,16 +91,24 @@ class FileSystem:
         return current
 
     def copy_from_host(self, path: Path) -> list[Path]:
-        """Copies a file or a whole folder to the same path. Returns the files that were new."""
+        """Copies a file or a whole folder to the same path. Returns the files that were new.
+
+        Our results in the working folder, and in those below `path`, are left out.
+        """
         real = self.mirror_links(path)
         if len(real.parts) < 2 or (real.parts[1] in KERNEL_FOLDERS and real.parts[2:3] != ("shm",)):
             raise RequestError(f"{path} cannot be copied: the guest has its own")
         try:
-            return self._copy(real)
+            self._note_executable(path.absolute())
+            return self._copy(real, _results_in(real) if real == Path.cwd() else set())
         except OSError as error:
             raise RequestError(f"{error.filename}: {error.strerror}") from None
 
-    def _copy(self, path: Path) -> list[Path]:
+    def _note_executable(self, path: Path) -> None:
+        if os.access(path, os.X_OK) and path.is_file():
+            self.executables.append(path)
+
+    def _copy(self, path: Path, results: set[Path]) -> list[Path]:
         status = path.lstat()
         mtime = min(max(int(status.st_mtime), 0), 2**31 - 2**20)
         if stat.S_ISLNK(status.st_mode):
@@ -89,7 +118,13 @@ class FileSystem:
             return self.copy_from_host(path) if wanted else []
         if stat.S_ISDIR(status.st_mode):
             self.add(str(path), Node(status.st_mode))
-            return [file for child in sorted(path.iterdir()) for file in self._copy(child)]
+            copied = []
+            for child in sorted(path.iterdir()):
+                below = results | found if (found := _results_in(child)) else results
+                if child not in below:
+                    self._note_executable(child)
+                    copied += self._copy(child, below)
+            return copied
         if not stat.S_ISREG(status.st_mode) or str(path) in self:
             return []
         if self._size + status.st_size > MOST_BYTES:
@@ -125,3 +160,6 @@ class FileSystem:
             header = b"070701" + b"%08x" * 13 % (*fields, len(name) + 1, 0) + name + b"\0"
             pieces += [header, bytes(-len(header) % 4), node.content, bytes(-size % 4)]
         return b"".join(pieces)
+
+
+forward_moved_names(__name__)

@@ -87,6 +87,7 @@ def _copy_libraries(files: FileSystem, path: Path, required: bool) -> None:
     for library in (*map(Path, named), *(Path(os.fsdecode(name)) for name in libraries)):
         if required or library.exists():
             files.copy_from_host(library)
+            files.libraries.add(library)
     # Without its time, so that installing a package on the host changes no result.
     if LOADER_CACHE.exists() and str(LOADER_CACHE) not in files:
         files.add_file(str(LOADER_CACHE), LOADER_CACHE.read_bytes())
@@ -111,4 +112,23 @@ def _objection(path: Path, error: Exception) -> str:
 
 def library_path() -> dict[str, str]:
     """The part of the host's environment that decides which libraries a program gets."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    if not (given := os.environ.get("LD_LIBRARY_PATH")):
+        return {}
+    # The guest may work in another folder. An entry with $ORIGIN is left to the loader.
+    entries = re.split("[:;]", given)
+    folders = (entry if "$" in entry else str(Path(entry).absolute()) for entry in entries)
+    return {"LD_LIBRARY_PATH": ":".join(folders)}
+
+
+def needed_library_path(files: FileSystem) -> dict[str, str]:
+    """The same, but only if it has led to one of the copied libraries."""
+    folders = ":".join(library_path().values()).split(":")
+    used = {library.parent for library in files.libraries}
+    leads = any("$" in folder or Path(folder) in used for folder in folders)
+    return library_path() if leads and used else {}
+
+
+def program_folders(files: FileSystem) -> list[str]:
+    """Those on the host's PATH, in its order, from which a program has been copied."""
+    used = {path.parent for path in files.executables}
+    return [folder for folder in os.get_exec_path() if Path(folder) in used]

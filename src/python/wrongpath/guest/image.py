@@ -13,7 +13,15 @@ from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.companions import companions
 from wrongpath.guest.compiler import compile_static
 from wrongpath.guest.filesystem import EPOCH, FileSystem, Node
-from wrongpath.guest.host_programs import copy_path, copy_program, library_path
+from wrongpath.guest.host_programs import (
+    copy_path,
+    copy_program,
+    library_path,
+    needed_library_path,
+    program_folders,
+)
+from wrongpath.guest.job import Job as Job
+from wrongpath.guest.shadowing import let_copies_win
 
 TOOLS = "/wrongpath/bin"
 SECRET = "/wrongpath/secret"
@@ -21,27 +29,18 @@ SEARCH_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", TOOLS
 
 
 @dataclass(frozen=True)
-class Job:
-    """A program for the guest to run, with all that it needs."""
-
-    program: str
-    argv: tuple[str, ...]
-    from_host: bool = False  # `program` is the host's, to be copied with its libraries
-    copies: tuple[Path, ...] = ()
-    tools: tuple[tuple[str, Path], ...] = ()  # static executables for the guest's PATH, by name
-    folder: str = "/tmp"
-    environment: tuple[str, ...] = ()
-    fetch: tuple[str, ...] = ()
-    on_console: bool = False
-    switchable: bool = False  # the host can change the mode while the program runs
-    terminal: bool = False  # its standard output is a terminal, so C's stdio writes line by line
-
-
-@dataclass(frozen=True)
 class Image:
     initramfs: bytes
     epoch: int  # for the guest's clock: later than every file, or make would complain
     programs: list[Path]  # the host's copies of the ELF files in it
+
+    def with_settings(self, mode: int, secret: bytes) -> bytes:
+        """With the mode and the secret as files, for an init of your own. Ours asks the host."""
+        files = FileSystem()
+        files.add_file("/wrongpath/job/mode", f"{mode}\n".encode())
+        if secret:
+            files.add_file(SECRET, secret, 0o400)
+        return self.initramfs + files.to_cpio()
 
 
 @functools.cache
@@ -65,13 +64,16 @@ def build_image(job: Job, with_applets: bool = False) -> Image:
         for path in companions(program):
             copy_path(files, path)
     _add_system(files, job)
+    let_copies_win(files, {path.name for path in files.executables})
     if with_applets:
         _link_applets(files)
 
-    # What `#!/usr/bin/env NAME` found on the host, it must find in the guest.
-    search_path = dict.fromkeys([*(str(path.parent) for path in programs[2:]), *SEARCH_PATH])
+    # What a name finds on the host, it must find in the guest: before the applets in /bin.
+    before_applets = SEARCH_PATH[: SEARCH_PATH.index("/bin") + 1]
+    found_in = [*(str(path.parent) for path in programs[2:]), *program_folders(files)]
+    search_path = dict.fromkeys([*(f for f in found_in if f not in before_applets), *SEARCH_PATH])
     environment = {"PATH": ":".join(search_path), "HOME": "/root", "LANG": "C"}
-    environment |= library_path() if job.from_host else {}
+    environment |= library_path() if job.from_host else needed_library_path(files)
     environment |= dict(setting.split("=", 1) for setting in job.environment)
     files.add_folder(job.folder)
     files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))

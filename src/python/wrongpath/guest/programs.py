@@ -52,6 +52,12 @@ class GuestProgram:
     def executable(self) -> Path:
         return compile_static([self.folder / source for source in self.manifest.sources])
 
+    def is_shipped(self) -> bool:
+        """Whether it is one of the project's own, however long it runs and on how many CPUs."""
+        kind = next((kind for kind, home in FOLDERS.items() if home == self.folder.parent), None)
+        size = self.manifest.model_dump(include={"iterations", "cores", "threads"})
+        return kind is not None and self == find_program(kind, self.folder.name).changed(**size)
+
     def arguments(self) -> list[str]:
         iterations = self.manifest.iterations
         return [*([str(iterations)] if iterations else []), *self.manifest.arguments]
@@ -73,7 +79,7 @@ def find_program(kind: str, name_or_folder: str) -> GuestProgram:
     else:
         folder = FOLDERS[kind] / choose(kind, name_or_folder, program_names(kind))
     path = folder / MANIFEST
-    manifest = validated(path, Manifest, read_toml(path, FORMAT))
+    manifest = validated(path, Manifest, read_toml(path, FORMAT, whole_numbers=True))
     for source in manifest.sources:
         if not os.path.isfile(folder / source):  # noqa: PTH113 (Path raises on a long name)
             raise RequestError(f"{path}: the source {source} does not exist")

@@ -7,23 +7,24 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, create_model
 
 from wrongpath.errors import RequestError
 from wrongpath.files import make_folder, validated, write_atomically
 from wrongpath.folder import set_aside
-from wrongpath.guest.image import Job
 from wrongpath.machine.gem5_files import ticks
 from wrongpath.machine.meter import Marks, Reading
+from wrongpath.machine.restoring import FIXED as FIXED
+from wrongpath.machine.restoring import IRRELEVANT_TO_TIMING as IRRELEVANT_TO_TIMING
+from wrongpath.machine.restoring import continued, timing_differences
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation, State
 from wrongpath.machine.state import NEVER
+from wrongpath.machine.state import Register as Register
 from wrongpath.machine.streams import Streams
-from wrongpath.parameters import Profile
-from wrongpath.parameters.kinds import Value
-from wrongpath.parameters.profile import profile_from_values
+from wrongpath.traits import fields_of
 
 MAGIC = b"wrongpath checkpoint\n"
 FORMAT = 1
@@ -34,47 +35,27 @@ FILE_NAME = "m5.cpt"
 PREAMBLE = struct.Struct("<IQ32s")  # format, then the length and SHA-256 of the rest
 LARGEST_FIELD = 3 * 2**30
 
-# The guest has seen these, so they cannot change under it.
-FIXED = ("identity.", "clock.", "system.", "spec_ctrl.ibrs=")
-# These name a part. A later release may correct what else its profile has in `identity`.
-PART = ("identity.vendor", "identity.family", "identity.model", "identity.stepping")
-# These change nothing that caches and predictors hold.
-IRRELEVANT_TO_TIMING = (
-    "identity.original_microcode",
-    "sim.decode_cache",
-    "sim.generate_after",
-    "sim.generated_code",
-    "sim.shortcuts",
-    "sim.idle_limit_seconds",
-)
 
+class _Progress(BaseModel):
+    """What a header holds besides the setup."""
 
-Register = Annotated[int, Field(ge=0, lt=2**32)]
-
-
-class Header(BaseModel):
     timing_model: int = TIMING_MODEL
-    profile: str
-    parameters: dict[str, Value]
-    cpuid: list[tuple[tuple[Register, Register], tuple[Register, Register, Register, Register]]]
-    job: Job
-    mode: int
-    pti: bool
-    cmdline: str
-    linux: str | None = None
-    policy: str | None = None  # only its name: opening a checkpoint runs no code
-    kernel: Path | None
-    cores: int
-    threads: int
-    detailed: bool
     running_detailed: bool
-    seed: int
-    # In hexadecimal, and only before the program has started. Afterwards the guest has it.
-    secret: str = Field(default="", pattern=r"^([0-9a-f]{2})*$")
     state: State
     reading: Reading
     marks: Marks
     fields: list[tuple[str, int, int]]  # name, compressed size and size, in the order stored
+
+
+Header: Any = create_model(
+    "Header",
+    __base__=_Progress,
+    **{
+        key: kind if isinstance(kind, tuple) else (kind, ...)
+        for each in fields_of(Setup)
+        for key, kind in each.stored.keys.items()
+    },  # type: ignore[call-overload]
+)
 
 
 @dataclass(frozen=True)
@@ -85,25 +66,16 @@ class Checkpoint:
 
     @property
     def of_another_model(self) -> bool:
-        return self.header.timing_model != TIMING_MODEL
+        return bool(self.header.timing_model != TIMING_MODEL)
 
     def setup(self) -> Setup:
         """The setup under which it was saved."""
-        saved = self.header
-        return Setup(
-            profile_from_values(saved.profile, saved.parameters),
-            saved.job,
-            mode=saved.mode,
-            pti=saved.pti,
-            cmdline=saved.cmdline,
-            linux=saved.linux,
-            kernel=saved.kernel,
-            cores=saved.cores,
-            threads=saved.threads,
-            detailed=saved.detailed,
-            seed=saved.seed,
-            secret=bytes.fromhex(saved.secret),
-        )
+        values = {
+            each.name: each.stored.read(*(getattr(self.header, key) for key in each.stored.keys))
+            for each in fields_of(Setup)
+            if each.traits.inherited and each.stored.read
+        }
+        return Setup(**values)
 
     def restore(self, setup: Setup, folder: Path, streams: Streams) -> Simulation:
         """`setup` may differ from the saved one in timing and microarchitecture."""
@@ -112,7 +84,7 @@ class Checkpoint:
             not self.of_another_model
             and setup.detailed == saved.detailed
             and not (setup.policy or self.header.policy)  # whose state is not saved
-            and not _differences(saved.profile, setup.profile)
+            and not timing_differences(saved.profile, setup.profile)
         )
         machine = setup.new_machine()
         state = self.header.state
@@ -140,40 +112,14 @@ class Checkpoint:
 
     def check(self, setup: Setup) -> Setup:
         """Refuses what cannot change under the guest, and fills in what it has already seen."""
-        saved = self.setup()
-        if setup.profile.setting("system.memory").mark == "default":
-            memory = {"system.memory": saved.profile["system.memory"]}
-            setup = replace(setup, profile=setup.profile.changed(memory))
-        if self.of_another_model:
-            setup = replace(setup, profile=_as_identified(setup.profile, saved.profile))
+        saved, state = self.setup(), self.header.state
         if self.header.policy and not setup.policy:
             raise RequestError(f"{self.path} was saved under {self.header.policy}; give a --policy")
-        if (setup.cores, setup.threads) != (saved.cores, saved.threads):
-            raise RequestError(
-                f"{self.path} has {saved.cores} cores of {saved.threads} threads; "
-                "a restore cannot change the topology"
-            )
-        for key in _differences(saved.profile, setup.profile):
-            if f"{key}=".startswith(FIXED):
-                raise RequestError(
-                    f"{self.path} has {key}={saved.profile[key]}; a restore cannot change CPUID, "
-                    "the clocks or the size of RAM"
-                )
-        return replace(setup, cpuid=tuple(self.header.cpuid), secret=saved.secret)
-
-
-def _as_identified(profile: Profile, saved: Profile) -> Profile:
-    """The guest goes on seeing the part as it did, except in what the user has asked to change."""
-    if any(profile[key] != saved[key] for key in PART):
-        return profile
-    seen = {key: value for key, value in saved.values().items() if key.startswith("identity.")}
-    return profile.changed({k: v for k, v in seen.items() if profile.setting(k).mark != "set"})
-
-
-def _differences(one: Profile, other: Profile) -> list[str]:
-    values = other.as_loaded().values()
-    changed = [key for key, value in one.as_loaded().values().items() if value != values[key]]
-    return [key for key in changed if key not in IRRELEVANT_TO_TIMING]
+        try:
+            setup = continued(saved, setup, state.booted or state.started, self.of_another_model)
+        except RequestError as error:
+            raise RequestError(f"{self.path} {error}") from None
+        return replace(setup, cpuid=tuple(self.header.cpuid), hashes=saved.hashes)
 
 
 def save_checkpoint(simulation: Simulation) -> Path:
@@ -181,23 +127,11 @@ def save_checkpoint(simulation: Simulation) -> Path:
     setup, machine = simulation.setup, simulation.machine
     fields = machine.save(timing=True)
     packed = {name: zlib.compress(data, 1) for name, data in fields.items()}
+    # Once the program has started, the guest has the secret.
+    secret = b"" if simulation.state.started else setup.secret
     header = Header(
-        profile=setup.profile.name,
-        parameters=setup.profile.values(),
-        cpuid=list(setup.cpuid_table().items()),
-        job=setup.job,
-        mode=setup.mode,
-        pti=setup.pti,
-        cmdline=setup.cmdline,
-        linux=setup.linux,
-        policy=setup.policy.name if setup.policy else None,
-        kernel=setup.kernel,
-        cores=setup.cores,
-        threads=setup.threads,
-        detailed=setup.detailed,
+        **replace(setup, cpuid=tuple(setup.cpuid_table().items()), secret=secret).stored(),
         running_detailed=machine.detailed,
-        seed=setup.seed,
-        secret="" if simulation.state.started else setup.secret.hex(),
         state=simulation.state,
         reading=simulation.meter.read(),
         marks=simulation.meter.marks,
@@ -239,6 +173,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     try:
         text, _, packed = body.partition(b"\n")
         header = validated(path, Header, json.loads(text, parse_int=_within_64_bits))
+        bytes.fromhex(header.secret)
         return Checkpoint(path, header, dict(_unpack(header, memoryview(packed))))
     except (ValueError, RecursionError, zlib.error) as error:
         raise RequestError(f"{path} is damaged: {str(error).splitlines()[0]}") from None

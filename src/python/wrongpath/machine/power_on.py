@@ -1,18 +1,37 @@
 """Makes a simulation that starts from power-on."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from wrongpath._engine import Machine
 from wrongpath.guest.cache import digest
-from wrongpath.guest.image import Image, build_image
+from wrongpath.guest.image import Image, Job, build_image
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine.boot import Kernel, boot, memory_needed, read_kernel
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters.schema import GIB, MIB
+
+
+@dataclass(frozen=True)
+class Software:
+    """All of a setup that its guest is made from. Setups that agree in it can share one."""
+
+    job: Job
+    kernel: Path | None
+    kernel_source: Path | None
+    kernel_without: tuple[str, ...]
+    replaces_init: bool
+
+    @classmethod
+    def of(cls, setup: Setup) -> "Software":
+        return cls(*(getattr(setup, each.name) for each in fields(cls)))
+
+    def build(self) -> "Guest":
+        path = self.kernel or patched_kernel(self.kernel_without, self.kernel_source)
+        return Guest(read_kernel(path), build_image(self.job, self.replaces_init), path)
 
 
 @dataclass(frozen=True)
@@ -25,12 +44,20 @@ class Guest:
 
     @classmethod
     def of(cls, setup: Setup) -> "Guest":
-        path = setup.kernel or patched_kernel(setup.kernel_without)
-        return cls(read_kernel(path), build_image(setup.job, setup.replaces_init), path)
+        return Software.of(setup).build()
 
     @functools.cached_property
+    def hashes(self) -> tuple[tuple[str, str], ...]:
+        kernel = digest([self.kernel.setup_header, *(piece for _, piece in self.kernel.pieces)])
+        return ("kernel", kernel), ("files", digest([self.image.initramfs]))
+
+    @property
     def digest(self) -> str:
-        return digest([*(piece for _, piece in self.kernel.pieces), self.image.initramfs])
+        return digest(value for _, value in self.hashes)
+
+    def pin(self, setup: Setup) -> Setup:
+        """With the hashes of what it runs."""
+        return replace(setup, hashes=self.hashes)
 
 
 def booted(
@@ -38,7 +65,7 @@ def booted(
 ) -> Simulation:
     """A simulation that is about to run the kernel's first instruction."""
     guest = guest or Guest.of(setup)
-    setup = with_enough_memory(setup, guest)
+    setup = with_enough_memory(guest.pin(setup), guest)
     machine = setup.new_machine(guest.image.epoch)
     boot(
         machine,

@@ -1,14 +1,21 @@
-"""Everything that decides what a simulation does."""
+"""The one description of a simulation: everything that decides what it does.
+
+A new field, with its traits, is all that commands, checkpoints, records and fingerprints need.
+"""
 
 import functools
 import random
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Any
 
 from wrongpath._engine import Machine
-from wrongpath.errors import RequestError
+from wrongpath.errors import RequestError, unknown
+from wrongpath.guest.cache import digest
 from wrongpath.guest.filesystem import EPOCH
-from wrongpath.guest.image import Job
+from wrongpath.guest.job import Job
+from wrongpath.machine import setup_options as options
 from wrongpath.machine.kernel_options import (
     MITIGATION_OPTIONS,
     PTI_OPTIONS,
@@ -16,15 +23,21 @@ from wrongpath.machine.kernel_options import (
     options_in,
 )
 from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
+from wrongpath.machine.modes import parse_mode
+from wrongpath.machine.setup_options import AS_NEEDED as AS_NEEDED
+from wrongpath.machine.setup_options import DEFAULT_MAX_INSTRUCTIONS as DEFAULT_MAX_INSTRUCTIONS
+from wrongpath.machine.state import Register
 from wrongpath.parameters import Profile
 from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
+from wrongpath.parameters.kinds import Value
+from wrongpath.parameters.profile import profile_from_values, profile_with
 from wrongpath.parameters.schema import MOST_CPUS
 from wrongpath.parameters.uops import uops_for_engine
-from wrongpath.policies.source import Declarations, PolicySource
+from wrongpath.policies.source import BUILT_IN, Declarations, PolicySource
+from wrongpath.traits import Settled, Stored, Traits, fields_of, unrecorded
 
-DEFAULT_MAX_INSTRUCTIONS = 50 * 10**9
-AS_NEEDED = 0
-
+ALL_OFF = "mitigations=off"
+Cpuid = tuple[tuple[tuple[Register, Register], tuple[Register, Register, Register, Register]], ...]
 # A panic ends the run at once, and nothing waits for hardware that is not there.
 BASE_OPTIONS = (
     "console=ttyS0 earlyprintk=serial nokaslr panic=-1 reboot=t tsc=reliable no_timer_check "
@@ -34,26 +47,148 @@ BASE_OPTIONS = (
 
 @dataclass(frozen=True)
 class Setup:
-    profile: Profile
-    job: Job
-    mode: int = 0
-    pti: bool = False
-    cmdline: str = ""
-    kernel: Path | None = None  # None is our own patched kernel
-    cores: int = 1
-    threads: int = AS_NEEDED  # one, or the part's own where Linux's choices depend on them
-    detailed: bool = True
-    seed: int = 0
-    max_instructions: int = DEFAULT_MAX_INSTRUCTIONS
-    secret: bytes = b""  # for a planted victim
+    # Each parameter has traits of its own, which say when it is settled.
+    profile: Annotated[
+        Profile,
+        Traits(
+            (options.CPU, options.SET),
+            profile_with,
+            Settled.NEVER,
+            stored=Stored(
+                {"profile": str, "parameters": dict[str, Value]},
+                lambda profile: (profile.name, profile.values()),
+                profile_from_values,
+            ),
+            record=lambda setup: {
+                "cpu": setup.profile.name,
+                "overrides": setup.profile.overrides(),
+            },
+        ),
+    ]
+    job: Annotated[Job, Traits(by_content=True, record=lambda setup: {"job": setup.job.recorded()})]
+    mode: Annotated[
+        int,
+        Traits(
+            (options.MODE,),
+            parse_mode,
+            Settled.AT_START,
+            protects=True,
+            record=lambda setup: {"mode": None if setup.linux and not setup.mode else setup.mode},
+        ),
+    ] = 0
+    pti: Annotated[bool, Traits((options.PTI,), options.parse_pti, protects=True)] = False
+    cmdline: Annotated[str, Traits((options.CMDLINE,), protects=True)] = ""
+    # None is our own patched kernel.
+    kernel: Annotated[
+        Path | None,
+        Traits(
+            (options.KERNEL,),
+            options.parse_file,
+            by_content=True,
+            record=lambda setup: {"kernel_file": setup.kernel},
+        ),
+    ] = None
+    cores: Annotated[int, Traits((options.CORES,))] = 1
+    # As needed is one, or the part's own where Linux's choices depend on them.
+    threads: Annotated[int, Traits((options.THREADS,), options.parse_threads)] = AS_NEEDED
+    detailed: Annotated[
+        bool,
+        Traits(
+            (options.TIMING,),
+            options.parse_timing,
+            Settled.NEVER,
+            record=lambda setup: {"timing": "detailed" if setup.detailed else "fast"},
+        ),
+    ] = True
+    seed: Annotated[int, Traits((options.SEED,))] = 0
+    max_instructions: Annotated[
+        int, Traits((options.MAX_INSTS,), options.parse_limit, Settled.NEVER, inherited=False)
+    ] = DEFAULT_MAX_INSTRUCTIONS
+    # For a planted victim.
+    secret: Annotated[
+        bytes,
+        Traits(
+            settled=Settled.AT_START,
+            stored=Stored({"secret": (str, "")}, lambda secret: (secret.hex(),), bytes.fromhex),
+            record=unrecorded,
+        ),
+    ] = b""
     # What a restored guest has already seen. Otherwise CPUID follows from the profile.
-    cpuid: tuple[tuple[tuple[int, int], tuple[int, int, int, int]], ...] = ()
-    linux: str | None = None  # a row of Linux's own mitigations
-    policy: PolicySource | None = None
+    cpuid: Annotated[Cpuid, Traits(inherited=False, record=unrecorded)] = ()
+    # A row of Linux's own mitigations.
+    linux: Annotated[str | None, Traits((options.LINUX,), protects=True)] = None
+    # A checkpoint has only its name, so that opening one runs no code.
+    policy: Annotated[
+        PolicySource | None,
+        Traits(
+            (options.POLICY,),
+            options.parse_policy,
+            Settled.NEVER,
+            protects=True,
+            inherited=False,
+            stored=Stored({"policy": (str | None, None)}, lambda policy: (policy and policy.name,)),
+            record=lambda setup: {"policy": setup.policy.name if setup.policy else BUILT_IN},
+        ),
+    ] = None
+    # A tarball of Linux 6.1 to build our own kernel from, instead of Debian's.
+    kernel_source: Annotated[
+        Path | None,
+        Traits((options.KERNEL_SOURCE,), options.parse_file, inherited=False, by_content=True),
+    ] = None
+    # Of the kernel and the files, by name. Guest.pin() fills them in once it has read those.
+    hashes: Annotated[
+        tuple[tuple[str, str], ...],
+        Traits(settled=Settled.NEVER, record=lambda setup: {"inputs": setup.inputs()}),
+    ] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, job: Job, values: Mapping[str, Any]) -> "Setup":
+        """From values for its own fields and for its job's, by name."""
+        own, jobs = ([each.name for each in fields_of(model)] for model in (cls, Job))
+        for name in values.keys() - {*own, *jobs}:
+            raise unknown("field", name, [*own, *jobs])
+        return cls(job=job.extended(values), **{k: v for k, v in values.items() if k in own})
+
+    def stored(self) -> dict[str, Any]:
+        """As plain data."""
+        return {
+            key: value
+            for each in fields_of(type(self))
+            for key, value in zip(each.stored.keys, each.stored.write(each.of(self)), strict=True)
+        }
+
+    def recorded(self) -> dict[str, Any]:
+        """What a result says of it."""
+        return {k: v for each in fields_of(type(self)) for k, v in each.recorded(self).items()}
+
+    def inputs(self) -> dict[str, str]:
+        """A hash of the content of each."""
+        own = {"profile": digest([repr(self.profile.values())])}
+        return own | ({"policy": self.policy.digest()} if self.policy else {}) | dict(self.hashes)
+
+    def fingerprint(self) -> str:
+        """Equal for two pinned setups only if they give the same result."""
+        named = {each.name for each in fields_of(type(self)) if each.traits.by_content}
+        stored = {key: value for key, value in self.stored().items() if key not in named}
+        return digest([repr(stored), repr(self.recorded())])
+
+    def unmitigated(self) -> "Setup":
+        """With all protection off."""
+        off = {each.name: each.default for each in fields_of(type(self)) if each.traits.protects}
+        return replace(self, **off).only_as_asked()
+
+    def only_as_asked(self) -> "Setup":
+        """Another kernel turns its own mitigations on. Here it has none, unless some are named."""
+        asked = set(options_in(self.chosen_options)) & MITIGATION_OPTIONS
+        if asked or not self.kernel:
+            return self
+        return replace(self, cmdline=f"{ALL_OFF} {self.cmdline}".strip())
 
     def __post_init__(self) -> None:
         if self.linux is not None:
             object.__setattr__(self, "linux", parse_linux_row(self.linux))
+        if self.kernel and self.kernel_without:
+            raise RequestError(f"the row {self.linux} builds a kernel, so it cannot take --kernel")
         if self.threads == AS_NEEDED:
             object.__setattr__(self, "threads", self._threads_needed())
         if self.threads not in (1, 2):
@@ -116,7 +251,7 @@ class Setup:
         if is_amd(self.profile):  # only Intel's CPUID tells the rate, and there is no PIT
             words.append(f"tsc_early_khz={self.profile.number('clock.tsc_hz') // 1000}")
         if not self._mitigates(chosen):
-            words.append("mitigations=off")
+            words.append(ALL_OFF)
         if not set(options_in(chosen)) & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
         return " ".join([*words, chosen]).strip()

@@ -14,12 +14,11 @@ from wrongpath.machine.power_on import Guest, booted, simulation_of, with_enough
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
+from wrongpath.parameters.param import Trait
+from wrongpath.parameters.schema import keys_with
+from wrongpath.traits import Settled, fields_of
 
-# The parameters in these sections reach the boot through CPUID, or not at all.
-UNSEEN_BY_THE_BOOT = frozenset(
-    """btb core decode direction dram dtlb history indirect isolation itlb l1d l1i l2 l3 noise
-    prefetch rsb spec_ctrl stlb units""".split()  # noqa: SIM905
-)
+SEEN_BY_THE_BOOT = keys_with(Trait.BOOTS)
 CHUNK = 16 * PAGE
 
 
@@ -27,13 +26,12 @@ def boot_key(setup: Setup) -> object | None:
     """Equal for setups whose boots are the same. None if this one must boot for itself."""
     if setup.policy:  # it hears of the boot's MSR writes and switches, and its state is not saved
         return None
-    profile = setup.profile
-    seen = (s for s in profile.settings if s.key.partition(".")[0] not in UNSEEN_BY_THE_BOOT)
+    settled = (each for each in fields_of(Setup) if each.traits.settled == Settled.AT_BOOT)
     return (
-        (setup.job, setup.kernel, setup.kernel_without, setup.command_line()),
-        (setup.cores, setup.threads, setup.seed, tuple(setup.cpuid_table().items())),
-        (profile["spec_ctrl.ibrs"], profile.setting("system.memory").mark == "default"),
-        tuple((setting.key, setting.value) for setting in seen),
+        tuple(each.of(setup) for each in settled),
+        tuple(setup.cpuid_table().items()),
+        tuple(setup.profile[key] for key in SEEN_BY_THE_BOOT),
+        setup.profile.setting("system.memory").mark == "default",
     )
 
 
@@ -93,7 +91,7 @@ def started(setup: Setup, folder: Path, streams: Streams, guest: Guest) -> Simul
     key = boot_key(setup)
     if key is None or not isinstance(guest, BootedGuest) or guest.snapshot.key != key:
         return booted(setup, folder, streams, guest)
-    setup = with_enough_memory(setup, guest)
+    setup = with_enough_memory(guest.pin(setup), guest)
     machine = setup.new_machine(guest.image.epoch)
     machine.restore(guest.snapshot.fields, timing=False, memory=False)
     for address, page in guest.snapshot.pages.items():

@@ -13,11 +13,15 @@ from wrongpath.machine.meter import Reading
 class _Bounded:
     """Has pydantic check a count when it reads a checkpoint. Other runs need not import it."""
 
+    def __init__(self, bits: int) -> None:
+        self._bits = bits
+
     def __get_pydantic_core_schema__(self, source: type, handler: Callable[[type], Any]) -> Any:
-        return handler(source) | {"ge": 0, "lt": 2**62}
+        return handler(source) | {"ge": 0, "lt": 2**self._bits}
 
 
-Count = Annotated[int, _Bounded()]
+Count = Annotated[int, _Bounded(62)]
+Register = Annotated[int, _Bounded(32)]
 
 
 class Status(enum.StrEnum):
@@ -41,7 +45,6 @@ class State:
     """What the host knows of the guest's progress."""
 
     facts: str = ""
-    booted: bool = False  # init is about to ask for the mode and the secret, or has done so
     started: bool = False
     ended: bool = False
     exit_status: int = 0
@@ -59,6 +62,7 @@ class State:
     # On the host, for their symbols.
     kernel: Path | None = None
     programs: list[Path] = field(default_factory=list)
+    booted: bool = False  # init is about to ask for the mode and the secret, or has done so
 
 
 @dataclass(frozen=True)

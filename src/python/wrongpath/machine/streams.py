@@ -26,7 +26,7 @@ class Tail(io.BytesIO):
         super().__init__()
         self._kept = kept
 
-    def write(self, data: Any, /) -> int:
+    def write(self, data: Any) -> int:
         super().write(data)
         if self.tell() > 2 * self._kept:
             end = self.getvalue()[-self._kept :]

@@ -3,7 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from decimal import Decimal
+
+from wrongpath.errors import RequestError
+from wrongpath.parameters.numbers import Ambiguous, read_number, split_numbers
 
 Value = int | bool | str | tuple[int | str, ...]
 
@@ -27,6 +29,21 @@ class Kind(ABC):
     def parse(self, given: object) -> Value:
         """Takes a TOML value or typed text. Raises ValueError if it is not allowed."""
 
+    def read(self, what: str, given: object) -> Value:
+        """As parse(), with an error for the user."""
+        try:
+            return self.parse(given)
+        except Ambiguous as error:
+            raise RequestError(f"{what}: {error}") from None
+        except ValueError:
+            raise RequestError(f"{what} must be {self.expected}, not {given!r}") from None
+
+    def typed(self, value: Value) -> str:
+        """As --set would take it."""
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(str, value))}]"
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
     def for_engine(self, key: str, value: Value) -> dict[str, int]:
         return {key: int(value)} if isinstance(value, int) else {}
 
@@ -44,20 +61,19 @@ class Integer(Kind):
         return f"{noun} from {self.least:,} to {self.most:,}"
 
     def parse(self, given: object) -> int:
-        number = self._number(str(given).strip().lower().replace("_", ""))
+        number = read_number(str(given), self.units)
         if not self.least <= number <= self.most or number != int(number):
             raise ValueError
         if self.power_of_two and int(number).bit_count() != 1:
             raise ValueError
         return int(number)
 
-    def _number(self, text: str) -> Decimal:
-        if text.startswith("0x"):
-            return Decimal(int(text, 16))
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)\s*([a-z]*)", text)
-        if not match or (match[2] and match[2] not in self.units):
-            raise ValueError
-        return Decimal(match[1]) * self.units.get(match[2], 1)
+
+class Hex(Integer):
+    """A number that manuals give in hexadecimal."""
+
+    def typed(self, value: Value) -> str:
+        return f"{value:#x}"
 
 
 class Flag(Kind):
@@ -134,7 +150,11 @@ class ListOf(Kind):
 
     def parse(self, given: object) -> Value:
         if not isinstance(given, list | tuple):
-            given = [word.strip(" '\"") for word in str(given).strip("[] ").split(",") if word]
+            text = re.sub("['\"]", "", str(given).strip("[] "))
+            if isinstance(self.item, Integer):
+                given = split_numbers(text, self.item.parse)
+            else:
+                given = [word.strip() for word in text.split(",") if word]
         if not self.fewest <= len(given) <= self.most:
             raise ValueError
         return tuple(self.item.parse(item) for item in given)  # type: ignore[misc]

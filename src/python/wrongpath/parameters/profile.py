@@ -10,8 +10,8 @@ from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
 from wrongpath.parameters.features import FROM_MICROCODE, OF_SPEC_CTRL
 from wrongpath.parameters.geometry import following
-from wrongpath.parameters.kinds import Value
-from wrongpath.parameters.schema import CACHES, SCHEMA, TARGET_TABLES, TLBS
+from wrongpath.parameters.kinds import Kind, Value
+from wrongpath.parameters.schema import CACHES, OF_A_UNIT, SCHEMA, TARGET_TABLES, TLBS
 from wrongpath.parameters.units import DIVIDERS, UNITS, read_table
 
 FORMAT = 1
@@ -68,6 +68,21 @@ class Profile:
 
     def values(self) -> dict[str, Value]:
         return {setting.key: setting.value for setting in self.settings}
+
+    def overrides(self) -> dict[str, Value]:
+        """What was changed after it was loaded."""
+        return {setting.key: setting.value for setting in self.settings if setting.mark == "set"}
+
+    def is_shipped(self) -> bool:
+        """Whether it is the part of its name as the project describes it, whatever RAM it has."""
+        if self.name not in cpu_names():
+            return False
+        memory = {"system.memory": self["system.memory"]}
+        return self.values() == load_profile(self.name).values() | memory
+
+    def without_immunities(self) -> "Profile":
+        immune = (each for each in self.settings if each.value in SCHEMA[each.key].immunities)
+        return self.changed({each.key: SCHEMA[each.key].immunities[each.value] for each in immune})
 
     def as_loaded(self) -> "Profile":
         """The part as its microcode leaves it. One without SPEC_CTRL announces none of its bits."""
@@ -128,6 +143,12 @@ def profile_from_values(name: str, values: Mapping[str, object]) -> Profile:
     return replace(load_profile("skylake").changed({**newer, **values}), name=name, description="")
 
 
+def profile_with(cpu: str | Profile, overrides: Iterable[str] | None) -> Profile:
+    """From what --cpu and --set take."""
+    profile = cpu if isinstance(cpu, Profile) else load_profile(cpu)
+    return profile.changed(parse_overrides(overrides or []))
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Value]:
     """Checks texts of the form KEY=VALUE."""
     overrides = {}
@@ -148,7 +169,7 @@ def _locate(name_or_file: str, beside: Path) -> Path:
 def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
     if path.resolve() in derived:
         raise RequestError(f"{path}: the profile is its own base")
-    data = read_toml(path, FORMAT)
+    data = read_toml(path, FORMAT, whole_numbers=True)
     try:
         settings = {
             key: Setting(key, param.default, "default")
@@ -196,11 +217,11 @@ def _classes_of_table(before: Profile, given: Mapping[str, Value]) -> dict[str, 
         return {}
     namesake = load_profile(read_table(str(table))[0])
     return {
-        key: value
+        key: namesake[key]
         for unit in UNITS
         if unit in DIVIDERS or namesake[f"units.{unit}.ports"]
-        for key, value in namesake.values().items()
-        if key.startswith(f"units.{unit}.") and before.setting(key).mark != "set"
+        for key in (f"units.{unit}.{name}" for name in OF_A_UNIT)
+        if before.setting(key).mark != "set"
     }
 
 
@@ -241,14 +262,15 @@ def _settings_in(
             yield from _settings_in(child, child_key, mark, sources)
 
 
-def _parse(key: str, given: object) -> Value:
+def kind_of(key: str) -> Kind:
+    """For a key that a user typed."""
     if key not in SCHEMA:
         raise _unknown_key(key)
-    kind = SCHEMA[key].kind
-    try:
-        return kind.parse(given)
-    except ValueError:
-        raise RequestError(f"{key} must be {kind.expected}, not {given!r}") from None
+    return SCHEMA[key].kind
+
+
+def _parse(key: str, given: object) -> Value:
+    return kind_of(key).read(key, given)
 
 
 def _unknown_key(key: str) -> RequestError:

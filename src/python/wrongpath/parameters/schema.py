@@ -1,7 +1,5 @@
 """Every parameter, declared once."""
 
-from dataclasses import dataclass
-
 from wrongpath.parameters.features import OPTIONAL_FEATURES
 from wrongpath.parameters.kinds import (
     BYTES,
@@ -10,13 +8,14 @@ from wrongpath.parameters.kinds import (
     Choice,
     Flag,
     FootprintBit,
+    Hex,
     Integer,
-    Kind,
     ListOf,
     Ports,
     Text,
-    Value,
 )
+from wrongpath.parameters.param import HOST, IDENTITY, PART, PLATFORM, Trait
+from wrongpath.parameters.param import Param as Param
 from wrongpath.parameters.units import UNITS
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -24,13 +23,6 @@ MOST_CPUS = 64
 CACHES = {"l1i": "L1 instruction", "l1d": "L1 data", "l2": "L2", "l3": "shared last-level"}
 TLBS = {"itlb": "instruction", "dtlb": "data", "stlb": "second-level"}
 TARGET_TABLES = {"btb": "BTB", "indirect": "history-indexed indirect predictor"}
-
-
-@dataclass(frozen=True)
-class Param:
-    kind: Kind
-    description: str
-    default: Value | None = None  # without one, every profile must give a value
 
 
 FLAG = Flag()
@@ -47,29 +39,46 @@ ADDRESS_BITS = Integer(1, 64)
 HISTORY_BITS = Integer(1, 448)
 FREQUENCY = Integer(10**6, 20 * 10**9, HERTZ)
 
+OF_A_UNIT = {
+    "latency": Param(CYCLES, "cycles from issue to result"),
+    "ports": Param(Ports(0), "ports that it can issue on", ()),
+    "uops": Param(Integer(1, 1000), "rename slots that it takes", 1),
+    "occupancy": Param(CYCLES, "cycles for which it blocks its unit", 0),
+}
+
 SCHEMA: dict[str, Param] = {
-    "identity.vendor": Param(Choice("GenuineIntel", "AuthenticAMD"), "CPUID vendor"),
-    "identity.brand": Param(Text(47), "CPUID brand string"),
-    "identity.family": Param(Integer(6, 0x10E), "CPUID family"),
-    "identity.model": Param(Integer(0, 255), "CPUID model"),
-    "identity.stepping": Param(Integer(0, 15), "CPUID stepping"),
-    "identity.microcode": Param(Integer(0, 2**32 - 1), "microcode revision"),
+    "identity.vendor": Param(Choice("GenuineIntel", "AuthenticAMD"), "CPUID vendor", traits=PART),
+    "identity.brand": Param(Text(47), "CPUID brand string", traits=IDENTITY),
+    "identity.family": Param(Hex(6, 0x10E), "CPUID family", traits=PART),
+    "identity.model": Param(Hex(0, 255), "CPUID model", traits=PART),
+    "identity.stepping": Param(Hex(0, 15), "CPUID stepping", traits=PART),
+    "identity.microcode": Param(Hex(0, 2**32 - 1), "microcode revision", traits=IDENTITY),
     "identity.original_microcode": Param(
-        Integer(0, 2**32 - 1), "microcode revision from before the update of 2018", 0
+        Hex(0, 2**32 - 1),
+        "microcode revision from before the update of 2018",
+        0,
+        traits=IDENTITY | Trait.UNTIMED,
     ),
     "identity.microcode_updated": Param(
-        FLAG, "false takes away IBRS, IBPB, STIBP, SSBD and VERW's clearing", True
+        FLAG, "false takes away IBRS, IBPB, STIBP, SSBD and VERW's clearing", True, traits=IDENTITY
     ),
     "identity.features": Param(
         ListOf(Choice(*OPTIONAL_FEATURES), 0, len(OPTIONAL_FEATURES)),
         "features beyond x86-64-v2",
+        traits=IDENTITY,
     ),
-    "identity.arch_capabilities": Param(Integer(0, 2**64 - 1), "value of IA32_ARCH_CAPABILITIES"),
-    "topology.cores": Param(Integer(1, 256), "cores of the real part"),
-    "topology.threads": Param(Integer(1, 2), "threads in each core of the real part"),
-    "clock.core_hz": Param(FREQUENCY, "core clock"),
-    "clock.tsc_hz": Param(FREQUENCY, "time stamp counter"),
-    "clock.crystal_hz": Param(Integer(10**6, 10**9, HERTZ), "crystal, which drives the APIC timer"),
+    "identity.arch_capabilities": Param(
+        Hex(0, 2**64 - 1), "value of IA32_ARCH_CAPABILITIES", traits=IDENTITY
+    ),
+    "topology.cores": Param(Integer(1, 256), "cores of the real part", traits=Trait.BOOTS),
+    "topology.threads": Param(
+        Integer(1, 2), "threads in each core of the real part", traits=Trait.BOOTS
+    ),
+    "clock.core_hz": Param(FREQUENCY, "core clock", traits=PLATFORM),
+    "clock.tsc_hz": Param(FREQUENCY, "time stamp counter", traits=PLATFORM),
+    "clock.crystal_hz": Param(
+        Integer(10**6, 10**9, HERTZ), "crystal, which drives the APIC timer", traits=PLATFORM
+    ),
     "core.fetch_width": Param(WIDTH, "micro-ops fetched in a cycle"),
     "core.fetch_queue_entries": Param(QUEUE, "instructions between fetch and rename"),
     "core.taken_branch_cycles": Param(Integer(1, 100), "fetch cycles for a predicted taken branch"),
@@ -154,12 +163,18 @@ SCHEMA: dict[str, Param] = {
     "core.odd_split_store_cycles": Param(SMALL, "the same if it is not aligned to four bytes", 0),
     "core.page_split_store_cycles": Param(SMALL, "the same across two pages", 0),
     "core.stores_fetch_early": Param(
-        FLAG, "a store asks for its line when it issues, on wrong paths too", False
+        FLAG,
+        "a store asks for its line when it issues, on wrong paths too",
+        False,
+        exposing=(True,),
     ),
     "core.speculative_locks": Param(
-        FLAG, "younger loads do not wait for a locked instruction to retire", False
+        FLAG,
+        "younger loads do not wait for a locked instruction to retire",
+        False,
+        exposing=(True,),
     ),
-    "core.early_locked_results": Param(FLAG, "nor does its own result", True),
+    "core.early_locked_results": Param(FLAG, "nor does its own result", True, exposing=(True,)),
     "core.flush_hit_cycles": Param(CYCLES, "extra cycles to flush a line that is cached", 0),
     "core.alias_entries": Param(
         Integer(1, 4096), "loads that are remembered to have passed a store wrongly", 256
@@ -168,7 +183,10 @@ SCHEMA: dict[str, Param] = {
         Integer(1, 100), "how often a load does so before it is held back", 1
     ),
     "core.waits_only_from_match": Param(
-        FLAG, "a load that is held back ignores stores older than the one that serves it", False
+        FLAG,
+        "a load that is held back ignores stores older than the one that serves it",
+        False,
+        exposing=(True,),
     ),
     "core.store_wait_cycles": Param(
         SMALL, "cycles from a store's address to the issue of a load that waited for it", 0
@@ -180,6 +198,8 @@ SCHEMA: dict[str, Param] = {
         Choice("perfect", "predicted", "never"),
         "when a load passes stores whose addresses are not known yet",
         "perfect",
+        exposing=("predicted",),
+        immunities={"never": "predicted"},
     ),
     "core.fill_buffers": Param(Integer(1, 256), "L1D misses in flight"),
     "core.mispredict_cycles": Param(Integer(3, 1000), "least cost of a misprediction"),
@@ -189,7 +209,7 @@ SCHEMA: dict[str, Param] = {
         0,
     ),
     "core.unpredicted_falls_through": Param(
-        FLAG, "without a prediction fetch runs straight on, instead of waiting"
+        FLAG, "without a prediction fetch runs straight on, instead of waiting", exposing=(True,)
     ),
     "core.prefetch_lines": Param(Integer(0, 63), "how far the L2 stream prefetcher runs ahead"),
     "core.string_line_cycles": Param(CYCLES, "cycles for each cache line of a REP string"),
@@ -303,29 +323,56 @@ SCHEMA: dict[str, Param] = {
         FLAG, "a target that has proved right is replaced only at its second miss", False
     ),
     "rsb.entries": Param(Integer(1, 1024), "return stack entries"),
-    "rsb.underflow": Param(Choice("stall", "wrap", "fallback"), "what an empty RSB predicts from"),
-    "rsb.repair": Param(Choice("pointer", "full"), "what a squash restores of the RSB"),
+    "rsb.underflow": Param(
+        Choice("stall", "wrap", "fallback"),
+        "what an empty RSB predicts from",
+        diverting=("wrap", "fallback"),
+        immunities={"stall": "fallback", "wrap": "fallback"},
+    ),
+    "rsb.repair": Param(
+        Choice("pointer", "full"), "what a squash restores of the RSB", exposing=("pointer", "full")
+    ),
     "rsb.btb_overrides": Param(
-        FLAG, "an indirect branch's BTB entry overrules the RSB for a return that aliases it", False
+        FLAG,
+        "an indirect branch's BTB entry overrules the RSB for a return that aliases it",
+        False,
+        exposing=(True,),
     ),
     "isolation.faulting_loads": Param(
-        FLAG, "a user's load of kernel memory yields nothing, even if it is in the L1D", True
+        FLAG,
+        "a user's load of kernel memory yields nothing, even if it is in the L1D",
+        True,
+        exposing=(False,),
+        immunities={True: False},
     ),
-    "isolation.privilege_tags": Param(FLAG, "targets never cross privilege, whatever IBRS says"),
-    "isolation.thread_tags": Param(FLAG, "targets never cross to a sibling, whatever STIBP says"),
+    "isolation.privilege_tags": Param(
+        FLAG,
+        "targets never cross privilege, whatever IBRS says",
+        exposing=(False,),
+        immunities={True: False},
+    ),
+    "isolation.thread_tags": Param(
+        FLAG,
+        "targets never cross to a sibling, whatever STIBP says",
+        exposing=(False,),
+        immunities={True: False},
+    ),
     "spec_ctrl.ibrs": Param(
         Choice("absent", "legacy", "enhanced"),
         "legacy stops all indirect prediction while set; enhanced separates privileges",
+        traits=PLATFORM,
     ),
     "spec_ctrl.ibrs_erases": Param(
-        FLAG, "setting IBRS erases indirect targets, not just hides them"
+        FLAG, "setting IBRS erases indirect targets, not just hides them", exposing=(False,)
     ),
-    "spec_ctrl.ibrs_stops_returns": Param(FLAG, "legacy IBRS stops the RSB predicting too", False),
+    "spec_ctrl.ibrs_stops_returns": Param(
+        FLAG, "legacy IBRS stops the RSB predicting too", False, exposing=(False,)
+    ),
     "spec_ctrl.ibrs_stops_sibling": Param(
-        FLAG, "legacy IBRS stops the sibling's predictions too", False
+        FLAG, "legacy IBRS stops the sibling's predictions too", False, exposing=(False,)
     ),
     "spec_ctrl.ibrs_rests_when_halted": Param(
-        FLAG, "but not while the thread that set it is halted", False
+        FLAG, "but not while the thread that set it is halted", False, exposing=(True,)
     ),
     "spec_ctrl.ibrs_stall_cycles": Param(
         Integer(0, 1000), "extra fetch cycles for each prediction that legacy IBRS stops", 0
@@ -333,10 +380,15 @@ SCHEMA: dict[str, Param] = {
     "spec_ctrl.write_cycles": Param(CYCLES, "cost of writing SPEC_CTRL, beyond any WRMSR's"),
     "spec_ctrl.ibpb_cycles": Param(CYCLES, "cost of an IBPB, beyond any WRMSR's"),
     "spec_ctrl.ibpb_stops_sibling": Param(
-        FLAG, "for those cycles, the sibling loses the predictions that legacy IBRS stops", False
+        FLAG,
+        "for those cycles, the sibling loses the predictions that legacy IBRS stops",
+        False,
+        exposing=(False,),
     ),
-    "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB"),
-    "spec_ctrl.ibpb_flushes_direct": Param(FLAG, "IBPB drops direct branches from the BTB too"),
+    "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB", exposing=(False,)),
+    "spec_ctrl.ibpb_flushes_direct": Param(
+        FLAG, "IBPB drops direct branches from the BTB too", exposing=(False,)
+    ),
     "noise.refetch_per_mille": Param(
         Integer(0, 1000), "chance that a flushed line is fetched straight back", 0
     ),
@@ -351,26 +403,44 @@ SCHEMA: dict[str, Param] = {
     "noise.predictor_percent": Param(
         SMALL, "the share of their history-indexed and alias entries that it takes", 25
     ),
-    "system.memory": Param(Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB),
+    "system.memory": Param(
+        Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB, traits=PLATFORM
+    ),
     "sim.speculation": Param(
-        Choice("off", "on", "random"), "execute no wrong paths, the predicted or random ones", "on"
+        Choice("off", "on", "random"),
+        "execute no wrong paths, the predicted or random ones",
+        "on",
+        traits=Trait.BOOTS,
     ),
     "sim.instruction_clock": Param(
-        FLAG, "timers and the TSC count instructions under detailed timing too", False
+        FLAG,
+        "timers and the TSC count instructions under detailed timing too",
+        False,
+        traits=Trait.BOOTS,
     ),
-    "sim.shortcuts": Param(FLAG, "the engine's fast paths, which change no result", True),
+    "sim.shortcuts": Param(
+        FLAG, "the engine's fast paths, which change no result", True, traits=HOST
+    ),
     "sim.generate_after": Param(
-        Integer(0, 250), "runs of a block before it gets host code, or 0 for never", 120
+        Integer(0, 250),
+        "runs of a block before it gets host code, or 0 for never",
+        120,
+        traits=HOST,
     ),
     "sim.generated_code": Param(
-        Integer(MIB, GIB, BYTES), "host memory for generated code", 128 * MIB
+        Integer(MIB, GIB, BYTES), "host memory for generated code", 128 * MIB, traits=HOST
     ),
-    "sim.quantum_cycles": Param(Integer(1, 100_000), "how far one CPU runs ahead of the rest", 256),
+    "sim.quantum_cycles": Param(
+        Integer(1, 100_000), "how far one CPU runs ahead of the rest", 256, traits=Trait.BOOTS
+    ),
     "sim.decode_cache": Param(
-        Integer(MIB, 4 * GIB, BYTES), "host memory for decoded code", 128 * MIB
+        Integer(MIB, 4 * GIB, BYTES), "host memory for decoded code", 128 * MIB, traits=HOST
     ),
     "sim.idle_limit_seconds": Param(
-        Integer(1, 100_000), "simulated time with no user instruction that counts as a hang", 3600
+        Integer(1, 100_000),
+        "simulated time with no user instruction that counts as a hang",
+        3600,
+        traits=HOST,
     ),
 }
 
@@ -388,7 +458,8 @@ for _key, _name in TARGET_TABLES.items():
     SCHEMA[f"{_key}.address_bits"] = Param(ADDRESS_BITS, f"address bits that the {_name} sees")
     SCHEMA[f"{_key}.tag_bits"] = Param(Integer(1, 32), f"{_name} tag bits")
 for _key in UNITS:
-    SCHEMA[f"units.{_key}.latency"] = Param(CYCLES, "cycles from issue to result")
-    SCHEMA[f"units.{_key}.ports"] = Param(Ports(0), "ports that it can issue on", ())
-    SCHEMA[f"units.{_key}.uops"] = Param(Integer(1, 1000), "rename slots that it takes", 1)
-    SCHEMA[f"units.{_key}.occupancy"] = Param(CYCLES, "cycles for which it blocks its unit", 0)
+    SCHEMA |= {f"units.{_key}.{name}": param for name, param in OF_A_UNIT.items()}
+
+
+def keys_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(key for key, param in SCHEMA.items() if trait in param.traits)

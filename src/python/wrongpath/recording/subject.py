@@ -2,14 +2,16 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments import trials
 from wrongpath.experiments.tasks import Task
 from wrongpath.guest.programs import GuestProgram
-from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.power_on import Guest, Software, booted
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation, Status
 from wrongpath.machine.streams import Streams
@@ -22,10 +24,15 @@ class Subject:
     control: Setup  # the same with all protection off
 
     @classmethod
-    def of_program(cls, program: GuestProgram, setup: Setup) -> "Subject":
-        """`setup`'s own job is replaced, and its CPUs are raised to what the manifest needs."""
+    def of_program(
+        cls, program: GuestProgram, setup: Setup, more: Mapping[str, Any] | None = None
+    ) -> "Subject":
+        """`setup`'s own job is replaced, and its CPUs are raised to what the manifest needs.
+
+        `more` is added to the program's job.
+        """
         setup = setup.with_at_least(program.manifest.cores, program.manifest.threads)
-        setup = replace(setup, job=trials.job_for(program))
+        setup = replace(setup, job=trials.job_for(program).extended(more or {}))
         return cls(program.name, setup, Task(setup, program, True).reference.setup)
 
     @classmethod
@@ -55,7 +62,7 @@ class Subject:
         return Guest.of(self.setup)
 
     def boot(self, setup: Setup, folder: Path) -> Simulation:
-        same = (setup.job, setup.kernel_without) == (self.setup.job, self.setup.kernel_without)
+        same = Software.of(setup) == Software.of(self.setup)
         return booted(setup, folder, Streams(), self._guest if same else None)
 
     def started(self, folder: Path) -> Simulation:

@@ -48,6 +48,10 @@ def compare(before: Results, after: Results) -> Changes:
                 [*key[1:], *(verdict_text(each) or "absent" for each in (one, other))]
             )
     ours, theirs = _settings(before), _settings(after)
+    # An older file does not say, which is no difference.
+    newer, other_newer = _newer_settings(before), _newer_settings(after)
+    for name in (name for name in newer if name in other_newer):
+        ours[name], theirs[name] = newer[name], other_newer[name]
     differing = [
         [name, ours.get(name, "not set"), theirs.get(name, "not set")]
         for name in {**ours, **theirs}
@@ -94,9 +98,24 @@ def _settings(results: Results) -> dict[str, str]:
     settings = {"version": results.version} | {
         key: str(value) for key, value in results.overrides.items()
     }
-    for name in ("cpu", "policy", "cmdline", "seed", "kernel", "cores", "threads"):
+    for name in ("cpu", "policy", "cmdline", "seed", "kernel", "cores", "threads", "timing"):
         if values := sorted({str(getattr(record, name)) for record in records} - {""}):
             settings[name] = ", ".join(values)
     return settings | {
         f"iterations of {cell.workload}": str(cell.iterations) for cell in results.cells
     }
+
+
+def _newer_settings(results: Results) -> dict[str, str]:
+    """The hashes of the inputs, and whatever else the setup has had recorded."""
+    values: dict[str, set[str]] = {}
+    for record in (*results.cells, *results.leaks):
+        program = program_of(record)
+        found = dict(record.model_extra or {})
+        job, hashes = found.pop("job", {}), dict(record.inputs or {})
+        found |= {f"{key} of {program}": value for key, value in job.items()}
+        if "files" in hashes:
+            found[f"hash of the files of {program}"] = hashes.pop("files")
+        for name, value in (found | {f"hash of the {k}": v for k, v in hashes.items()}).items():
+            values.setdefault(name, set()).add(str(value))
+    return {name: ", ".join(sorted(each)) for name, each in values.items()}

@@ -4,7 +4,7 @@ import functools
 import io
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -22,6 +22,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b
 HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "||||", "----")
 MARKERS = "osD^vPX*<>"
 MOST_BARS, MOST_CURVES, LONGEST_LABEL = 40, 12, 44
+MOST_PANELS = 4  # for the curves over one key
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -63,35 +64,32 @@ class Plot:
         return files
 
 
-def plots(results: Results) -> Iterator[Plot]:
+def plots(results: Results, omit: Callable[[str], object] = lambda why: None) -> Iterator[Plot]:
+    """`omit` hears of each that is left out."""
     cells = [cell for cell in results.cells if measured(cell)]
+    with_leaks = grouped((each for each in choices(results) if each.leaks), lambda each: each.cpu)
     for (workload, cpu), group in grouped(cells, lambda c: (c.workload, c.cpu)).items():
         split = [cell for cell in group if cell.loss_split and cell.loss_split.extra_cycles]
-        if 0 < len(split) <= MOST_BARS:
-            yield Plot(
-                "split",
-                f"Loss by cause: {workload}, {cpu}",
-                1.6 + 0.26 * len(split),
-                functools.partial(_split, split),
-            )
+        title = f"Loss by cause: {workload}, {cpu}"
+        if len(split) > MOST_BARS:
+            omit(f'"{title}" is not drawn: it would have over {MOST_BARS} bars.')
+        elif split:
+            yield Plot("split", title, 1.6 + 0.26 * len(split), functools.partial(_split, split))
         judged = [
-            c
-            for c in choices(results)
-            if c.cpu == cpu and c.leaks and c.cells.get(workload) in group
+            each
+            for each in with_leaks.get(cpu, [])
+            if workload in each.cells and measured(each.cells[workload])
         ]
-        if 1 < len(judged) <= MOST_BARS:
+        title = f"Cost against protection: {workload}, {cpu}"
+        if len(judged) > MOST_BARS:
+            omit(f'"{title}" is not drawn: it would have over {MOST_BARS} rows.')
+        elif len(judged) > 1:
             draw = functools.partial(_protection, judged, workload)
-            yield Plot(
-                "protection",
-                f"Cost against protection: {workload}, {cpu}",
-                1.1 + 0.26 * len(judged),
-                draw,
-            )
-        yield from _sweeps(group, f"{workload}, {cpu}")
-    for (attack, cpu), leaks in grouped(
-        results.leaks, lambda leak: (leak.attack, leak.cpu)
-    ).items():
-        yield from _sweeps(leaks, f"{attack}, {cpu}")
+            yield Plot("protection", title, 1.1 + 0.26 * len(judged), draw)
+        yield from _sweeps(group, f"{workload}, {cpu}", omit)
+    attempted = (leak for leak in results.leaks if leak.has_figures)
+    for (attack, cpu), leaks in grouped(attempted, lambda leak: (leak.attack, leak.cpu)).items():
+        yield from _sweeps(leaks, f"{attack}, {cpu}", omit)
     for attack, leaks in grouped(
         (leak for leak in results.leaks if leak.probe), lambda leak: leak.attack
     ).items():
@@ -99,23 +97,22 @@ def plots(results: Results) -> Iterator[Plot]:
         yield Plot("probe", f"Probe latencies: {attack}", 2.6, functools.partial(_probe, shown))
 
 
-def _sweeps(records: list[Cell] | list[Leak], subject: str) -> Iterator[Plot]:
+def _sweeps(
+    records: Sequence[Cell | Leak], subject: str, omit: Callable[[str], object]
+) -> Iterator[Plot]:
     for key in records[0].varied:
-        if len({str(each.varied.get(key)) for each in records}) > 1:
-            labels = list(dict.fromkeys(row_label(each, key) for each in records))
-            for first in range(0, min(len(labels), 4 * MOST_CURVES), MOST_CURVES):
-                chosen = labels[first : first + MOST_CURVES]
-                curves = {
-                    label: [each for each in records if row_label(each, key) == label]
-                    for label in chosen
-                }
-                legend_rows = len(chosen) if max(map(len, chosen)) > 24 else len(chosen) / 3
-                yield Plot(
-                    "sweep",
-                    f"Over {key}: {subject}",
-                    2.9 + 0.17 * legend_rows,
-                    functools.partial(_curves, curves, key),
-                )
+        if len({str(each.varied.get(key)) for each in records}) == 1:
+            continue
+        title = f"Over {key}: {subject}"
+        curves = grouped(records, functools.partial(row_label, but=key))
+        labels = list(curves)[: MOST_CURVES * MOST_PANELS]
+        if len(labels) < len(curves):
+            omit(f'"{title}" shows the first {len(labels)} of its {len(curves):,} curves.')
+        for first in range(0, len(labels), MOST_CURVES):
+            chosen = {label: curves[label] for label in labels[first : first + MOST_CURVES]}
+            legend_rows = len(chosen) if max(map(len, chosen)) > 24 else len(chosen) / 3
+            draw = functools.partial(_curves, chosen, key)
+            yield Plot("sweep", title, 2.9 + 0.17 * legend_rows, draw)
 
 
 def _short(text: str, longest: int = LONGEST_LABEL) -> str:

@@ -4,16 +4,19 @@ import base64
 import functools
 import gc
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wrongpath import ledger
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.provenance import read_provenance
 from wrongpath.experiments.results import Record, Results, read_results
 from wrongpath.explaining.story import stories_in
-from wrongpath.files import make_folder, write_atomically
+from wrongpath.files import write_atomically
+from wrongpath.folder import locked, log, write_files
+from wrongpath.ledger import FIGURES, TABLES
 from wrongpath.reports import tables
 from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.findings import cycle_text
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 FILE_NAME = "report.html"
 # Beyond these, a page is too long to read. The rest are in results.csv and results.json.
 MOST_MATRICES, MOST_FIGURES, MOST_ROWS = 60, 120, 2000
+MOST_SAVED = 2000  # tables of loss, as files of their own
 
 
 @dataclass(frozen=True)
@@ -45,21 +49,26 @@ def write_report(folder: Path, redraw: bool = True) -> Path:
 
     Without `redraw`, figures that are already there are taken as they are.
     """
+    if not ((folder / "results.json").exists() or stories_in(folder)):
+        raise RequestError(f"{folder} has no results.json, and no story from `wrongpath explain`")
+    with locked(folder):
+        write_atomically(folder / FILE_NAME, _page(folder, redraw).encode(errors="replace"))
+    return folder / FILE_NAME
+
+
+def _page(folder: Path, redraw: bool) -> str:
     import jinja2
 
-    stories = stories_in(folder)
     has_results = (folder / "results.json").exists()
-    if not (has_results or stories):
-        raise RequestError(f"{folder} has no results.json, and no story from `wrongpath explain`")
     results = read_results(folder) if has_results else Results()
-    matrices = tables.loss_matrices(results)[:MOST_MATRICES]
+    matrices = tables.loss_matrices(results)
     sheets = {
         make.__name__: make(results)
         for make in (tables.all_cells, tables.leak_grid, tables.ranking, tables.loss_split)
     }
     if has_results:
         write_csv(results, folder / "results.csv")
-        _save_sheets([*matrices, *sheets.values()], folder / "tables")
+        _save_sheets([*matrices[:MOST_SAVED], *sheets.values()], folder)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -70,26 +79,44 @@ def write_report(folder: Path, redraw: bool = True) -> Path:
     )
     provenance = read_provenance(folder)
     records: list[Record] = [*results.cells, *results.leaks]
-    page = environment.get_template(FILE_NAME).render(
+    rows = [each for each in choices(results) if each.leaks]
+    problems = list(dict.fromkeys(_problems(records)))
+    omitted: list[str] = []
+    pictures = _save_figures(results, folder, redraw, omitted.append) if has_results else []
+    omitted += _cut_short(len(matrices), len(rows), len(problems))
+    if omitted:
+        log.warning("the report is too long to show everything; it says what it leaves out")
+    return environment.get_template(FILE_NAME).render(
         results=results,
         cpus=list(dict.fromkeys(record.cpu for record in records)),
         kernels=sorted({record.kernel for record in records} - {""}),
         command=shlex.join(provenance.command),
         versions=provenance.versions,
-        matrices=matrices,
+        matrices=matrices[:MOST_MATRICES],
         sheets=sheets,
         most_rows=MOST_ROWS,
-        rows=[each for each in choices(results) if each.leaks][:MOST_ROWS],
+        rows=rows[:MOST_ROWS],
         attacks=list(dict.fromkeys(leak.attack for leak in results.leaks)),
-        pictures=_save_figures(results, folder / "figures", redraw) if has_results else [],
-        problems=list(dict.fromkeys(_problems(records)))[:MOST_ROWS],
-        stories=stories,
+        pictures=pictures,
+        omitted=omitted,
+        problems=problems[:MOST_ROWS],
+        stories=stories_in(folder),
         cycle_text=cycle_text,
         verdict_text=verdict_text,
         caveats=caveats,
     )
-    write_atomically(folder / FILE_NAME, page.encode(errors="replace"))
-    return folder / FILE_NAME
+
+
+def _cut_short(matrices: int, rows: int, problems: int) -> Iterable[str]:
+    if matrices > MOST_MATRICES:
+        saved = "them all" if matrices <= MOST_SAVED else f"the first {MOST_SAVED:,}"
+        yield (
+            f"It shows the first {MOST_MATRICES} of {matrices:,} tables of loss. "
+            f"The folder {TABLES} has {saved}, and results.csv has every figure."
+        )
+    for count, what in ((rows, "rows of leaks"), (problems, "failures and warnings")):
+        if count > MOST_ROWS:
+            yield f"It shows the first {MOST_ROWS:,} of {count:,} {what}. results.json has all."
 
 
 def _problems(records: list[Record]) -> Iterable[str]:
@@ -101,9 +128,19 @@ def _problems(records: list[Record]) -> Iterable[str]:
 
 def _save_sheets(sheets: list[Sheet], folder: Path) -> None:
     name_for = FileNames()
-    for sheet in sheets:
-        if sheet.rows:
-            sheet.save(folder, name_for(sheet.title))
+    named = {name_for(sheet.title): sheet.files() for sheet in sheets if sheet.rows}
+    _save(folder, TABLES, named)
+
+
+def _save(folder: Path, below: str, named: dict[str, dict[str, bytes]]) -> None:
+    write_files(
+        folder,
+        {
+            f"{below}/{name}.{suffix}": content
+            for name, forms in named.items()
+            for suffix, content in forms.items()
+        },
+    )
 
 
 def _draw(plots: dict[str, "Plot"]) -> dict[str, dict[str, bytes]]:
@@ -112,17 +149,20 @@ def _draw(plots: dict[str, "Plot"]) -> dict[str, dict[str, bytes]]:
     return {name: plot.files() for name, plot in plots.items()}
 
 
-def _save_figures(results: Results, folder: Path, redraw: bool) -> list[Picture]:
+def _save_figures(
+    results: Results, folder: Path, redraw: bool, omit: Callable[[str], object]
+) -> list[Picture]:
     from wrongpath.reports.figures import plots
 
     name_for = FileNames()
-    named = {
-        name_for(plot.title): plot
-        for plot, _ in zip(plots(results), range(MOST_FIGURES), strict=False)
-    }
+    possible = list(plots(results, omit))
+    if len(possible) > MOST_FIGURES:
+        omit(f"It has the first {MOST_FIGURES} of {len(possible):,} figures.")
+    named = {name_for(plot.title): plot for plot in possible[:MOST_FIGURES]}
     # A few processes each draw many, since a first figure has fonts to load.
     jobs = min(available_cpus(), 8)
-    wanted = [name for name in named if redraw or not (folder / f"{name}.svg").exists()]
+    kept = set() if redraw else ledger.written(folder)
+    wanted = [name for name in named if f"{FIGURES}/{name}.svg" not in kept]
     shares = [wanted[first::jobs] for first in range(min(jobs, len(wanted)))]
     tasks = (
         (n, functools.partial(_draw, {name: named[name] for name in names}))
@@ -133,16 +173,13 @@ def _save_figures(results: Results, folder: Path, redraw: bool) -> list[Picture]
         if isinstance(answer, Failure):
             raise WrongpathError(f"the report's figures could not be drawn: {answer.message}")
         drawn |= answer
-    for name, files in drawn.items():
-        make_folder(folder)
-        for suffix, content in files.items():
-            write_atomically(folder / f"{name}.{suffix}", content)
+    _save(folder, FIGURES, drawn)
     return [
         Picture(
             plot.section,
             plot.title,
             name,
-            base64.b64encode((folder / f"{name}.svg").read_bytes()).decode(),
+            base64.b64encode((folder / FIGURES / f"{name}.svg").read_bytes()).decode(),
         )
         for name, plot in named.items()
     ]

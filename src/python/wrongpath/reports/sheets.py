@@ -41,10 +41,15 @@ class Sheet:
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", headings, r"\hline", *rows]
         return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
 
+    def files(self) -> dict[str, bytes]:
+        """By suffix."""
+        texts = {"csv": self.csv(), "md": self.markdown(), "tex": self.latex()}
+        return {suffix: text.encode(errors="replace") for suffix, text in texts.items()}
+
     def save(self, folder: Path, name: str) -> None:
         make_folder(folder)
-        for suffix, text in (("csv", self.csv()), ("md", self.markdown()), ("tex", self.latex())):
-            write_atomically(folder / f"{name}.{suffix}", text.encode(errors="replace"))
+        for suffix, content in self.files().items():
+            write_atomically(folder / f"{name}.{suffix}", content)
 
 
 class FileNames:

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from wrongpath.experiments.doubts import MORE_CYCLES
-from wrongpath.experiments.modes import MODES
 from wrongpath.experiments.results import Cell, Leak, Record, Results
+from wrongpath.machine.modes import MODES
 from wrongpath.machine.simulation import Status
 from wrongpath.policies.source import BUILT_IN
 from wrongpath.reports.sheets import Sheet

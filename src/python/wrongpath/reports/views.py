@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from wrongpath.experiments.published import Figure, published
+from wrongpath.experiments.published import Figure, Row, published_for
 from wrongpath.experiments.results import Cell, Leak, Record, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.policies.source import BUILT_IN
@@ -38,29 +38,26 @@ def measured(cell: Cell) -> bool:
     return cell.status == Status.OK and cell.loss_percent is not None
 
 
+def _published(cell: Cell) -> Figure | None:
+    """Of the hardware that the cell's profile stands for, if nothing has been changed."""
+    row = Row(cell.mode or 0, cell.pti and not cell.linux, cell.linux)
+    return published_for(cell.cpu, cell.workload, row) if cell.shipped else None
+
+
 def published_loss(cell: Cell) -> Figure | None:
-    """Of the hardware that the cell's profile stands for, if nothing else has been changed."""
-    if cell.cmdline or cell.varied or cell.policy != BUILT_IN:
-        return None
-    name = cell.linux or (f"mode_{cell.mode}" if not cell.pti else "pti" if cell.mode == 0 else "")
-    return published(cell.workload, cell.cpu).get(name)
+    figure = _published(cell)
+    return figure if figure and figure.measures == "loss" else None
 
 
 def published_text(cell: Cell) -> str:
-    if figure := published_loss(cell):
-        values = " to ".join(
-            f"{value:g}" for value in (figure.value, figure.also) if value is not None
-        )
-        return f"{values}% ({'fitted' if figure.fitted else 'predicted'})"
-    if cell.linux == "default" and (
-        figure := published("rfc", cell.cpu).get(f"{cell.workload}_us")
-    ):
+    if not (figure := _published(cell)):
+        return ""
+    if figure.measures == "microseconds":
         return f"{figure.value:g} µs"
-    if cell.workload == "syscall" and (
-        figure := published("unixbench", cell.cpu).get(f"{cell.linux}_loops")
-    ):
+    if figure.measures == "iterations_a_second":
         return f"{1e6 / figure.value:.2f} µs"
-    return ""
+    values = " to ".join(f"{value:g}" for value in (figure.value, figure.also) if value is not None)
+    return f"{values}% ({'fitted' if figure.fitted else 'predicted'})"
 
 
 @dataclass(frozen=True)

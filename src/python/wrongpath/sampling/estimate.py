@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from wrongpath import forward_moved_names
 from wrongpath.sampling.clustering import Floats
 from wrongpath.sampling.profile import Activity, Intervals
 
@@ -23,7 +24,7 @@ KERNEL, ENTRIES, INDIRECT = map(
 
 
 @dataclass(frozen=True)
-class Estimator:
+class Weighting:
     """Its methods take a figure for each sample."""
 
     weights: Floats
@@ -70,14 +71,14 @@ class Samples:
 
 def calibrated(
     intervals: Intervals, labels: NDArray[np.intp], chances: Floats, samples: Samples
-) -> Estimator:
+) -> Weighting:
     # An interval that was certain to be chosen stands for itself alone.
     unsure = np.ones(len(intervals), dtype=bool)
     unsure[samples.chosen] = drawn = chances[samples.chosen] < 1
     picks = np.array(samples.chosen)[drawn]
     weights, to_errors = np.ones(len(drawn)), np.zeros((len(picks) + 1, len(drawn)))
     if not len(picks):
-        return Estimator(weights, None if unsure.any() else to_errors)
+        return Weighting(weights, None if unsure.any() else to_errors)
 
     sizes, profiled = intervals.sizes(), np.array(intervals.activity, dtype=np.float64)
     sizes /= sizes[unsure].mean()
@@ -98,7 +99,7 @@ def calibrated(
     weights[drawn] = stands_for + (known.sum(axis=0) - stands_for @ rows) @ to_slopes
     fit = rows @ to_slopes
     if (freedom := len(picks) - fit.trace()) < 2:
-        return Estimator(weights)
+        return Weighting(weights)
 
     # A sample's error is how far it lies from what the other samples would have predicted.
     left_out = (np.eye(len(picks)) - fit) / np.maximum(1 - fit.diagonal(), 1e-9)[:, None]
@@ -106,4 +107,7 @@ def calibrated(
     # The glimpses give the run's indirect branches with an error of their own.
     glimpse_error = np.sqrt(stands_for @ (own[:, INDIRECT] - profiled[picks, INDIRECT]) ** 2)
     to_errors[-1, drawn] = to_slopes[INDIRECT] * glimpse_error / spread[INDIRECT]
-    return Estimator(weights, to_errors, freedom)
+    return Weighting(weights, to_errors, freedom)
+
+
+forward_moved_names(__name__)

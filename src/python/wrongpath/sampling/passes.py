@@ -12,7 +12,7 @@ from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.streams import RecordedInput, Streams
 from wrongpath.sampling.choice import Choice
 from wrongpath.sampling.journal import Sample, kept_or_measured
-from wrongpath.sampling.profile import Intervals, profile
+from wrongpath.sampling.profile import Intervals, profiling
 from wrongpath.sampling.timing import Place, time_interval, warm_up
 from wrongpath.workers import Failure, run_all
 
@@ -48,11 +48,11 @@ class Passes:
         simulation = booted(
             self.setup, folder, replace(self.streams, stdin=self._input), self.guest
         )
-        choice = Choice(Intervals(0, length))
+        choice = Choice(Intervals(0, length=length))
 
         def forks() -> Forks:
             nonlocal choice
-            for intervals in profile(simulation, length):
+            for intervals in profiling(simulation, length):
                 if intervals is not choice.intervals:
                     choice = Choice(intervals)
                 for interval in choice.due() if samples else ():

@@ -1,6 +1,7 @@
 """The first pass: runs a program fast, and describes each interval of its measured region."""
 
 import gzip
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TextIO
@@ -9,7 +10,7 @@ import numpy as np
 
 from wrongpath.errors import RequestError
 from wrongpath.machine.meter import Marks, Reading
-from wrongpath.machine.simulation import Simulation
+from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.statistics import ending_in
 from wrongpath.sampling.clustering import Floats, Projector
 from wrongpath.sampling.simpoint_files import Vector
@@ -40,9 +41,11 @@ class Intervals:
     """Positions count the machine's user instructions, which no mode changes."""
 
     start: int
-    length: int  # of all but the last
-    activity: list[Activity] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    covariates: list[list[int]] = field(default_factory=list)
     projected: list[Floats] = field(default_factory=list)
+    length: int = 0  # of all but the last
+    activity: list[Activity] = field(default_factory=list)
     user_instructions: int = 0
     instructions: int = 0
 
@@ -70,7 +73,7 @@ class _Recorder:
         names = self._machine.counters()
         self._names = [ending_in(each, names)[0] for each in ("kernelEntries", "quiesceCycles")]
         self._last = self._read()
-        self.intervals = Intervals(self._machine.user_instructions, length)
+        self.intervals = Intervals(self._machine.user_instructions, length=length)
         self._machine.collect_blocks()
         self._listen()
 
@@ -98,6 +101,8 @@ class _Recorder:
         scale = (user + kernel) / max(1, counted)
         intervals = self.intervals
         intervals.activity.append(Activity(user, kernel, entries, idle, round(indirect * scale)))
+        intervals.lengths.append(user)
+        intervals.covariates.append([entries, kernel])
         intervals.user_instructions += user
         intervals.instructions += user + kernel
         self._pending.append((pairs, scale, intervals.activity[-1]))
@@ -128,10 +133,21 @@ def _beginning(marks: Marks) -> Reading | None:
     return marks.work_began or marks.reset
 
 
-def profile(simulation: Simulation, length: int) -> Iterator[Intervals]:
-    """Runs to the end, and writes the vectors into the simulation's folder.
+def covariates(region: Reading) -> list[int]:
+    """A region's kernel entries and kernel instructions, as `Intervals` has them for each."""
+    return [region.total("kernelEntries"), region.instructions - region.total("numUserInsts")]
 
-    Pauses at the start of the region and after each interval, to yield all so far. The region is
+
+def profile(simulation: Simulation, length: int) -> tuple[Intervals, Outcome]:
+    """Runs to the end, and writes the vectors into the simulation's folder."""
+    last = deque(profiling(simulation, length), maxlen=1)
+    return last[0] if last else Intervals(0, length=length), simulation.conclude()
+
+
+def profiling(simulation: Simulation, length: int) -> Iterator[Intervals]:
+    """As profile(), but it pauses, and leaves the simulation to be concluded.
+
+    It yields all so far at the start of the region and after each interval. The region is
     the whole program until that marks one or resets the statistics, which starts new `Intervals`.
     """
     marks = simulation.meter.marks

@@ -8,7 +8,7 @@ import numpy as np
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.sampling.clustering import Floats
-from wrongpath.sampling.estimate import Estimator, Samples
+from wrongpath.sampling.estimate import Samples, Weighting
 from wrongpath.sampling.journal import Sample
 from wrongpath.sampling.passes import Profiled
 
@@ -27,14 +27,14 @@ class Sampled:
     samples: int = 0
     clusters: int = 0
     detailed_instructions: int = 0
-    estimator: Estimator | None = None
+    error: float | None = None  # of the cycles, as a fraction
+    cycle_rates: Floats | None = None  # of each sample, for a user instruction
+    estimator: Weighting | None = None
     errors: Floats | None = None  # of the cycles, as the estimator gives them
 
-    @property
-    def error(self) -> float | None:
-        """Of the cycles, as a fraction."""
-        chance = self.chance_error()
-        return None if chance is None else chance + BIAS
+    def __post_init__(self) -> None:
+        if self.error is None and (chance := self.chance_error()) is not None:
+            object.__setattr__(self, "error", chance + BIAS)
 
     def ratio_error(self, baseline: "Sampled") -> float | None:
         """Of this one's cycles over those of another mode of the same run."""
@@ -62,7 +62,7 @@ def by_mode(
     run: Profiled,
     modes: Sequence[int],
     samples: dict[int, Sample],
-    estimator_for: Callable[[Samples], Estimator],
+    estimator_for: Callable[[Samples], Weighting],
     clusters: int,
 ) -> dict[int, Sampled]:
     """`samples` are by interval."""
@@ -90,7 +90,8 @@ def by_mode(
             len(samples),
             clusters,
             sum(each.detailed_instructions for each in timed),
-            estimator,
-            estimator.errors(cycles),
+            cycle_rates=cycles / lengths,
+            estimator=estimator,
+            errors=estimator.errors(cycles),
         )
     return results

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from wrongpath import forward_moved_names
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.files import write_atomically
 from wrongpath.machine import gem5_files
@@ -19,7 +20,7 @@ from wrongpath.machine.simulation import Status
 from wrongpath.machine.streams import Streams
 from wrongpath.sampling.choice import FEWEST_SAMPLES
 from wrongpath.sampling.clustering import cluster
-from wrongpath.sampling.estimate import Estimator, calibrated
+from wrongpath.sampling.estimate import Weighting, calibrated
 from wrongpath.sampling.journal import Sample
 from wrongpath.sampling.options import Sampling
 from wrongpath.sampling.passes import Passes, Profiled
@@ -84,8 +85,8 @@ def _from_points(passes: Passes, run: Profiled, points: list[Point]) -> dict[int
     intervals = run.choice.intervals
     samples = _usable(passes.samples(intervals, (point.interval for point in points)))
     shares = np.array([sum(p.weight for p in points if p.interval == each) for each in samples])
-    lengths = [intervals.activity[each].user_instructions for each in samples]
-    estimator = Estimator(intervals.user_instructions * shares / shares.sum() / lengths)
+    lengths = [intervals.lengths[each] for each in samples]
+    estimator = Weighting(intervals.user_instructions * shares / shares.sum() / lengths)
     return by_mode(run, passes.modes, samples, lambda timed: estimator, len(points))
 
 
@@ -140,3 +141,6 @@ def _usable(samples: dict[int, Sample]) -> dict[int, Sample]:
     if not usable:
         raise WrongpathError("under detailed timing, the program ended before every sample")
     return usable
+
+
+forward_moved_names(__name__)

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from wrongpath.errors import WrongpathError
 from wrongpath.experiments.matrix import Matrix
-from wrongpath.experiments.modes import supported_modes
 from wrongpath.experiments.published import Figure, published, published_figures
 from wrongpath.experiments.results import Cell
 from wrongpath.experiments.runner import Progress
 from wrongpath.files import ROOT
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.linux_rows import ROWS, SINCE_2022
+from wrongpath.machine.modes import supported_modes
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile, load_profile
@@ -77,7 +77,8 @@ def compile_matrix(bench: Bench) -> Figures:
         profile = load_profile(cpu)
         threads = profile.number("topology.threads")
         build = find_program("workload", "compile").changed(iterations=2, threads=threads)
-        rows = [name for name in published("compile", cpu) if name in ROWS]
+        figures_of = published("compile", cpu).values()
+        rows = [row.linux for figure in figures_of for row in figure.rows if row.linux]
         plan = Matrix([profile], [build], modes=[1, 2, 4, 5, 6], linux=rows)
         for cell in bench.cells(f"compile-{cpu}", plan):
             figures[cpu, cell.linux or f"mode_{cell.mode}"] = cell.loss_percent or 0

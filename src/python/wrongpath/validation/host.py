@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from wrongpath import forward_moved_names
 from wrongpath.folder import log
 from wrongpath.guest.cache import digest_of_large_file
 from wrongpath.parameters import Profile
@@ -149,3 +150,6 @@ def _differences(recorded: Mapping[str, str], here: Mapping[str, str]) -> str:
         for name, version in recorded.items()
         if here.get(name, version) != version
     )
+
+
+forward_moved_names(__name__)

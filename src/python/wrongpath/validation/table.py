@@ -9,7 +9,7 @@ from pydantic import BaseModel, computed_field
 from rich.table import Table
 from rich.text import Text
 
-from wrongpath import __version__
+from wrongpath import __version__, forward_moved_names
 from wrongpath.experiments.published import WITHIN_PERCENT, Figure
 from wrongpath.files import make_folder, write_atomically, write_json
 from wrongpath.reports.sheets import Sheet
@@ -169,3 +169,6 @@ def _mean_errors(rows: Sequence[Comparison]) -> str:
 
 def _number(value: float) -> str:
     return f"{value:z,.0f}" if abs(value) >= 100 else f"{value:z.{1 if abs(value) >= 10 else 2}f}"
+
+
+forward_moved_names(__name__)

@@ -1,0 +1,51 @@
+"""Makes a copied program win over the busybox applet of the same name.
+
+Debian's busybox runs its own applets without looking at PATH: from its shell, and from env, xargs
+and the like. So the guest gets a copy in whose table those applets have other names.
+"""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from wrongpath.files import ROOT
+from wrongpath.guest.busybox import applets, busybox
+from wrongpath.guest.compiler import compile_static
+from wrongpath.guest.filesystem import FileSystem
+
+FOLDER = "/wrongpath/applets"  # guest/busybox-front knows it too
+ITSELF = "busybox"
+
+
+def let_copies_win(files: FileSystem, copied_names: Collection[str]) -> None:
+    """Replaces each busybox in `files`, if any of the names is an applet's."""
+    if not (shadowed := set(applets()).intersection(copied_names) - {ITSELF}):
+        return
+    original = busybox().read_bytes()
+    names = [name.encode() for name in applets()]
+    # Its shell is not to take `busybox NAME` for an applet either.
+    others = _renamed(names, {name.encode() for name in (*shadowed, ITSELF)})
+    if original.count(table := _table(names)) != 1:
+        message = "this busybox's shell may run its own %s; give the copied one by its path"
+        logging.getLogger("wrongpath").warning(message, ", ".join(sorted(shadowed)))
+        return
+    front = compile_static([ROOT / "guest" / "busybox-front" / "main.c"])
+    files.substitute(original, front.read_bytes())
+    files.add_file(f"{FOLDER}/busybox", original.replace(table, _table(others)), 0o755)
+    for name, other in zip(applets(), others, strict=True):
+        if name in shadowed:
+            files.add_link(f"{FOLDER}/renamed/{name}", other.decode())
+
+
+def _table(names: Sequence[bytes]) -> bytes:
+    return b"\0".join([*names, b""])
+
+
+def _renamed(names: Sequence[bytes], unwanted: Collection[bytes]) -> list[bytes]:
+    """Only a last letter changes. Busybox's search relies on the order, which stays if it can."""
+    others: list[bytes] = []
+    for name, following in zip(names, [*names[1:], b"\xff"], strict=True):
+        lasts = (name[-1:].upper(), *(bytes([code]) for code in range(ord("~"), ord("/"), -1)))
+        choices = [name[:-1] + last for last in lasts if name[:-1] + last not in names]
+        fitting = (other for other in choices if max(others, default=b"") < other < following)
+        others.append(next(fitting, choices[0]) if name in unwanted else name)
+    return others

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -151,3 +152,20 @@ def test_doctor_names_what_is_missing_and_how_to_install_it(tmp_path):
     done = subprocess.run([WRONGPATH, "doctor"], env=bare, capture_output=True, text=True)
     assert (done.returncode, "MISSING  flex" in done.stdout) == (1, True)
     assert "Run: sudo apt-get install bc bison flex gcc" in done.stdout
+
+
+def test_a_patch_needs_all_its_context(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel, "PATCHES", kernel.PATCHES[:1])
+    for name in re.findall(r"^--- a/(\S+)", kernel.PATCHES[0].read_text(), re.MULTILINE):
+        write(tmp_path / name, "".join(f"{number}\n" for number in range(400)))
+    with pytest.raises(WrongpathError, match="FAILED"):
+        kernel.apply_patches(tmp_path)
+
+
+@pytest.mark.parametrize("version", ["6.1.100", "6.6.200", "5.1.190"])
+def test_a_kernel_of_another_version_is_named(tmp_path, empty_cache, version):
+    numbers = zip(("VERSION", "PATCHLEVEL", "SUBLEVEL"), version.split("."), strict=True)
+    write(tmp_path / "linux" / "Makefile", "".join(f"{k} = {v}\n" for k, v in numbers))
+    subprocess.run(["tar", "-cf", "linux.tar", "linux"], cwd=tmp_path, check=True)
+    words = ["--kernel-source", "linux.tar", "--", "busybox", "true"]
+    assert f"it is Linux {version}" in wrongpath("run", *words, cwd=tmp_path).stderr.decode()

@@ -1,12 +1,21 @@
 """Files that earlier versions wrote still open whole."""
 
+import csv
+import json
+import shutil
+import tarfile
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import wrongpath
+from support import write, wrongpath
+from wrongpath import api
 from wrongpath.errors import RequestError
 from wrongpath.experiments.results import Results
+from wrongpath.guest.bundle import read_bundle
+from wrongpath.guest.kernel import recipe
+from wrongpath.guest.programs import Manifest
 from wrongpath.machine.checkpoint import load_checkpoint
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
@@ -28,6 +37,14 @@ CORRECTED = {
     "icelake": {"identity.arch_capabilities": 0x2B},
     "goldencove": {"identity.arch_capabilities": 0x80D6B},
 }
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """What 0.2.0 wrote: a matrix's folder, two labs, its manifests, and a bundle of stand-ins."""
+    with tarfile.open(RELEASED / "0.2.0-stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
 
 
 def restored(checkpoint, folder, profile=None):
@@ -92,3 +109,50 @@ def test_results_are_read_and_shown():
 def test_a_whole_profile_gets_neutral_values_for_newer_parameters():
     profile = load_profile(str(RELEASED / "0.1.0.toml"))
     assert (profile["spec_ctrl.write_cycles"], profile["core.store_bypass"]) == (700, "perfect")
+
+
+def test_figures_that_an_older_file_lacks_are_derived_or_blank(tmp_path):
+    shutil.copyfile(RELEASED / "0.1.0.json", tmp_path / "results.json")
+    api.write_report(tmp_path)
+    cell, *_, leak = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert (leak["bytes_recovered"], leak["error_rate"]) == ("16", "0.0")
+    assert float(leak["bytes_per_second"]) == round(16 / float(leak["seconds"]), 1)
+    assert cell["microseconds_per_iteration"] == "0.330872"
+    assert cell["kernel_entries_per_second"] == "15111589.6"
+    assert cell["policy_storage_bits"] == ""
+
+
+def test_every_field_of_stored_results_is_kept(stored):
+    then = json.loads((stored / "results" / "results.json").read_text())
+    now = api.read_results(stored / "results").model_dump(mode="json")
+    for kind in ("cells", "leaks"):
+        for old, new in zip(then[kind], now[kind], strict=True):
+            assert old == {key: new[key] for key in old}
+    assert wrongpath("report", "results", cwd=stored).returncode == 0
+    assert "--workloads syscall:100" in (stored / "results" / "report.html").read_text()
+    assert not (stored / "results" / "earlier").exists()
+
+
+def test_a_stored_folder_moves_aside_whole_and_the_users_figure_stays(stored):
+    folder = stored / "results"
+    before = {p.relative_to(folder) for p in folder.rglob("[!.]*") if p.is_file()}
+    write(folder / "figures" / "mine.svg", "mine")
+    wrongpath("run", "--timing", "fast", "-d", folder, "--", "busybox", "true", cwd=stored)
+    aside = folder / "earlier" / "1"
+    assert {p.relative_to(aside) for p in aside.rglob("*") if p.is_file()} == before
+    assert [path.name for path in (folder / "figures").iterdir()] == ["mine.svg"]
+
+
+def test_stored_manifests_bundles_and_labs_open(stored):
+    manifests = sorted((stored / "manifests").iterdir())
+    assert len(manifests) == 18
+    for path in manifests:
+        given = tomllib.loads(path.read_text())
+        given.pop("format", None)
+        read = Manifest.model_validate(given).model_dump(mode="json")
+        assert given == {key: read[key] for key in given}
+
+    index, parts = read_bundle(stored / "guest.zip")
+    assert (index.recipe, parts["applets"]) == (recipe(), b"sh")
+    assert wrongpath("lab", "check", "lab1", "--jobs", "1", cwd=stored).returncode == 0
+    assert b"Lab 4: 0 of 100" in wrongpath("lab", "check", "lab4", cwd=stored).stdout

@@ -132,7 +132,7 @@ def test_a_matrix_gives_its_cells_the_shared_options(tmp_path):
 
 def test_another_kernels_baseline_has_its_mitigations_off():
     plan = api.Matrix(
-        [skylake()],
+        [api.cpu("haswell")],
         [api.workload("syscall")],
         modes=[0],
         linux=["default"],

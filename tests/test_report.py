@@ -109,7 +109,7 @@ def test_redrawing_keeps_hostile_text_as_text_and_shows_published_figures(swept,
     results = results_in(swept)
     for record in results["cells"] + results["leaks"]:
         record.update(varied={}, message=HOSTILE, kernel=HOSTILE)
-    results["cells"][1]["workload"] = "compile"
+    results["cells"][1].update(workload="compile", shipped=True)
     results["cells"][3]["workload"] = results["leaks"][0]["attack"] = HOSTILE
     (tmp_path / "results.json").write_text(json.dumps(results))
     assert wrongpath("report", tmp_path, cwd=tmp_path).returncode == 0

@@ -1,7 +1,6 @@
 """A report shows nothing that does not apply, and says what it leaves out."""
 
 import csv
-import shutil
 
 import pytest
 from support import results_in, write, wrongpath
@@ -72,8 +71,7 @@ def test_what_does_not_fit_the_page_is_named_and_saved(tmp_path, monkeypatch):
     assert "it would have over 40 rows" in page
     assert "It has the first 1 of 10 figures" in page
 
-    shutil.rmtree(tmp_path / "tables")
-    swept(2).write(tmp_path)
+    Results(cells=swept(1).cells).write(tmp_path)
     assert "leaves out" not in api.write_report(tmp_path).read_text()
 
 

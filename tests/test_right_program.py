@@ -38,7 +38,7 @@ def test_programs_that_the_hosts_path_finds_are_found(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("every", [1, 2, 3])
-def test_busybox_still_finds_each_applet_whichever_are_renamed(tmp_path, every):
+def test_busybox_still_finds_each_applet_whichever_are_renamed(tmp_path, caplog, every):
     files = FileSystem()
     shadowing.let_copies_win(files, applets()[::every])
     nodes = files._nodes
@@ -48,12 +48,15 @@ def test_busybox_still_finds_each_applet_whichever_are_renamed(tmp_path, every):
 
     def knows(name):
         said = subprocess.run([copy, "--help", name], capture_output=True, stdin=subprocess.DEVNULL)
-        return b"not found" not in said.stdout + said.stderr
+        return b"applet not found" not in said.stdout + said.stderr
 
     for name in set(applets()) - {"busybox"}:
         other = nodes.get(f"{shadowing.FOLDER}/renamed/{name}")
         assert knows(other.content if other else name), name
         assert not (other and knows(name)), name
+    stuck = [n for n in applets()[::every] if f"{shadowing.FOLDER}/renamed/{n}" not in nodes]
+    assert len(stuck) < 8
+    assert all(name in caplog.text for name in stuck if name != "busybox")
 
 
 def test_a_workloads_program_finds_its_library_as_on_the_host(tmp_path, monkeypatch):

@@ -11,6 +11,9 @@ from wrongpath.cli import app
 from wrongpath.cli.commands import COMMANDS
 from wrongpath.cli.run import run
 from wrongpath.experiments.results import read_results
+from wrongpath.guest.job import Job
+from wrongpath.machine.setup import Setup
+from wrongpath.parameters import load_profile
 
 NOT_FOR_A_RUN = {"capstone", "elftools", "http.client", "numpy", "pydantic", "rich"}
 NOT_FOR_A_RUN |= {"wrongpath.moved"}
@@ -70,4 +73,5 @@ def test_run_writes_every_field_that_the_records_declare(tmp_path):
     written = json.loads((tmp_path / "m5out" / "results.json").read_text())
     results = read_results(tmp_path / "m5out")
     assert written == results.model_dump(mode="json")
-    assert not results.cells[0].model_extra
+    described = Setup(load_profile("skylake"), Job("", ())).recorded()
+    assert results.cells[0].model_extra.keys() <= described.keys()

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +17,13 @@ OF_ONE_RUN = ("stats.txt", "config.json", "console.log", "trace.txt", FETCHED)
 # A user may keep files in these too.
 SHARED = (FIGURES, TABLES, FETCHED, CELLS)
 IN_A_CELL = ("config.json", "result.json", "inputs.hash", "samples-*")
+OLDER_REPORTS = {
+    FIGURES: ("(loss-by-cause|cost-against-protection|over|probe-latencies)-.*", (".svg", ".pdf")),
+    TABLES: (
+        "loss-.*|every-cell|leaks|cost-against-protection|points-of-loss-by-cause",
+        (".csv", ".md", ".tex"),
+    ),
+}
 
 
 def is_output(folder: Path) -> bool:
@@ -60,14 +68,12 @@ def _read(folder: Path) -> dict[str, str]:
 
 
 def _of_an_older_version(folder: Path) -> Iterator[str]:
-    """Up to 0.2.0 there is no ledger, but a report has each figure and table in every form."""
-    forms = {FIGURES: (".svg", ".pdf"), TABLES: (".csv", ".md", ".tex")}
-    page = (folder / "report.html").read_bytes() if (folder / "report.html").is_file() else b""
-    for name, suffixes in forms.items() if page else ():
+    """Up to 0.2.0 there is no ledger, but each figure and table has a known title."""
+    reported = (folder / "report.html").is_file()
+    for name, (titles, suffixes) in OLDER_REPORTS.items() if reported else ():
         for first in (folder / name).glob(f"*{suffixes[0]}"):
             group = [first.with_suffix(suffix) for suffix in suffixes]
-            linked = name == TABLES or f"{name}/{first.stem}".encode(errors="replace") in page
-            if linked and all(path.is_file() for path in group):
+            if re.fullmatch(titles, first.stem) and all(path.is_file() for path in group):
                 yield from (f"{name}/{path.name}" for path in group)
     if (folder / PLAN).exists() and (folder / "config.json").exists():
         yield from files_below(folder, FETCHED)

@@ -11,7 +11,6 @@ from types import ModuleType
 
 # Under `wrongpath.`, the old place of a module or a name; then `MODULE` or `MODULE:NAME`.
 MOVED = {
-    "cli.app": "cli.whole:app",
     "cli.commands.app": "cli.whole:app",
     "cli.commands.guest": "cli.whole:guest",
     "cli.commands.labs": "cli.whole:labs",

@@ -6,9 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from wrongpath import forward_moved_names
 from wrongpath.errors import INTERRUPTED, OUT_OF_MEMORY, SIMULATION_FAILED, WrongpathError
 from wrongpath.text import printable
 
@@ -23,6 +22,14 @@ class Invocation(NamedTuple):
     command: list[str]  # that would do the same again
     plan: "Matrix | None" = None  # a script's own
     experiment: "Experiment | None" = None
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(name)
+    from wrongpath.cli.whole import app
+
+    return app
 
 
 def say(message: str) -> None:
@@ -77,6 +84,3 @@ def _main(words: list[str], invocation: Invocation) -> None:
         _fail(OUT_OF_MEMORY, SIMULATION_FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-
-
-forward_moved_names(__name__)

@@ -38,6 +38,14 @@ def _results_in(folder: Path) -> set[Path]:
     return ours
 
 
+def _leads_only_to_results(folder: Path) -> bool:
+    """As `a` does after `-d a/b`."""
+    children = list(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else []
+    return bool(children) and all(
+        child in _results_in(child) or _leads_only_to_results(child) for child in children
+    )
+
+
 class FileSystem:
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
@@ -121,7 +129,7 @@ class FileSystem:
             copied = []
             for child in sorted(path.iterdir()):
                 below = results | found if (found := _results_in(child)) else results
-                if child not in below:
+                if child not in below and not _leads_only_to_results(child):
                     self._note_executable(child)
                     copied += self._copy(child, below)
             return copied

@@ -25,15 +25,16 @@ def let_copies_win(files: FileSystem, copied_names: Collection[str]) -> None:
     # Its shell is not to take `busybox NAME` for an applet either.
     others = _renamed(names, {name.encode() for name in (*shadowed, ITSELF)})
     if original.count(table := _table(names)) != 1:
-        message = "this busybox's shell may run its own %s; give the copied one by its path"
-        logging.getLogger("wrongpath").warning(message, ", ".join(sorted(shadowed)))
-        return
+        others = names
+    renamed = {a.decode(): b.decode() for a, b in zip(names, others, strict=True) if a != b}
+    if stuck := sorted(shadowed - renamed.keys()):
+        message = "busybox's shell runs its own %s, unless you give the copied one by its path"
+        logging.getLogger("wrongpath").warning(message, ", ".join(stuck))
     front = compile_static([ROOT / "guest" / "busybox-front" / "main.c"])
     files.substitute(original, front.read_bytes())
     files.add_file(f"{FOLDER}/busybox", original.replace(table, _table(others)), 0o755)
-    for name, other in zip(applets(), others, strict=True):
-        if name in shadowed:
-            files.add_link(f"{FOLDER}/renamed/{name}", other.decode())
+    for name in sorted(shadowed & renamed.keys()):
+        files.add_link(f"{FOLDER}/renamed/{name}", renamed[name])
 
 
 def _table(names: Sequence[bytes]) -> bytes:
@@ -41,11 +42,13 @@ def _table(names: Sequence[bytes]) -> bytes:
 
 
 def _renamed(names: Sequence[bytes], unwanted: Collection[bytes]) -> list[bytes]:
-    """Only a last letter changes. Busybox's search relies on the order, which stays if it can."""
+    """Only a last letter changes. Busybox's search relies on the order, so a few names cannot."""
     others: list[bytes] = []
     for name, following in zip(names, [*names[1:], b"\xff"], strict=True):
-        lasts = (name[-1:].upper(), *(bytes([code]) for code in range(ord("~"), ord("/"), -1)))
-        choices = [name[:-1] + last for last in lasts if name[:-1] + last not in names]
-        fitting = (other for other in choices if max(others, default=b"") < other < following)
-        others.append(next(fitting, choices[0]) if name in unwanted else name)
+        lasts = (name[-1:].upper(), *(bytes([code]) for code in range(ord("0"), ord("~"))))
+        choices = (name[:-1] + last for last in lasts if name in unwanted)
+        previous = others[-1] if others else b""
+        others.append(
+            next((o for o in choices if previous < o < following and o not in names), name)
+        )
     return others

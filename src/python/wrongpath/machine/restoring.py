@@ -65,7 +65,8 @@ def _continued_profile(saved: Profile, asked: Profile, of_another_model: bool) -
     if of_another_model and all(asked[key] == saved[key] for key in keys_with(Trait.NAMES_PART)):
         kept = (key for key in keys_with(Trait.IDENTITY) if asked.setting(key).mark != "set")
         asked = asked.changed({key: saved[key] for key in kept})
-    for key in timing_differences(saved, asked):
+    # What the user set comes before what follows from that.
+    for key in sorted(timing_differences(saved, asked), key=lambda key: saved[key] == asked[key]):
         if key in FIXED:
             raise RequestError(
                 f"has {key}={saved[key]}; a restore cannot change CPUID, the clocks or the size "

@@ -55,8 +55,8 @@ class Setup:
             profile_with,
             Settled.NEVER,
             stored=Stored(
-                {"profile": str, "parameters": dict[str, Value]},
-                lambda profile: (profile.name, profile.values()),
+                {"profile": str, "parameters": dict[str, Value], "overrides": (list[str], [])},
+                lambda profile: (profile.name, profile.values(), list(profile.overrides())),
                 profile_from_values,
             ),
             record=lambda setup: {

@@ -1,7 +1,7 @@
 """Reading CPU profiles, and changing their values."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -137,10 +137,19 @@ def _shipped(path: Path) -> Profile:
     return _load(path, ())
 
 
-def profile_from_values(name: str, values: Mapping[str, object]) -> Profile:
-    """From what values() gave. A parameter that is newer than they are gets its default."""
+def profile_from_values(
+    name: str, values: Mapping[str, object], overrides: Collection[str] = ()
+) -> Profile:
+    """From what values() gave, of which the user had set `overrides`.
+
+    A parameter that is newer than they are gets its default.
+    """
     newer = {k: p.default for k, p in SCHEMA.items() if k not in values and p.default is not None}
-    return replace(load_profile("skylake").changed({**newer, **values}), name=name, description="")
+    settings = tuple(
+        Setting(key, value, "set") if key in overrides else Setting(key, value, "assumed", "stored")
+        for key, value in load_profile("skylake").changed({**newer, **values}).values().items()
+    )
+    return Profile(name, "", settings)
 
 
 def profile_with(cpu: str | Profile, overrides: Iterable[str] | None) -> Profile:

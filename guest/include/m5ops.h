@@ -34,6 +34,23 @@ static inline void m5_dump_reset_stats(uint64_t delay, uint64_t period) {
 static inline void m5_checkpoint(uint64_t delay, uint64_t period) { M5_CALL2(0x43, delay, period); }
 static inline void m5_switch_cpu(void) { M5_CALL2(0x52, 0, 0); }
 
+/* Simulated nanoseconds since power-on. */
+static inline uint64_t m5_rpns(void) { return M5_CALL2(0x07, 0, 0); }
+
+/* The CPU sleeps until an interrupt or m5_wake_cpu() comes, or until the time is up. */
+static inline void m5_quiesce(void) { M5_CALL2(0x01, 0, 0); }
+static inline void m5_quiesce_ns(uint64_t ns) { M5_CALL2(0x02, ns, 0); }
+static inline void m5_quiesce_cycle(uint64_t cycles) { M5_CALL2(0x03, cycles, 0); }
+/* How many nanoseconds this CPU slept the last time. */
+static inline uint64_t m5_quiesce_time(void) { return M5_CALL2(0x04, 0, 0); }
+static inline void m5_wake_cpu(uint64_t cpu) { M5_CALL2(0x09, cpu, 0); }
+
+/* The two numbers hold the characters of a key. With none, this is `wrongpath run --init-param`. */
+static inline uint64_t m5_init_param(uint64_t key1, uint64_t key2) {
+    return M5_CALL2(0x30, key1, key2);
+}
+static inline void m5_panic(void) { M5_CALL2(0x54, 0, 0); }
+
 /* What lies between these two is the measured region. */
 static inline void m5_work_begin(uint64_t work, uint64_t thread) { M5_CALL2(0x5a, work, thread); }
 static inline void m5_work_end(uint64_t work, uint64_t thread) { M5_CALL2(0x5b, work, thread); }
@@ -64,14 +81,21 @@ static inline void wp_send(enum wp_stream stream, const void* buffer, uint64_t l
 }
 /*
  * The bytes read from the host's standard input, or 0 at its end. Unless told to wait, it may say
- * that there are none yet, or that nothing but this question has stirred for a very long time.
+ * that there are none yet, in one of three ways: nothing but this question has stirred since the
+ * last one, nothing has for a very long time, or some other program has run.
  */
-enum { WP_NOTHING_YET = -1, WP_LONG_IDLE = -2 };
+enum { WP_NOTHING_YET = -1, WP_LONG_IDLE = -2, WP_OTHERS_RAN = -3 };
 static inline int64_t wp_receive(void* buffer, uint64_t length, int wait) {
     return (int64_t)M5_CALL(0x7701, buffer, length, wait, 0, 0, 0);
 }
 static inline void wp_program_starts(void) { M5_CALL2(0x7702, 0, 0); }
 static inline void wp_program_ended(int status) { M5_CALL2(0x7703, status, 0); }
+
+/* For the launcher. src/python/wrongpath/machine/launcher.py explains the first two. */
+static inline void wp_launcher_listens(void) { M5_CALL2(0x770c, 0, 0); }
+static inline void wp_input_fed(void) { M5_CALL2(0x770d, 0, 0); }
+static inline void wp_input_awaited(int awaited) { M5_CALL2(0x770e, awaited, 0); }
+static inline void wp_files_fill_memory(void) { M5_CALL2(0x770f, 0, 0); }
 
 /* Has the engine record wrong-path reads of a range within one page. */
 static inline void wp_watch(const void* start, uint64_t length) { M5_CALL2(0x7704, start, length); }
@@ -93,3 +117,5 @@ static inline uint64_t wp_first_mode(void) { return M5_CALL2(0x770a, 0, 0); }
 static inline int64_t wp_read_secret(void* buffer, uint64_t length, uint64_t offset) {
     return (int64_t)M5_CALL(0x770b, buffer, length, offset, 0, 0, 0);
 }
+/* Makes these 64 KiB of a file answer as the window of m5ops does, wherever they are mapped. */
+static inline void wp_stand_in_for_window(void* pages) { M5_CALL2(0x7710, pages, 0); }

@@ -12,3 +12,13 @@ void take_settings(void);
 
 /* Runs the job's program, and exits. */
 _Noreturn void launch(void);
+
+/*
+ * Starts the launcher's two threads that wait for the host. One fills the pipe `input` once the
+ * program wants it, and the other kills every program when the host ends the run.
+ */
+void attend(const int input[2]);
+
+/* Carries the host's standard input into a pipe until it ends, and closes that. */
+enum { INPUT_BYTES = 1 << 16 }; /* as many as a pipe holds */
+void feed(int pipe, char buffer[INPUT_BYTES]);

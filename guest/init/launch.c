@@ -3,18 +3,23 @@
  * standard streams carried to and from the host, and tells the host when it starts and ends.
  *
  * JOB holds `command` (the folder to run in, the program, then its argv) and `environment`, each a
- * list of strings that end in NUL, and `console` if the program is to have the serial port instead.
+ * list of strings that end in NUL. It holds `terminal` if the program is to print to one, and
+ * `console` if it is to have the serial port for all three streams.
  */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <poll.h>
+#include <pty.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "init.h"
@@ -24,7 +29,6 @@ enum { INPUT, OUTPUT, ERRORS, CHILD, WATCHED };
 
 static void become(char** command, char** environment, int pipes[3][2], int on_console) {
     setsid();
-    signal(SIGPIPE, SIG_DFL);
     const int console = on_console ? open("/dev/ttyS0", O_RDWR | O_CLOEXEC) : -1;
     for (int n = INPUT; n <= ERRORS; ++n) dup2(on_console ? console : pipes[n][n != INPUT], n);
     if (on_console) ioctl(0, TIOCSCTTY, 1);
@@ -33,74 +37,50 @@ static void become(char** command, char** environment, int pipes[3][2], int on_c
     err(errno == ENOENT ? 127 : 126, "%s", command[1]);
 }
 
-/* Returns whether anything was there. */
+/* With ends like a pipe's. It changes no byte, and its size is fixed because figures depend on it.
+ */
+static int open_terminal(int ends[2]) {
+    const struct winsize size = {.ws_row = 24, .ws_col = 80};
+    struct termios settings;
+    mkdir("/dev/pts", 0755);
+    mount("devpts", "/dev/pts", "devpts", MS_SILENT, NULL);
+    if (openpty(&ends[0], &ends[1], NULL, NULL, &size) != 0) {
+        warn("this kernel has no terminals");
+        return 0;
+    }
+    tcgetattr(ends[1], &settings);
+    settings.c_oflag &= ~(tcflag_t)OPOST;
+    tcsetattr(ends[1], TCSANOW, &settings);
+    for (int n = 0; n < 2; ++n) fcntl(ends[n], F_SETFD, FD_CLOEXEC);
+    return 1;
+}
+
+/* Returns whether anything was there. A terminal that nobody has open gives EIO. */
 static int forward_output(struct pollfd* from, enum wp_stream stream) {
     static char buffer[1 << 16];
     const ssize_t length = read(from->fd, buffer, sizeof buffer);
     if (length > 0) wp_send(stream, buffer, (uint64_t)length);
-    if (length == 0) from->fd = -1;
+    if (length == 0 || (length < 0 && errno == EIO)) from->fd = -1;
     return length > 0;
 }
 
-/* Whether some thread is reading descriptor 0, or waiting on descriptors that may include it. */
-static int input_is_awaited(void) {
-    glob_t tasks = {0};
-    int awaited = 0;
-    glob("/proc/[0-9]*/task/*/syscall", 0, NULL, &tasks);
-    for (size_t n = 0; n < tasks.gl_pathc; ++n) {
-        char line[64] = {0};
-        const int file = open(tasks.gl_pathv[n], O_RDONLY);
-        const ssize_t length = read(file, line, sizeof line - 1);
-        close(file);
-        char* rest = line;
-        const long call = strtol(line, &rest, 10);
-        if (length <= 0 || rest == line) continue;
-        /* A kernel thread shows zeros throughout, which would pass for read(0, NULL). */
-        if (call == SYS_read || call == SYS_readv)
-            awaited |= strtoul(rest, &rest, 16) == 0 && strtoul(rest, NULL, 16) != 0;
-        awaited |= call == SYS_poll || call == SYS_ppoll || call == SYS_select ||
-                   call == SYS_pselect6 || call == SYS_epoll_wait || call == SYS_epoll_pwait;
-    }
-    globfree(&tasks);
-    return awaited;
-}
-
-/* Returns false if the host has nothing yet. A pipe that polls as writable has room for a page. */
-static int forward_input(struct pollfd* to) {
-    static char buffer[4096] __attribute__((aligned(4096)));
-    *(volatile char*)buffer = 0;
-    int64_t length = wp_receive(buffer, sizeof buffer, 0);
-    /* Either wait for real, or stop asking, so that the host can see a deadlock for what it is. */
-    if (length == WP_LONG_IDLE)
-        length = input_is_awaited() ? wp_receive(buffer, sizeof buffer, 1) : 0;
-    if (length == 0 || (length > 0 && write(to->fd, buffer, (size_t)length) < 0)) {
-        close(to->fd);
-        to->fd = -1;
-    }
-    return length >= 0;
-}
-
-static void relay(struct pollfd* watched) {
-    enum { LONGEST_WAIT_MS = 1000 };
-    int wait_ms = -1;
-    while (!watched[CHILD].revents) {
-        watched[INPUT].events = wait_ms < 0 ? POLLOUT : 0;
-        if (poll(watched, WATCHED, wait_ms) == 0 || watched[INPUT].revents) {
-            const int longer = wait_ms < 0 ? 10 : wait_ms * 2;
-            wait_ms = forward_input(&watched[INPUT]) ? -1
-                      : longer < LONGEST_WAIT_MS     ? longer
-                                                     : LONGEST_WAIT_MS;
-            if (watched[INPUT].revents & POLLERR) {
-                watched[INPUT].fd = -1;
-                wait_ms = -1;
-            }
-        }
-        if (watched[OUTPUT].revents) forward_output(&watched[OUTPUT], WP_STDOUT);
-        if (watched[ERRORS].revents) forward_output(&watched[ERRORS], WP_STDERR);
-    }
-    /* One read empties a pipe. What the program's own children write later is not waited for. */
-    forward_output(&watched[OUTPUT], WP_STDOUT);
+/* One read empties a pipe. A terminal gives a page at a time, and holds no more than a pipe. */
+static void forward_all(struct pollfd* watched, int on_terminal) {
+    for (int reads = on_terminal ? 16 : 1; reads > 0; --reads)
+        if (!forward_output(&watched[OUTPUT], WP_STDOUT)) break;
     forward_output(&watched[ERRORS], WP_STDERR);
+}
+
+/* What the program's own children write after it has ended is not waited for. */
+static void relay(struct pollfd* watched, int on_terminal) {
+    while (poll(watched, WATCHED, -1) < 0 || !watched[CHILD].revents) {
+        /* A terminal is slower to wake us, and its output may be the older. */
+        if (watched[ERRORS].revents)
+            forward_all(watched, on_terminal);
+        else if (watched[OUTPUT].revents)
+            forward_output(&watched[OUTPUT], WP_STDOUT);
+    }
+    forward_all(watched, on_terminal);
 }
 
 void launch(void) {
@@ -109,26 +89,32 @@ void launch(void) {
     char** environment = read_list("environment");
     const int on_console = access("console", F_OK) == 0;
     int pipes[3][2];
+    const int on_terminal = access("terminal", F_OK) == 0 && open_terminal(pipes[OUTPUT]);
     for (int n = INPUT; n <= ERRORS; ++n)
-        if (pipe2(pipes[n], O_CLOEXEC) != 0) err(1, "pipe");
-    signal(SIGPIPE, SIG_IGN);
+        if (!(n == OUTPUT && on_terminal) && pipe2(pipes[n], O_CLOEXEC) != 0) err(1, "pipe");
+    /* We keep the input's reading end, since its last close would look like a read. */
+    if (!on_console) attend(pipes[INPUT]);
 
     wp_program_starts();
-    const pid_t child = fork();
+    const pid_t child =
+        (pid_t)syscall(SYS_fork); /* the library's would visit the threads' stacks */
     if (child < 0) err(1, "fork");
     if (child == 0) become(command, environment, pipes, on_console);
 
     struct pollfd watched[WATCHED] = {
-        [CHILD] = {(int)syscall(SYS_pidfd_open, child, 0), POLLIN, 0}};
-    for (int n = INPUT; n <= ERRORS; ++n) {
-        close(pipes[n][n != INPUT]);
-        watched[n] = (struct pollfd){pipes[n][n == INPUT], POLLIN, 0};
+        [INPUT] = {.fd = -1}, [CHILD] = {(int)syscall(SYS_pidfd_open, child, 0), POLLIN, 0}};
+    for (int n = OUTPUT; n <= ERRORS; ++n) {
+        close(pipes[n][1]);
+        watched[n] = (struct pollfd){pipes[n][0], POLLIN, 0};
         fcntl(watched[n].fd, F_SETFL, O_NONBLOCK);
     }
-    relay(watched);
+    relay(watched, on_terminal);
 
     int status = 0;
     waitpid(child, &status, 0);
+    struct statfs files;
+    if (statfs("/", &files) == 0 && files.f_blocks > 0 && (!files.f_bavail || !files.f_ffree))
+        wp_files_fill_memory();
     wp_program_ended(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
     exit(0);
 }

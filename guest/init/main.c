@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "init.h"
-#include "m5ops.h"
+#include "m5_mmap.h"
 
 char** read_list(const char* name) {
     struct stat info;
@@ -39,6 +40,24 @@ static void mount_file_systems(void) {
     mkdir("/dev/shm", 0755);
     for (size_t n = 0; n < sizeof links / sizeof *links; ++n)
         if (symlink(links[n][0], links[n][1]) != 0) warn("%s", links[n][1]);
+}
+
+/*
+ * gem5's programs reach the m5ops by mapping /dev/mem, which our kernel lacks. A sparse file takes
+ * its place, and the host makes the pages at the window's offset answer as the window would.
+ */
+static void stand_in_for_dev_mem(void) {
+    const int file = open("/dev/mem", O_RDWR | O_CREAT | O_EXCL, 0600);
+    if (file < 0) return;
+    const int sharing = MAP_SHARED | MAP_POPULATE;
+    void* pages = ftruncate(file, M5OP_ADDR + M5_WINDOW_BYTES) != 0
+                      ? MAP_FAILED
+                      : mmap(NULL, M5_WINDOW_BYTES, PROT_READ, sharing, file, M5OP_ADDR);
+    if (pages != MAP_FAILED) {
+        wp_stand_in_for_window(pages);
+        munmap(pages, M5_WINDOW_BYTES);
+    }
+    close(file);
 }
 
 /*
@@ -81,6 +100,7 @@ int main(void) {
     link_applets("/bin", applets);
     free(applets);
     take_settings();
+    stand_in_for_dev_mem();
 
     if (access(JOB "/switchable", F_OK) == 0) run_script("switcher");
     const pid_t launcher = forked();

@@ -68,16 +68,31 @@ Thread::Status Thread::run(const Bounds& bounds) {
         account(0, true, cpu_.system.user());
         return take_fault(cpu_.gate.fault);
     }
-    if (block->alone && must_wait_for_turn(*block, bounds.turn)) return Status::Yielded;
+    if (block->alone) {
+        if (must_wait_for_turn(*block, bounds.turn)) return Status::Yielded;
+        if (is_held(*block)) return Status::Held;
+        if (timing_ == Timing::Fast) note_clock_read(*block);
+    }
 
     const bool ordinary = shortcuts_ && !block->alone && !unfinished_ && !listener &&
                           !cpu_.system.interrupt_shadow && !cpu_.single_stepping() &&
-                          bounds.instructions > x86::max_block_insns;
+                          bounds.instructions > x86::max_block_insns && !load_timing_.watching();
     if (!ordinary) return run_carefully(*block, bounds.instructions);
     cpu_.regs.control_flags &= ~u32{x86::rflags::rf};
     const u64 most = bounds.instructions - x86::max_block_insns;
     if (timing_ != Timing::Fast) return run_timed(block, bounds.until, most);
     return run_chained(*block, std::min({most, bounds.until - clock_, longest_chain}));
+}
+
+bool Thread::is_held(const Block& block) const {
+    return block.flows()[0].role == Role::Enters && gate && cpu_.system.user() &&
+           gate->holds(cpu_.regs[x86::Rax], static_cast<u32>(cpu_.regs[x86::Rsi]), address_space());
+}
+
+void Thread::note_clock_read(const Block& block) {
+    const Role role = block.flows()[0].role;
+    if ((role == Role::ReadsTime || role == Role::ReadsTimeInOrder) && cpu_.system.user())
+        load_timing_.clock_read();
 }
 
 // Threads drift apart by up to a quantum. Reads of the TSC and writes of MSRs are seen by the
@@ -179,12 +194,23 @@ const Block& Thread::unfinished_block(const Block& rest) {
     return unchanged ? *whole : rest;
 }
 
+Outcome Thread::run_fast(const Block& block, unsigned count) {
+    if (!load_timing_.watching()) return cpu_.execute_part(block, count);
+    x86::EffectLog& effects = cpu_.mmu.effects;
+    effects.clear();
+    effects.on = true;
+    const Outcome outcome = cpu_.execute_part(block, count);
+    effects.on = false;
+    load_timing_.observe(effects, outcome.completed, cpu_.regs[x86::Rsp]);
+    return outcome;
+}
+
 Outcome Thread::step(const Block& block, unsigned count) {
     const VirtAddr rip = cpu_.regs.rip;
     const bool user = cpu_.system.user();
     const Block& whole = timing_ == Timing::Fast ? block : unfinished_block(block);
     const unsigned first = &whole == &block ? 0 : whole.count - unfinished_;
-    const Outcome outcome = timing_ == Timing::Fast ? cpu_.execute_part(block, count)
+    const Outcome outcome = timing_ == Timing::Fast ? run_fast(block, count)
                                                     : run_and_time(whole, first, first + count);
     if (listener)
         listener->committed(cpu_, block, rip, static_cast<unsigned>(outcome.completed), clock_);
@@ -270,10 +296,11 @@ void Thread::enter_handler() {
 }
 
 Thread::Status Thread::take_fault(const x86::Fault& fault) {
-    ++exceptions_;
-    record(Event::Interrupt, static_cast<u64>(fault.vector));
+    const bool retries = fault.vector == x86::Vector::Retry;
+    exceptions_ += !retries;
+    if (!retries) record(Event::Interrupt, static_cast<u64>(fault.vector));
     cpu_.mmu.effects.clear();
-    const bool delivered = x86::deliver_fault(cpu_, fault);
+    const bool delivered = retries || x86::deliver_fault(cpu_, fault);
     enter_handler();
     return delivered ? Status::Ran : Status::TripleFault;
 }
@@ -302,6 +329,7 @@ void Thread::wait_until(Cycle cycle) {
 
 void Thread::set_timing(Timing timing) {
     timing_ = timing;
+    load_timing_.stop_watching();
     cpu_.mmu.effects.on = timing != Timing::Fast;
     if (paced_by_pipeline()) pipeline_.wait_until(clock_);
 }
@@ -334,6 +362,7 @@ void Thread::pred_cmd_written(u64 value) {
 
 void Thread::privilege_changed() {
     if (cpu_.system.user() == predictor_.domain().user) return;
+    load_timing_.stop_watching();
     ++(cpu_.system.user() ? kernel_exits_ : kernel_entries_);
     charged_ += predictor_.set_privilege(cpu_.system.user());
     record(Event::Privilege, cpu_.system.cpl);
@@ -341,9 +370,14 @@ void Thread::privilege_changed() {
 
 void Thread::address_space_changed() {
     ++address_space_switches_;
+    load_timing_.address_space_changed();
     pipeline_.translator.switch_address_space();
     charged_ += predictor_.set_address_space(address_space());
     record(Event::AddressSpace, address_space());
+}
+
+void Thread::line_flushed(VirtAddr address) {
+    if (timing_ == Timing::Fast && cpu_.system.user()) load_timing_.line_flushed(address);
 }
 
 void Thread::page_invalidated(VirtAddr address, u16 pcid) {

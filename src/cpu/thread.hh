@@ -1,6 +1,8 @@
 #pragma once
 
 #include "arch/x86/code_cache.hh"
+#include "cpu/call_gate.hh"
+#include "cpu/load_timing.hh"
 #include "cpu/wrong_path.hh"
 
 namespace wp {
@@ -28,7 +30,7 @@ public:
         Cycle turn;       // where the other threads are; reads of time wait for them to catch up
         u64 instructions; // run exactly this many at most
     };
-    enum class Status : u8 { Ran, Yielded, TripleFault };
+    enum class Status : u8 { Ran, Yielded, Held, TripleFault };
 
     Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& core,
            Lowering& lowering, const Ram& ram, Instruments& instruments, const StatGroup& stats);
@@ -59,6 +61,9 @@ public:
     u64 user_instructions() const { return user_instructions_.value(); }
     // Steps that completed no instruction: faults, and all but the last piece of a REP string.
     u64 stalls() const { return stalls_.value(); }
+    u32 address_space() const { return static_cast<u32>(cpu_.system.cr3 >> page_bits); }
+    // Whether a program has timed single loads under fast timing.
+    bool timed_loads() const { return load_timing_.found(); }
 
     // Without `timing`, a restore leaves the pipeline and the predictor cold.
     void serialize(const Archive& archive, bool timing);
@@ -69,6 +74,7 @@ public:
     void set_runner(BlockRunner& runner) { speculator_.runner = &runner; }
 
     BlockListener* listener = nullptr;
+    const CallGate* gate = nullptr;
 
 private:
     void spec_ctrl_written(u64 value) override;
@@ -76,13 +82,16 @@ private:
     void pred_cmd_written(u64 value) override;
     void privilege_changed() override;
     void address_space_changed() override;
+    void line_flushed(VirtAddr address) override;
     void page_invalidated(VirtAddr address, u16 pcid) override;
     void pcid_invalidated(u16 pcid) override;
     void translations_invalidated(bool global_too) override;
 
     bool detailed() const { return timing_ == Timing::Detailed; }
     bool paced_by_pipeline() const { return detailed() && !instruction_clock_; }
-    u32 address_space() const { return static_cast<u32>(cpu_.system.cr3 >> page_bits); }
+    bool is_held(const x86::Block& block) const;
+    void note_clock_read(const x86::Block& block);
+    x86::Cpu::Outcome run_fast(const x86::Block& block, unsigned count);
     bool must_wait_for_turn(const x86::Block& block, Cycle turn);
     Status run_chained(const x86::Block& block, u64 quota);
     Status run_timed(const x86::Block* block, Cycle until, u64 instructions);
@@ -133,6 +142,8 @@ private:
     Counter ibrs_clear_;
     Counter ibpbs_;
     Counter address_space_switches_;
+
+    LoadTimingDetector load_timing_;
 };
 
 } // namespace wp

@@ -4,13 +4,14 @@ namespace wp {
 
 namespace {
 enum Register : u8 { Data, Enable, Identify, LineControl, ModemControl, LineStatus, ModemStatus };
-enum Cause : u8 { Nothing = 1, TransmitterEmpty = 2, DataReady = 4 };
+enum Cause : u8 { ModemChanged = 0, Nothing = 1, TransmitterEmpty = 2, DataReady = 4 };
 constexpr u8 loopback = 0x10;
 } // namespace
 
 u8 Uart::cause() const {
     if (state_.enabled & 1 && !input_.empty()) return DataReady;
-    return state_.enabled & 2 && state_.sent ? TransmitterEmpty : Nothing;
+    if (state_.enabled & 2 && state_.sent) return TransmitterEmpty;
+    return state_.enabled & 8 && changed_lines_ ? ModemChanged : Nothing;
 }
 
 void Uart::update() {
@@ -36,8 +37,10 @@ u8 Uart::read(unsigned offset) {
     case LineStatus: return input_.empty() ? 0x60 : 0x61;
     case ModemStatus: {
         const u8 lines = state_.modem_control;
-        if (!(lines & loopback)) return 0xb0;
-        return static_cast<u8>((lines & 0xc) << 4 | (lines & 1) << 5 | (lines & 2) << 3);
+        if (lines & loopback)
+            return static_cast<u8>((lines & 0xc) << 4 | (lines & 1) << 5 | (lines & 2) << 3);
+        value = 0xb0 | std::exchange(changed_lines_, 0);
+        break;
     }
     default: return state_.scratch;
     }
@@ -74,9 +77,15 @@ void Uart::receive(const std::string& text) {
     update();
 }
 
+void Uart::pulse(Line line) {
+    changed_lines_ |= static_cast<u8>(line);
+    update();
+}
+
 void Uart::serialize(const Archive& archive) {
     archive.field("state", state_);
     archive.field("input", input_);
+    archive.newer_field("changed_lines", changed_lines_);
 }
 
 } // namespace wp

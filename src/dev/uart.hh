@@ -12,12 +12,17 @@ public:
     static constexpr u16 base = 0x3f8;
     static constexpr unsigned irq = 4;
 
+    // The bits of the modem status register that say that a line has changed.
+    enum class Line : u8 { DataSetReady = 2, Ring = 4 };
+
     explicit Uart(IoApic& io_apic) : io_apic_(io_apic) {}
 
     u8 read(unsigned offset);
     void write(unsigned offset, u8 value);
 
     void receive(const std::string& text);
+    // Drops a line for a moment, which wakes a process that waits for it and sends no data.
+    void pulse(Line line);
     std::string take_output() { return std::exchange(output_, {}); }
     void serialize(const Archive& archive);
 
@@ -39,6 +44,7 @@ private:
 
     IoApic& io_apic_;
     State state_;
+    u8 changed_lines_ = 0;
     std::string input_;
     std::string output_;
 };

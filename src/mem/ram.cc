@@ -13,6 +13,27 @@ std::vector<PhysAddr> Ram::recent_pages(u64 most) const {
     return {pages.end() - static_cast<i64>(std::min(most, pages.size())), pages.end()};
 }
 
+void Ram::redirect(PhysAddr page, PhysAddr device) {
+    redirections_[device.frame() % redirections_.size()] = {page, device};
+    may_be_redirected_.set(page.frame() % may_be_redirected_.size());
+}
+
+PhysAddr Ram::look_up(PhysAddr address) const {
+    for (const auto& [page, device] : redirections_)
+        if (device.value() != 0 && address.value() - page.value() < page_size)
+            return device + address.offset();
+    return address;
+}
+
+void Ram::serialize_redirections(const Archive& archive) {
+    auto all = redirections_;
+    archive.newer_field("redirections", all);
+    for (const auto& [page, device] : all) {
+        archive.require(page.offset() == 0 && device.offset() == 0, "redirections");
+        if (device.value() != 0) redirect(page, device);
+    }
+}
+
 // Only pages that hold something are stored: their frame numbers, then their contents.
 void Ram::serialize(const Archive& archive) {
     std::string frames;

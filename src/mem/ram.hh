@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <bitset>
+
 #include "base/archive.hh"
 #include "base/host.hh"
 
@@ -25,12 +28,29 @@ public:
     // Up to that many of the pages that were used last, the oldest first.
     std::vector<PhysAddr> recent_pages(u64 most) const;
 
+    // From now on, what the page tables of a program map to `page` is the page of `device`.
+    void redirect(PhysAddr page, PhysAddr device);
+    PhysAddr redirected(PhysAddr address) const {
+        const u64 frame = address.frame();
+        return may_be_redirected_[frame % may_be_redirected_.size()] ? look_up(address) : address;
+    }
+    void serialize_redirections(const Archive& archive);
+
     void serialize(const Archive& archive);
 
 private:
+    struct Redirection {
+        PhysAddr page;
+        PhysAddr device;
+    };
+
+    PhysAddr look_up(PhysAddr address) const;
+
     host::ZeroPages pages_;
     std::vector<u32> last_used_; // by frame: an epoch, or 0
     u32 epoch_ = 0;
+    std::array<Redirection, 16> redirections_{}; // by the device's frame; unused if that is zero
+    std::bitset<1024> may_be_redirected_;
 };
 
 } // namespace wp

@@ -148,6 +148,19 @@ std::optional<PhysAddr> Machine::translate(VirtAddr address) {
     return usable ? std::optional{walk.address} : std::nullopt;
 }
 
+void Machine::redirect_to_m5_window(PhysAddr page, u64 offset) {
+    if (!ram.holds(page) || page.offset() != 0 || offset % page_size != 0 ||
+        offset >= Processor::m5_window_bytes)
+        throw std::out_of_range("not a page of memory and one of the window");
+    ram.redirect(page, PhysAddr{Processor::m5_window + offset});
+    for (Processor& processor : processors) processor.cpu.forget_translations();
+}
+
+void Machine::wake(u64 cpu) {
+    processors.at(cpu).end_quiescence(now());
+    slice_.until = 0;
+}
+
 void Machine::send(InterruptMessage message) {
     for (Processor& processor : processors) {
         const bool is_sender = &processor == &current();
@@ -172,6 +185,7 @@ void Machine::request_stop(Stop stop) {
 void Machine::serialize(const Archive& archive, bool timing, bool memory) {
     if (archive.restoring()) code.clear();
     if (memory) ram.serialize(archive.child("ram"));
+    ram.serialize_redirections(archive);
     io_apic.serialize(archive.child("io_apic"));
     uart.serialize(archive.child("uart"));
     rtc.serialize(archive.child("rtc"));

@@ -17,11 +17,12 @@ enum class StopReason : u8 {
     TripleFault,
     Reset,
     Unimplemented, // the guest gets #UD for an instruction that hardware has, and can go on
+    Held,          // a program waits at the call gate
 };
 
 struct Stop {
     StopReason reason;
-    u64 detail = 0; // the m5op's function, or the unimplemented instruction's address
+    u64 detail = 0; // an m5op's function, a system call's number or an instruction's address
 };
 
 // The whole simulated computer. One host thread steps whichever CPU is furthest behind.
@@ -59,6 +60,11 @@ public:
     // Where the current CPU's page tables map an address, whatever its privilege.
     std::optional<PhysAddr> translate(VirtAddr address);
 
+    // Makes a page of RAM stand for a page of the window of m5ops, in every program that maps it.
+    void redirect_to_m5_window(PhysAddr page, u64 offset);
+    // Ends the quiescence of a CPU.
+    void wake(u64 cpu);
+
     void send(InterruptMessage message) override;
     void request_stop(Stop stop);
     // Without `timing`, caches, TLBs and predictors are left out, and without `memory` RAM is.
@@ -70,6 +76,7 @@ public:
     Lowering lowering;
     x86::Identity identity;
     Instruments instruments;
+    CallGate call_gate;
     Tracer tracer;
     BlockCounter block_counter;
     IoApic io_apic;

@@ -6,8 +6,12 @@ namespace wp {
 
 namespace {
 constexpr u16 keyboard_command = 0x64, reset_control = 0xcf9;
+constexpr Cycle held_cycles = 256; // between two tries of a system call that the host holds back
 
 bool within(PhysAddr address, u64 base) { return address.value() - base < page_size; }
+bool in_m5_window(PhysAddr address) {
+    return address.value() - Processor::m5_window < Processor::m5_window_bytes;
+}
 } // namespace
 
 Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
@@ -15,19 +19,27 @@ Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
     : cpu(machine.ram, machine.code, machine.identity, *this, id),
       thread(params, cpu, machine.code, core, machine.lowering, machine.ram, machine.instruments,
              stats),
-      apic(params, machine, id), machine_(machine) {}
+      apic(params, machine, id), machine_(machine) {
+    thread.gate = &machine.call_gate;
+}
 
 Cycle Processor::next_time() const {
     if (awaiting_start_up) return never;
     if (!cpu.system.halted || takes_nmi()) return thread.now();
-    if (!interrupts_enabled()) return never;
-    return apic.has_interrupt() ? thread.now() : std::max(thread.now(), apic.wake_up());
+    if (!interrupts_enabled() && !quiescent()) return never;
+    const Cycle wakes = std::min(apic.wake_up(), quiescent() ? quiescence_.until : never);
+    return apic.has_interrupt() ? thread.now() : std::max(thread.now(), wakes);
 }
 
 Thread::Status Processor::advance(Thread::Bounds bounds) {
     using Status = Thread::Status;
     if (!thread.inside_block()) {
         apic.poll_timer(thread.now());
+        if (quiescent() &&
+            (apic.has_interrupt() || takes_nmi() || thread.now() >= quiescence_.until)) {
+            quiescence_ = {.length = thread.now() - quiescence_.began};
+            cpu.system.halted = false;
+        }
         std::optional<u8> vector;
         if (takes_nmi()) {
             nmi_pending_ = false;
@@ -48,7 +60,46 @@ Thread::Status Processor::advance(Thread::Bounds bounds) {
     }
     thread.set_running(true);
     bounds.until = std::min(bounds.until, apic.timer_deadline());
-    return thread.run(bounds);
+    return run(bounds);
+}
+
+Thread::Status Processor::run(const Thread::Bounds& bounds) {
+    const bool retries = mapped_call_.waiting;
+    const Thread::Status status = thread.run(bounds);
+    if (retries) [[unlikely]] {
+        mapped_call_ = {};
+        cpu.system.halted |= quiescence_.until != 0;
+    } else if (mapped_call_.waiting) [[unlikely]] {
+        cpu.system.interrupt_shadow = true;
+    } else if (status == Thread::Status::Held) [[unlikely]] {
+        const u64 number = cpu.regs[x86::Rax];
+        if (!machine_.call_gate.reported[number]) machine_.request_stop({StopReason::Held, number});
+        machine_.call_gate.reported.set(number);
+        thread.wait_until(thread.now() + held_cycles);
+    }
+    return status;
+}
+
+u64 Processor::call_through_window(PhysAddr address) {
+    if (mapped_call_.waiting) return mapped_call_.result;
+    mapped_call_.waiting = 1;
+    hypercall(static_cast<u16>((address.value() - m5_window) >> 8));
+    cpu.raise(x86::Vector::Retry);
+}
+
+void Processor::answer(u64 result) {
+    (mapped_call_.waiting ? mapped_call_.result : cpu.regs[x86::Rax]) = result;
+}
+
+void Processor::quiesce(Cycle cycles) {
+    if (cycles == 0) return;
+    quiescence_.began = thread.now();
+    quiescence_.until = std::min(never, thread.now() + std::min(cycles, never));
+    cpu.system.halted = !mapped_call_.waiting;
+}
+
+void Processor::end_quiescence(Cycle when) {
+    if (quiescent()) quiescence_.until = std::min(quiescence_.until, when);
 }
 
 void Processor::receive(InterruptMessage message, Cycle sent) {
@@ -60,6 +111,7 @@ void Processor::receive(InterruptMessage message, Cycle sent) {
     case InterruptMessage::Init:
         if (message.deasserts()) return;
         awaiting_start_up = true;
+        quiescence_ = {};
         thread.set_running(false);
         return apic.reset();
     case InterruptMessage::StartUp:
@@ -89,6 +141,7 @@ u64 Processor::read_device(PhysAddr address, unsigned bytes) {
     const auto offset = static_cast<u32>(address.offset());
     if (within(address, LocalApic::base)) return apic.read(offset, thread.now());
     if (within(address, IoApic::base)) return machine_.io_apic.read(offset);
+    if (in_m5_window(address)) return call_through_window(address);
     return low_bits(8 * bytes);
 }
 
@@ -96,6 +149,7 @@ void Processor::write_device(PhysAddr address, unsigned /*bytes*/, u64 value) {
     const auto offset = static_cast<u32>(address.offset());
     if (within(address, LocalApic::base)) apic.write(offset, static_cast<u32>(value), thread.now());
     if (within(address, IoApic::base)) machine_.io_apic.write(offset, static_cast<u32>(value));
+    if (in_m5_window(address)) call_through_window(address);
     thread.call_attention();
 }
 
@@ -117,6 +171,8 @@ void Processor::serialize(const Archive& archive, bool timing) {
     apic.serialize(archive.child("apic"));
     archive.field("awaiting_start_up", awaiting_start_up);
     archive.field("nmi_pending", nmi_pending_);
+    archive.newer_field("quiescence", quiescence_);
+    archive.newer_field("mapped_call", mapped_call_);
 }
 
 } // namespace wp

@@ -11,6 +11,9 @@ class Machine;
 // One logical CPU wired into the machine: its hardware thread, its APIC, and its view of devices.
 class Processor final : public x86::Board {
 public:
+    // gem5's window of m5ops: an access to `m5_window + (function << 8)` calls that function.
+    static constexpr u64 m5_window = 0xffff0000, m5_window_bytes = 0x10000;
+
     Processor(const Params& params, Machine& machine, Core& core, u8 id, const StatGroup& stats);
 
     // When it next has something to do.
@@ -19,6 +22,12 @@ public:
     Thread::Status advance(Thread::Bounds bounds);
     void receive(InterruptMessage message, Cycle sent);
     bool asleep() const { return awaiting_start_up || cpu.system.halted; }
+    // Gives the m5op that has stopped the machine its result.
+    void answer(u64 result);
+    // For an m5op. The CPU sleeps for that long, or until an interrupt is posted to it.
+    void quiesce(Cycle cycles);
+    void end_quiescence(Cycle when);
+    Cycle last_quiescence() const { return quiescence_.length; }
     void serialize(const Archive& archive, bool timing);
 
     x86::Cpu cpu;
@@ -28,6 +37,22 @@ public:
     bool awaiting_start_up = true;
 
 private:
+    struct Quiescence {
+        Cycle began = 0;
+        Cycle until = 0; // 0 unless it is going on, or about to
+        Cycle length = 0;
+    };
+    // An access to the window is abandoned, so that the host finds the registers as they were. It
+    // then runs again before anything else does, and gets the result.
+    struct MappedCall {
+        u64 result = 0;
+        u64 waiting = 0;
+    };
+
+    Thread::Status run(const Thread::Bounds& bounds);
+    u64 call_through_window(PhysAddr address);
+    bool quiescent() const { return quiescence_.until != 0 && cpu.system.halted; }
+
     u32 read_port(u16 port, unsigned bytes) override;
     void write_port(u16 port, unsigned bytes, u32 value) override;
     u64 read_device(PhysAddr address, unsigned bytes) override;
@@ -42,6 +67,8 @@ private:
 
     Machine& machine_;
     bool nmi_pending_ = false;
+    Quiescence quiescence_;
+    MappedCall mapped_call_;
 };
 
 } // namespace wp

@@ -21,6 +21,7 @@ enum class Vector : u8 {
     PageFault = 14,
     X87Error = 16,
     SimdError = 19,
+    Retry = 31, // no exception: a device cannot answer yet, and the instruction will run again
 };
 
 struct Fault {

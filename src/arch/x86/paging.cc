@@ -39,6 +39,7 @@ PageWalk walk_page_tables(const Ram& ram, const SystemState& system, VirtAddr ad
             walk.dirty = entry & pte::dirty;
             walk.address =
                 PhysAddr{(entry & pte::frame & ~low_bits(shift)) | (address & low_bits(shift))};
+            if (walk.user) walk.address = ram.redirected(walk.address);
             return walk;
         }
         table = entry & pte::frame;

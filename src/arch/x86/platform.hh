@@ -35,6 +35,7 @@ public:
     virtual void pred_cmd_written(u64 /*value*/) {}
     virtual void privilege_changed() {}
     virtual void address_space_changed() {}
+    virtual void line_flushed(VirtAddr /*address*/) {}
     virtual void page_invalidated(VirtAddr /*address*/, u16 /*pcid*/) {}
     virtual void pcid_invalidated(u16 /*pcid*/) {}
     virtual void translations_invalidated(bool /*global_too*/) {}

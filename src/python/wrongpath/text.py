@@ -1,6 +1,8 @@
 """Text from users and guests stays text, wherever it is written."""
 
+import os
 import re
+from typing import IO, AnyStr
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -33,3 +35,16 @@ def for_markdown(text: str) -> str:
 
 def for_latex(text: str) -> str:
     return "".join(LATEX.get(sign, sign) for sign in one_line(text))
+
+
+def write_unless_closed(stream: IO[AnyStr], data: AnyStr) -> bool:
+    """False if the reader of a pipe has gone. From then on, the stream leads nowhere."""
+    try:
+        stream.write(data)
+        stream.flush()
+    except BrokenPipeError:
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, stream.fileno())
+        os.close(nowhere)
+        return False
+    return True

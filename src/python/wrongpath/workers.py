@@ -1,10 +1,11 @@
 """Runs tasks side by side, each in a process of its own, so that one crash loses one task."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -59,11 +60,38 @@ def run_all(
                 process.join()
 
 
-def _work(task: Callable[[], object], answer: Connection, parent: int) -> None:
+@contextlib.contextmanager
+def conversation(body: Callable[[Connection], object]) -> Iterator[Connection]:
+    """Forks `body`, which gets the other end of the connection and is killed on leaving."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    parent = os.getpid()
+
+    def talk() -> None:
+        _become_worker(parent)
+        with contextlib.suppress(WrongpathError, OSError, MemoryError):  # the parent sees it end
+            body(theirs)
+
+    worker = context.Process(target=talk)
+    with ours:
+        with theirs:
+            worker.start()
+        try:
+            yield ours
+        finally:
+            worker.kill()
+            worker.join()
+
+
+def _become_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(parent)
     gc.freeze()  # searching the parent's objects would copy every page that holds one
+
+
+def _work(task: Callable[[], object], answer: Connection, parent: int) -> None:
+    _become_worker(parent)
     try:
         answer.send(task())
     except (WrongpathError, OSError) as error:

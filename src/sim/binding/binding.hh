@@ -18,6 +18,9 @@ namespace wp {
 
 namespace nb = nanobind;
 
+class Machine;
+
+void bind_services(nb::module_& module, nb::class_<Machine>& machine);
 void bind_python_policies(nb::module_& module, nb::class_<pred::CorePredictor>& predictor);
 void bind_constants(nb::module_& module);
 void bind_predictors(nb::module_& module);

@@ -238,7 +238,8 @@ NB_MODULE(_engine, module) {
         .value("DEADLOCK", StopReason::Deadlock)
         .value("TRIPLE_FAULT", StopReason::TripleFault)
         .value("RESET", StopReason::Reset)
-        .value("UNIMPLEMENTED", StopReason::Unimplemented);
+        .value("UNIMPLEMENTED", StopReason::Unimplemented)
+        .value("HELD", StopReason::Held);
 
     module.def("disassemble", disassemble, "code"_a, "address"_a, "bits"_a = 64);
     module.def("table_name", table_name, "code"_a, "bits"_a = 64);
@@ -251,6 +252,7 @@ NB_MODULE(_engine, module) {
 
     nb::class_<Machine> machine(module, "Machine");
     bind_execution(machine);
+    bind_services(module, machine);
     bind_inspection(machine);
     bind_speculation(machine);
 }

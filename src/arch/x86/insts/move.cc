@@ -146,6 +146,7 @@ void note_address(General& x) { x.cpu.mmu.hint(x.address()); }
 void flush_line(General& x) {
     x.cpu.mmu.translate(x.address(), Access::Read);
     note_address(x);
+    x.cpu.observer->line_flushed(x.address());
 }
 
 using namespace implicit;

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from wrongpath.errors import INTERRUPTED, OUT_OF_MEMORY, SIMULATION_FAILED, WrongpathError
-from wrongpath.text import printable
+from wrongpath.text import printable, write_unless_closed
 
 if TYPE_CHECKING:
     from wrongpath.experiments.matrix import Matrix
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
 
 
 def say(message: str) -> None:
-    print(f"wrongpath: {printable(message)}", file=sys.stderr)
+    write_unless_closed(sys.stderr, f"wrongpath: {printable(message)}\n")
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -105,9 +105,7 @@ class Checkpoint:
         simulation.on_checkpoint = save_checkpoint
         simulation.state = replace(state, events=list(state.events))
         simulation.meter.continue_from(self.header.reading, replace(self.header.marks))
-        unread = state.input_read
-        while unread and (skipped := streams.stdin(min(unread, 2**20))):
-            unread -= len(skipped)
+        streams.skip_input(state.input_read)
         return simulation
 
     def check(self, setup: Setup) -> Setup:

@@ -4,8 +4,23 @@ from collections.abc import Callable, Mapping
 
 from wrongpath._engine import Stop
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.streams import HostOutput
+from wrongpath.parameters.schema import GIB, MIB
 
 CONSOLE_TAIL_BYTES, CONSOLE_TAIL_LINES = 16384, 12
+MOST_MEMORY = 3 * GIB
+NOBODY_LISTENS = (
+    f"the program was stopped: it has printed {HostOutput.MOST_UNHEARD // MIB} MiB since the "
+    "reader of its output went away"
+)
+
+# What Linux logs when it kills for memory, panics for it, refuses it, or cannot unpack the files.
+OUT_OF_MEMORY = (
+    b"invoked oom-killer",
+    b"Out of memory",
+    b"enough memory for the allocation",
+    b"Initramfs unpacking failed: write error",
+)
 
 
 def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
@@ -34,6 +49,39 @@ def cause_of_death(stop: Stop, console: bytes, where: Callable[[], str]) -> str:
     if stop == Stop.RESET or b"reboot: " in console:
         return "the guest rebooted"
     return f"the guest triple-faulted at {where()}"
+
+
+def out_of_memory(console: bytes) -> bool:
+    return any(sign in console for sign in OUT_OF_MEMORY)
+
+
+def more_memory(setup: Setup, trouble: str = "the guest ran out of memory") -> str:
+    size = setup.profile.number("system.memory")
+    if size >= MOST_MEMORY:
+        return f"{trouble}; system.memory is {size // MIB} MiB, and can be no larger"
+    more = min(2 * size, MOST_MEMORY) // MIB
+    return f"{trouble}; system.memory is {size // MIB} MiB, so try --set system.memory={more}MiB"
+
+
+def timed_loads(setup: Setup) -> str:
+    if setup.job.switchable:
+        where, cure = "sampling runs most of it", "without --sample"
+    else:
+        where, cure = "fast timing runs it", "with --timing detailed"
+    return (
+        f"the program times its own loads, but {where} without caches, so the times that it sees "
+        f"mean nothing; run it {cure}"
+    )
+
+
+def still_running(setup: Setup, where: str) -> str:
+    message = (
+        f"the program was still running, at {where}, after the limit of "
+        f"{setup.max_instructions:,} instructions (see --max-insts)"
+    )
+    if setup.job.from_host and not setup.job.terminal:
+        message += "; if it has buffered some output, --terminal on will show that"
+    return message
 
 
 def last_words(console: bytes) -> str:

@@ -10,28 +10,29 @@ class BadAddress(Exception):
     """The range is not all mapped to RAM."""
 
 
-def _pieces(machine: Machine, address: int, length: int) -> list[tuple[int, int]]:
+def pieces(machine: Machine, address: int, length: int) -> list[tuple[int, int]]:
+    """The physical address and the size of the range's part in each page."""
     if length > LONGEST_TRANSFER or address + length > 2**64:
         raise BadAddress
-    pieces = []
+    found = []
     end = address + length
     while address < end:
         size = min(end - address, PAGE - address % PAGE)
         physical = machine.translate(address)
         if physical is None:
             raise BadAddress
-        pieces.append((physical, size))
+        found.append((physical, size))
         address += size
-    return pieces
+    return found
 
 
 def read(machine: Machine, address: int, length: int) -> bytes:
-    return b"".join(machine.read(*piece) for piece in _pieces(machine, address, length))
+    return b"".join(machine.read(*piece) for piece in pieces(machine, address, length))
 
 
 def write(machine: Machine, address: int, data: bytes) -> None:
     done = 0
-    for physical, size in _pieces(machine, address, len(data)):
+    for physical, size in pieces(machine, address, len(data)):
         machine.write(physical, data[done : done + size])
         done += size
 

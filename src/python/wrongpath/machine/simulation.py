@@ -1,5 +1,6 @@
 """Runs one machine from power-on, or from a checkpoint, until its program has ended."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -13,13 +14,15 @@ from wrongpath.machine import diagnosis, gem5_files, m5ops, memory
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_BYTES as CONSOLE_TAIL_BYTES
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_LINES as CONSOLE_TAIL_LINES
 from wrongpath.machine.kernel_options import ignored_options
+from wrongpath.machine.launcher import Launcher
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.state import Event as Event
 from wrongpath.machine.state import Outcome as Outcome
 from wrongpath.machine.state import State as State
 from wrongpath.machine.state import Status as Status
-from wrongpath.machine.streams import Streams
+from wrongpath.machine.steady_input import SteadyInput
+from wrongpath.machine.streams import HostInput, NobodyListens, Streams
 
 if TYPE_CHECKING:
     from wrongpath.machine.symbols import Symbols
@@ -54,6 +57,10 @@ class Simulation:
         self._symbols: Symbols | None = None
         self._quiet_since = machine.cycle
         self._steps_without_user_code = 0
+        self._launcher = Launcher(machine, self.core_hz)
+        self._can_go_on = True
+        if isinstance(streams.stdin, HostInput):
+            self.streams = SteadyInput(self, self._go_on_in_fork).streams()
 
         make_folder(folder)
         write_atomically(folder / "config.json", gem5_files.format_config(setup).encode())
@@ -123,6 +130,7 @@ class Simulation:
         if timed:
             most = min(most, max(0, self.setup.max_instructions - state.executed))
 
+        self._launcher.guard(state)
         before = machine.instructions, machine.user_instructions, machine.empty_steps
         stop, detail = machine.run(most, most_user, min(wake, idle_until or wake))
         executed = machine.instructions - before[0]
@@ -134,26 +142,28 @@ class Simulation:
         self.log_console(machine.take_console())
         self._react(stop, detail)
         self._fire_events()
+        if timed and machine.timed_loads:
+            self.warn_once(diagnosis.timed_loads(self.setup))
         if self._steps_without_user_code > MOST_WITHOUT_USER_CODE:
-            self._end(Status.FAILED, f"the guest kernel loops for ever, at {self._where()}")
+            self._can_go_on = False
+            self.end(Status.FAILED, f"the guest kernel loops for ever, at {self._where()}")
         elif machine.cycle >= self._quiet_since + patience:
-            self._end(
+            self.end(
                 Status.FAILED,
                 f"the guest is deadlocked: no program has run for {patience // self.core_hz} "
                 "simulated seconds (if one only sleeps, raise sim.idle_limit_seconds)",
             )
         elif timed and not state.ended and state.executed >= self.setup.max_instructions:
-            self._end(
-                Status.LIMIT,
-                f"the program was still running, at {self._where()}, after the limit of "
-                f"{self.setup.max_instructions:,} instructions (see --max-insts)",
-            )
+            self.end(Status.LIMIT, diagnosis.still_running(self.setup, self._where()))
         return stop
 
     def conclude(self) -> Outcome:
         """Writes the last statistics and the fetched files."""
         self.meter.end()
         self._dump(self.meter.since_reset() if self._dumps else self.meter.measured())
+        cut_short = self.finished and self.state.started and not self.state.ended
+        if cut_short and self._can_go_on and self.state.launcher is not None:
+            self._save_last_output()
         if self.fetched or self.setup.job.fetch:
             self._unpack_fetched()
         status, message = self._ending or (Status.OK, "")
@@ -172,7 +182,8 @@ class Simulation:
         if self.state.started:
             return
         if lacking := diagnosis.unsupported(self.setup, self.facts):
-            self._end(Status.UNSUPPORTED, lacking)
+            self._can_go_on = False
+            self.end(Status.UNSUPPORTED, lacking)
         if not self.finished:
             for warning in ignored_options(self.setup.chosen_options, self.facts):
                 self.warn_once(warning)
@@ -187,7 +198,7 @@ class Simulation:
         self.meter.end()
         self.machine.detailed = False
         if not self.setup.job.fetch:
-            self._end(Status.OK, "")
+            self.end(Status.OK, "")
 
     def schedule(self, action: str, delay_ns: int, period_ns: int = 0) -> None:
         delay, period = (min(ns * self.core_hz // 10**9, 2**48) for ns in (delay_ns, period_ns))
@@ -204,15 +215,20 @@ class Simulation:
     def log_console(self, text: bytes) -> None:
         if text:
             self.on_console(text)
+            if diagnosis.out_of_memory(self._console_tail[-100:] + text):
+                self.warn_once(diagnosis.more_memory(self.setup))
             self._console_tail = (self._console_tail + text)[-CONSOLE_TAIL_BYTES:]
             append(self.folder / "console.log", text.replace(b"\r", b""))
 
-    def _end(self, status: Status, message: str) -> None:
+    def end(self, status: Status, message: str) -> None:
+        """The first ending is the one that counts."""
         self._ending = self._ending or (status, message)
 
     def _react(self, stop: Stop, detail: int) -> None:
         if stop == Stop.HYPERCALL:
-            m5ops.serve(self, detail)
+            self._serve(detail)
+        elif stop == Stop.HELD:
+            self._launcher.held(self.state, detail)
         elif stop == Stop.UNIMPLEMENTED:
             text = disassemble(memory.read_some(self.machine, detail, 15), detail)
             self.warn_once(
@@ -221,7 +237,36 @@ class Simulation:
             )
         elif stop not in (Stop.LIMIT, Stop.IDLE):
             cause = diagnosis.cause_of_death(stop, self._console_tail, self._where)
-            self._end(Status.FAILED, cause)
+            self._can_go_on = False
+            if diagnosis.out_of_memory(self._console_tail):
+                cause = diagnosis.more_memory(self.setup, cause)
+            self.end(Status.FAILED, cause)
+
+    def _serve(self, function: int) -> None:
+        try:
+            m5ops.serve(self, function)
+        except NobodyListens:
+            self.end(Status.LIMIT, diagnosis.NOBODY_LISTENS)
+
+    def _go_on_in_fork(self, streams: Streams, folder: Path) -> None:
+        """From within a request for input."""
+        self.streams, self.folder = streams, folder
+        self.on_checkpoint, self.on_console = lambda simulation: None, lambda text: None
+        self.machine.listen(None)
+        self._serve(m5ops.RECEIVE)
+        self.run()
+
+    def _save_last_output(self) -> None:
+        from wrongpath.machine.last_output import last_output
+
+        last, self._can_go_on = last_output(self), False
+        self.fetched = bytearray(last.fetched)
+        for stream, data in (self.streams.stdout, last.stdout), (self.streams.stderr, last.stderr):
+            with contextlib.suppress(NobodyListens):
+                stream.write(data)
+                stream.flush()
+        if last.problem:
+            self.warn_once(f"the program's last output may be missing: {last.problem}")
 
     def _where(self, address: int | None = None) -> str:
         address = self.machine.rip if address is None else address
@@ -241,8 +286,9 @@ class Simulation:
                 continue
             if event.period:
                 self.state.events.append(replace(event, cycle=now + event.period))
+            self._launcher.release(self.state, event.action)
             if event.action == "exit":
-                self._end(Status.OK, "")
+                self.end(Status.OK, "")
             if event.action == "checkpoint":
                 self.on_checkpoint(self)
             if event.action in ("dump", "dump_and_reset"):

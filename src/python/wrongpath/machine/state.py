@@ -33,7 +33,7 @@ class Status(enum.StrEnum):
 
 @dataclass
 class Event:
-    """Something that an m5op asked for at a later cycle."""
+    """Something that is to happen at a later cycle, mostly because an m5op asked for it."""
 
     cycle: Count
     action: str
@@ -63,6 +63,11 @@ class State:
     kernel: Path | None = None
     programs: list[Path] = field(default_factory=list)
     booted: bool = False  # init is about to ask for the mode and the secret, or has done so
+    # Of the guest's launcher, which launcher.py describes.
+    input_fed: bool = False  # the launcher has begun to pass input on
+    input_awaited: bool = False  # by a program, when the launcher last looked
+    launcher: Register | None = None  # its address space, if it listens
+    may_reboot: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The host's end of the guest program's standard streams, and of the serial console."""
 
+import contextlib
 import io
 import os
 import select
@@ -7,9 +8,11 @@ import stat
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from wrongpath.errors import WrongpathError
+from wrongpath.errors import RequestError, WrongpathError
+from wrongpath.text import write_unless_closed
 
 # Returns up to that many bytes, b"" at the end, or None if there are none yet.
 Reader = Callable[[int], bytes | None]
@@ -47,34 +50,85 @@ class Streams:
 
     @classmethod
     def of_this_process(cls, warn: Callable[[str], None], init_param: int = 0) -> "Streams":
-        stdout, stderr = sys.stdout.buffer, sys.stderr.buffer
+        if not 0 <= init_param < 2**64:
+            raise RequestError(f"--init-param must be from 0 to 2**64 - 1, not {init_param}")
+        stdout, stderr = HostOutput(sys.stdout.buffer), HostOutput(sys.stderr.buffer)
         return cls(standard_input(), stdout, stderr, warn, init_param=init_param)
+
+    def muted(self, stdin: Reader) -> "Streams":
+        """For a repeat of the run, or a fork of it."""
+        return Streams(stdin, readfile=self.readfile, init_param=self.init_param)
+
+    def skip_input(self, length: int) -> None:
+        """For a restored guest, which has already read that much."""
+        if isinstance(self.stdin, HostInput):
+            self.stdin.unwanted += length
+            return
+        while length and (skipped := self.stdin(min(length, 2**20))) != b"":
+            length -= len(skipped or b"")
+
+
+class NobodyListens(Exception):
+    """The program goes on printing long after its reader has gone."""
+
+
+class HostOutput(io.BytesIO):
+    """One of our own output streams. If its reader goes away, the program runs on unheard."""
+
+    MOST_UNHEARD = 2**24
+
+    def __init__(self, target: BinaryIO) -> None:
+        self._target = target
+        self._unheard: int | None = None
+
+    def write(self, data: Any, /) -> int:
+        if self._unheard is None:
+            self._unheard = None if write_unless_closed(self._target, data) else 0
+        else:
+            self._unheard += len(data)
+            if self._unheard - len(data) <= self.MOST_UNHEARD < self._unheard:
+                raise NobodyListens
+        return len(data)
 
 
 class HostInput:
-    """Reads a file descriptor for the guest, without hanging on a pipe that stays silent.
+    """Reads a file descriptor, without hanging on a pipe that stays silent.
 
-    Reads are filled completely when the data keeps coming, so that the guest's behaviour does not
-    depend on how the host happened to split it.
+    A simulation puts a SteadyInput in front of it, so that the guest's behaviour does not depend on
+    when the data comes, or on how the host happened to split it.
     """
 
     PATIENCE_SECONDS = 0.25
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._silent = False
+        self.descriptor = descriptor
+        self.unwanted = 0  # bytes to throw away first
 
     def __call__(self, length: int) -> bytes | None:
         data = b""
         while len(data) < length:
-            timeout = 0 if self._silent else self.PATIENCE_SECONDS
-            self._silent = not select.select([self._descriptor], [], [], timeout)[0]
-            if self._silent:
-                return data or None
-            if not (more := os.read(self._descriptor, length - len(data))):
-                break
+            more = self.read_within(length - len(data), self.PATIENCE_SECONDS)
+            if not more:
+                return data or more
             data += more
         return data
+
+    def read_within(self, length: int, seconds: float) -> bytes | None:
+        """As a Reader, but with whatever comes first."""
+        while select.select([self.descriptor], [], [], seconds)[0]:
+            data = os.read(self.descriptor, min(self.unwanted, 2**20) or length)
+            if not (data and self.unwanted):
+                return data
+            self.unwanted -= len(data)
+        return None
+
+    def let_go(self) -> None:
+        """For a fork. If it kept a writing end that our own process holds, no end would come."""
+        ours = os.fstat(self.descriptor)
+        for link in list(Path("/proc/self/fd").iterdir()):
+            with contextlib.suppress(OSError):  # the listing had a descriptor of its own
+                if os.path.samestat(os.fstat(int(link.name)), ours):
+                    os.close(int(link.name))
 
 
 class RecordedInput:

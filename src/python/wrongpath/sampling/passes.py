@@ -39,15 +39,13 @@ class Passes:
     scratch: Path
     journal: Path | None
     _timed: dict[int, Sample] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._input = RecordedInput(self.streams.stdin)
+    _input: RecordedInput = field(init=False)  # of the first pass
 
     def first(self, folder: Path, length: int, samples: bool) -> Profiled:
         """Profiles the program. Meanwhile its forks take `samples`."""
-        simulation = booted(
-            self.setup, folder, replace(self.streams, stdin=self._input), self.guest
-        )
+        simulation = booted(self.setup, folder, self.streams, self.guest)
+        self._input = RecordedInput(simulation.streams.stdin)
+        simulation.streams = replace(simulation.streams, stdin=self._input)
         choice = Choice(Intervals(0, length=length))
 
         def forks() -> Forks:
@@ -76,7 +74,7 @@ class Passes:
         return {interval: self._timed[place.start] for interval, place in places.items()}
 
     def _repeat(self, places: list[Place]) -> Forks:
-        streams = Streams(stdin=self._input.replay(), readfile=self.streams.readfile)
+        streams = self.streams.muted(self._input.replay())
         simulation = booted(self.setup, self.scratch, streams, self.guest)
         simulation.on_checkpoint = lambda simulation: None
         simulation.run_to(0)
@@ -94,7 +92,7 @@ class Passes:
         return place.start, task
 
     def _run_ahead(self, simulation: Simulation, place: Place) -> Sample:
-        simulation.streams = Streams(stdin=self._input.unchanged, readfile=self.streams.readfile)
+        simulation.streams = self.streams.muted(self._input.unchanged)
         simulation.folder = self.scratch
         simulation.on_checkpoint = lambda simulation: None
         simulation.machine.listen(None)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -58,9 +59,16 @@ def test_run_reads_its_options_as_typer_would(words):
     plain = typer.Typer(add_completion=False)
     plain.command(context_settings={"allow_interspersed_args": False})(run)
     commands = typer.main.get_command(plain), typer.main.get_command(app).commands["run"]
+
+    def comparable(value):
+        """Older versions of Typer make a Path only as they call the command."""
+        if isinstance(value, list | tuple):
+            return tuple(map(comparable, value))
+        return str(value) if isinstance(value, Path) else value
+
     usual, ours = (
         {
-            name: tuple(value) if isinstance(value, list) else value
+            name: comparable(value)
             for name, value in command.make_context("run", words.split()).params.items()
         }
         for command in commands

@@ -8,16 +8,25 @@ namespace wp {
 // A policy compiled into a shared library, which stays loaded.
 class Plugin {
 public:
-    // Hears of a hook that threw or crashed, and must throw. A crash comes with the stack, as
-    // offsets into the library.
+    // Hears of a hook that went wrong, and must throw. A crash comes with the stack, as offsets
+    // into the library.
     using Blame = std::function<void(const std::string& hook, const std::string& problem,
                                      const std::vector<u64>& stack)>;
 
-    explicit Plugin(const std::string& path);
+    struct Host {
+        Blame blame;
+        std::function<void()> handle_signals; // throws if one ends the run
+    };
+
+    struct Added {
+        u64 storage_bits;
+        pred::Subscriptions wanted;
+    };
+
+    Plugin(const std::string& path, const Host& host);
 
     const pred::PluginTable& table() const { return *table_; }
-    // Returns the policy's storage bits.
-    u64 add_to(pred::CorePredictor& core, const Params& params, const Blame& blame) const;
+    Added add_to(pred::CorePredictor& core, const Params& params, const Host& host) const;
 
 private:
     const pred::PluginTable* table_;

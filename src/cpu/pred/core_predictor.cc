@@ -27,15 +27,42 @@ void CorePredictor::add_policy(std::unique_ptr<Policy> policy, bool replaces) {
     policies_.push_back({std::move(policy), wanted});
 
     const auto [shape, allow, train] = subscriptions_;
+    if (allow & subscription(Structure::Direction, BranchKind::Conditional))
+        direction_entries_.resize(direction_.counters());
     watched_kinds_ = 0;
     for (unsigned number = 0; number < static_cast<unsigned>(BranchKind::Count); ++number) {
         const auto kind = static_cast<BranchKind>(number);
         const u64 tables =
             x86::is_direct(kind) ? on({Structure::Btb, Structure::Direction}, {kind}) : 0;
         const u64 stack = on({Structure::Rsb}, {kind}), history = on({Structure::History});
-        if ((shape | allow) & tables || (allow | train) & stack || (shape | train) & history)
+        if ((shape | allow) & tables || (shape | allow | train) & stack ||
+            (shape | train) & history)
             watched_kinds_ |= 1U << number;
     }
+}
+
+Key CorePredictor::kept_bits(Structure structure) const {
+    switch (structure) {
+    case Structure::Direction: return {static_cast<u32>(direction_.kept_address_bits()), 0};
+    case Structure::Btb: return btb_.kept_bits();
+    case Structure::Indirect: return indirect_.kept_bits();
+    case Structure::History: return {0xffff, 0};
+    default: return {};
+    }
+}
+
+// A counter that gets another word is another entry, and keeps nothing of what it had learnt.
+void CorePredictor::train_direction(const DirectionPredictor::Ticket& ticket, bool taken,
+                                    const Entry& entry) {
+    if (direction_entries_.empty()) return direction_.train(ticket, taken);
+    const auto take = [&](std::size_t counter) {
+        const Entry earlier = std::exchange(direction_entries_[counter], entry);
+        if (earlier.valid() && earlier.word != entry.word) direction_.restart(counter, taken);
+    };
+    take(direction_.provider(ticket));
+    if (direction_.base_always_learns()) take(ticket.base);
+    direction_.train(ticket, taken);
+    direction_entries_[direction_.provider(ticket)] = entry; // it may be new
 }
 
 ThreadPredictor& CorePredictor::member(u8 thread) {
@@ -49,7 +76,9 @@ void CorePredictor::flush(Structure structure, Scope scope, u8 thread, const Fil
         throw std::invalid_argument("only entries with targets can be flushed selectively");
     if (!filter) owner.cancel_updates(structure);
     switch (structure) {
-    case Structure::Direction: return direction_.clear();
+    case Structure::Direction:
+        std::ranges::fill(direction_entries_, Entry{});
+        return direction_.clear();
     case Structure::Btb: return btb_.flush(scope, filter);
     case Structure::Indirect: return indirect_.flush(scope, filter);
     case Structure::Rsb: return owner.rsb_.flush(filter);

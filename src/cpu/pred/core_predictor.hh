@@ -29,6 +29,9 @@ public:
     // runs first, so its sibling has then caught up with it, to within a quantum.
     void set_in_barrier(u8 thread, bool inside) { in_barrier_[thread] = inside; }
     bool in_barrier(u8 thread) const { return in_barrier_[thread]; }
+    // What is left of a policy's key, or of a near target, once it is cut to a table's widths.
+    Key kept_bits(Structure structure) const;
+    u64 kept_target_bits() const { return target_mask_; }
     void serialize(const Archive& archive);
 
 private:
@@ -70,6 +73,7 @@ private:
     }
     // Whether the profile's own controls would let an entry through. This has no effects.
     bool would_serve(const Query& query, Entry entry);
+    void train_direction(const DirectionPredictor::Ticket& ticket, bool taken, const Entry& entry);
     ThreadPredictor& member(u8 thread);
 
     DirectionPredictor direction_;
@@ -89,6 +93,8 @@ private:
     std::vector<ThreadPredictor*> members_;
     StatGroup stats_;
     std::map<std::string, u64> counters_;
+    // Who last trained each counter of the direction predictor. It is empty unless a policy asks.
+    std::vector<Entry> direction_entries_;
 };
 
 } // namespace wp::pred

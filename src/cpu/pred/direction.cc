@@ -29,6 +29,24 @@ DirectionPredictor::DirectionPredictor(const Params& params)
     clear();
 }
 
+std::size_t DirectionPredictor::provider(const Ticket& ticket) const {
+    for (unsigned table = tables_; table-- > 0;) {
+        const std::size_t first = (std::size_t{table} * sets_ + ticket.sets[table]) * ways;
+        if (const u64 equal = matches(load_bytes<u64>(&tagged_[first]), ticket.tags[table]))
+            return base_.size() + first + static_cast<unsigned>(__builtin_ctzll(equal)) / 16;
+    }
+    return ticket.base;
+}
+
+void DirectionPredictor::restart(std::size_t counter, bool taken) {
+    if (counter < base_.size()) {
+        base_[counter] = static_cast<u8>(base_most_ / 2 + taken);
+        return;
+    }
+    Way& entry = tagged_[counter - base_.size()];
+    entry = static_cast<Way>((taken ? 4 : 3) << counter_shift | (entry & low_bits(counter_shift)));
+}
+
 void DirectionPredictor::train(const Ticket& ticket, bool taken) {
     const int step = taken ? 1 : -1;
     u8& base = base_[ticket.base];

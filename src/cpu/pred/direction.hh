@@ -53,6 +53,14 @@ public:
         for (unsigned table = 0; table < tables_; ++table) note(ticket, table, hashes[table]);
     }
 
+    // Counters are numbered from 0, the base counters first. This is the one that answers.
+    std::size_t provider(const Ticket& ticket) const;
+    std::size_t counters() const { return base_.size() + tagged_.size(); }
+    bool base_always_learns() const { return base_predicts_first_; }
+    // Leaves a counter leaning weakly that way, whatever it had learnt.
+    void restart(std::size_t counter, bool taken);
+    u64 kept_address_bits() const { return address_mask_ | (base_.size() - 1); }
+
     void train(const Ticket& ticket, bool taken);
     bool fits(const Ticket& ticket) const;
     void clear();

@@ -63,6 +63,7 @@ Entry ThreadPredictor::return_entry(const Branch& branch) const {
 void ThreadPredictor::push_return(const Branch& branch, bool transient) {
     const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
     Entry& entry = *new (&rsb_.push(transient)) Entry(return_entry(branch));
+    core_.shaped(query, {}); // a stack has no key: a policy that changes one is told so
     if (!core_.may_train(query, entry)) entry.state = Entry::State::Empty;
     ++rsb_pushes_;
 }
@@ -127,7 +128,7 @@ inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction&
     prediction.settled = guess.settled && !prediction.from_decode;
     prediction.overrides = guess.overrides;
     if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
-        last_entry_ = {};
+        last_entry_ = core_.direction_entries_[core_.direction_.provider(prediction.ticket)];
         guess.taken &= allowed(query, prediction);
     }
     if (guess.taken) return;
@@ -179,6 +180,7 @@ bool ThreadPredictor::override_return(const Branch& branch, Prediction& predicti
 void ThreadPredictor::predict_return(const Branch& branch, Prediction& prediction) {
     ++rsb_pops_;
     const Query query{Structure::Rsb, branch.kind, branch.pc, domain_};
+    core_.shaped(query, {});
     const Entry* top = rsb_.pop();
     if (btb_overrides_returns_ && override_return(branch, prediction)) return;
     prediction.source = Structure::Rsb;
@@ -274,9 +276,13 @@ void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
 
 void ThreadPredictor::apply(const Update& update) {
     if (update.structures & mask_of(Structure::Direction)) {
-        Entry none;
-        if (core_.may_train({Structure::Direction, update.kind, update.pc, update.domain}, none))
-            core_.direction_.train(update.ticket, update.target != update.pc + 1);
+        const Query query{Structure::Direction, update.kind, update.pc, update.domain};
+        const bool taken = update.target != update.pc + 1;
+        if (!core_.watched(&Subscriptions::train, query) &&
+            !core_.watched(&Subscriptions::allow, query)) [[likely]]
+            core_.direction_.train(update.ticket, taken);
+        else if (Entry entry = trained_by(query, 0, false); core_.may_train(query, entry))
+            core_.train_direction(update.ticket, taken, entry);
     }
     if (update.structures & mask_of(Structure::Btb))
         store(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc), update);

@@ -35,6 +35,8 @@ public:
         return {static_cast<u32>(hash >> 8), static_cast<u32>(hash >> 32)};
     }
 
+    Key kept_bits() const { return {static_cast<u32>(entries_.sets() - 1), tag_mask_}; }
+
     // The entry may be an empty or a flushed one.
     [[gnu::always_inline]] Entry* find(Key key) {
         return entries_.touch_directly(key.index, full(key));

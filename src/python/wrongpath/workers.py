@@ -9,9 +9,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from wrongpath.errors import OUT_OF_MEMORY, RequestError, WrongpathError
+from wrongpath.patience import POLL_SECONDS, Watch, end_call
 from wrongpath.processes import end_with
 
 Key = TypeVar("Key")
@@ -34,30 +35,28 @@ def run_all(
 ) -> Generator[tuple[Key, Result | Failure], None, None]:
     """Yields each task's result as it ends. A task is forked as soon as it is drawn.
 
-    None among the tasks means that no more can start until a running one has ended.
+    None among the tasks means that no more can start until a running one has ended. A task
+    that is stuck in a policy's hook is killed, and fails.
     """
     context = multiprocessing.get_context("fork")
     waiting = iter(tasks)
-    running: dict[Connection, tuple[Key, BaseProcess]] = {}
+    running: dict[Connection, tuple[Key, BaseProcess, Watch]] = {}
     try:
         while True:
             while len(running) < jobs and (drawn := next(waiting, None)):
                 key, task = drawn
                 ours, theirs = context.Pipe(duplex=False)
-                worker = context.Process(target=_work, args=(task, theirs, os.getpid()))
-                running[ours] = key, worker
+                watch = Watch()
+                worker = context.Process(target=_work, args=(task, theirs, os.getpid(), watch))
+                running[ours] = key, worker, watch
                 worker.start()
                 theirs.close()
             if not running:
                 return
-            for ready in cast(list[Connection], wait(list(running))):
-                key, process = running.pop(ready)
-                yield key, _collect(ready, process)
+            yield from _next_to_end(running)
     finally:
-        for _, process in running.values():
-            if process.pid:
-                process.kill()
-                process.join()
+        for _, process, _ in running.values():
+            _kill(process)
 
 
 @contextlib.contextmanager
@@ -79,8 +78,31 @@ def conversation(body: Callable[[Connection], object]) -> Iterator[Connection]:
         try:
             yield ours
         finally:
-            worker.kill()
-            worker.join()
+            _kill(worker)
+            end_call()  # its calls of a policy are watched as this process's own
+
+
+def _next_to_end(
+    running: dict[Connection, tuple[Key, BaseProcess, Watch]],
+) -> Iterator[tuple[Key, Any]]:
+    """Waits for at least one."""
+    before = len(running)
+    while len(running) == before:
+        for ready in cast(list[Connection], wait(list(running), POLL_SECONDS)):
+            key, process, _ = running.pop(ready)
+            yield key, _collect(ready, process)
+        for answer, (key, process, watch) in list(running.items()):
+            if process.is_alive() and (complaint := watch.complaint(cast(int, process.pid))):
+                del running[answer]
+                _kill(process)
+                answer.close()
+                yield key, Failure(complaint)
+
+
+def _kill(process: BaseProcess) -> None:
+    if process.pid:
+        process.kill()
+        process.join()
 
 
 def _become_worker(parent: int) -> None:
@@ -90,8 +112,9 @@ def _become_worker(parent: int) -> None:
     gc.freeze()  # searching the parent's objects would copy every page that holds one
 
 
-def _work(task: Callable[[], object], answer: Connection, parent: int) -> None:
+def _work(task: Callable[[], object], answer: Connection, parent: int, watch: Watch) -> None:
     _become_worker(parent)
+    watch.submit()
     try:
         answer.send(task())
     except (WrongpathError, OSError) as error:

@@ -3,6 +3,7 @@
 #include "cpu/pred/bench.hh"
 #include "sim/binding/binding.hh"
 #include "sim/plugin.hh"
+#include "sim/policy_hooks.hh"
 
 namespace wp {
 
@@ -11,9 +12,27 @@ namespace {
 using namespace pred;
 using Values = std::map<std::string, u64>;
 
+Plugin::Host host_with(const Plugin::Blame& blame) {
+    return {blame, [] {
+                if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            }};
+}
+
+std::array<u64, 3> listed(const Subscriptions& masks) {
+    return {masks.shape, masks.allow, masks.train};
+}
+
 void bind_plugin(nb::module_& module) {
+    module.def("show_hook_calls_at", [](std::uintptr_t address) {
+        HookCall::show_in(std::bit_cast<HookCall::Shown*>(address));
+    });
     nb::class_<Plugin>(module, "Plugin")
-        .def(nb::init<const std::string&>())
+        .def("__init__",
+             [](Plugin* self, const std::string& path, const Plugin::Blame& blame) {
+                 new (self) Plugin(path, host_with(blame));
+             })
+        .def_prop_ro("by_default",
+                     [](const Plugin& self) { return listed(self.table().by_default); })
         .def_prop_ro("spec_ctrl_bits",
                      [](const Plugin& self) { return self.table().spec_ctrl_bits; })
         .def_prop_ro("cmdline", [](const Plugin& self) { return self.table().cmdline; })
@@ -23,7 +42,8 @@ void bind_plugin(nb::module_& module) {
                      })
         .def("add_to", [](const Plugin& self, CorePredictor& core, Values values,
                           const Plugin::Blame& blame) {
-            return self.add_to(core, Params{std::move(values)}, blame);
+            const auto added = self.add_to(core, Params{std::move(values)}, host_with(blame));
+            return std::pair{added.storage_bits, listed(added.wanted)};
         });
 }
 

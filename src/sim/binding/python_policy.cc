@@ -2,6 +2,7 @@
 
 #include "base/host.hh"
 #include "sim/binding/binding.hh"
+#include "sim/policy_hooks.hh"
 
 namespace wp {
 
@@ -47,9 +48,9 @@ private:
 class PythonPolicy final : public Policy {
 public:
     // `make` takes a handle. It returns the hooks by name, their subscriptions, and a function that
-    // raises the error for a hook's exception or wrong answer.
-    PythonPolicy(Controls& controls, const nb::callable& make)
-        : Policy(controls, Params{{}}),
+    // raises the error for a hook's exception, dropped change or wrong answer.
+    PythonPolicy(CorePredictor& controls, const nb::callable& make)
+        : Policy(controls, Params{{}}), check_(controls),
           link_(std::make_shared<Handle::Link>(Handle::Link{&controls})) {
         try {
             const nb::object made = make(Handle{link_});
@@ -58,8 +59,8 @@ public:
             blame_ = made[2];
             for (Hook* hook : {&shape_, &allow_, &train_, &underflow_, &spec_ctrl_, &pred_cmd_,
                                &privilege_, &address_space_})
-                if (nb::cast<nb::dict>(made[0]).contains(hook->name))
-                    hook->call = made[0][hook->name];
+                if (nb::cast<nb::dict>(made[0]).contains(hook->name.text))
+                    hook->call = made[0][hook->name.text];
         } catch (...) {
             link_->controls = nullptr;
             throw;
@@ -71,10 +72,21 @@ public:
 
     void shape(const Query& query, Key& key) override {
         run(shape_, query.domain, query_.of(query), key_.of(key));
+        refuse(shape_, check_.shaped(query, key, key_.value()));
         key = key_.value();
     }
-    bool allow(const Query& query, Entry& entry) override { return consult(allow_, query, entry); }
-    bool train(const Query& query, Entry& entry) override { return consult(train_, query, entry); }
+    bool allow(const Query& query, Entry& entry) override {
+        const bool answer = run(allow_, query.domain, query_.of(query), entry_.of(entry));
+        refuse(allow_, check_.allowed(query, entry, entry_.value()));
+        entry = entry_.value();
+        return answer;
+    }
+    bool train(const Query& query, Entry& entry) override {
+        if (!run(train_, query.domain, query_.of(query), entry_.of(entry))) return false;
+        refuse(train_, check_.trained(query, entry, entry_.value()));
+        entry = entry_.value();
+        return true;
+    }
     bool rsb_underflow(const Query& query) override {
         return !underflow_.call || run(underflow_, query.domain, query_.of(query));
     }
@@ -87,7 +99,7 @@ public:
 
 private:
     struct Hook {
-        const char* name;
+        HookCall::Name name;
         bool may_return_none;
         bool may_return_bool;
         nb::object call{};
@@ -99,27 +111,27 @@ private:
         link_->thread = now.thread;
         nb::object answer;
         try {
+            const HookCall shown{hook.name};
             answer = hook.call(arguments...);
         } catch (const nb::python_error& error) {
-            blame_(hook.name, error.value(), nb::none());
+            blame_(hook.name.text, error.value(), nb::none());
             throw;
         }
         if (!(answer.is_none() ? hook.may_return_none
                                : hook.may_return_bool && PyBool_Check(answer.ptr())))
-            blame_(hook.name, nb::none(), answer);
+            blame_(hook.name.text, nb::none(), answer);
         return answer.ptr() != Py_False;
     }
 
-    bool consult(const Hook& hook, const Query& query, Entry& entry) {
-        const bool answer = run(hook, query.domain, query_.of(query), entry_.of(entry));
-        entry = entry_.value();
-        return answer;
+    void refuse(const Hook& hook, const char* problem) {
+        if (problem) blame_(hook.name.text, problem, nb::none());
     }
 
     template <class... More> void announce(const Hook& hook, const Domain& now, More... more) {
         if (hook.call) run(hook, now, domain_.of(now), more...);
     }
 
+    ChangeCheck check_;
     std::shared_ptr<Handle::Link> link_;
     Subscriptions wanted_;
     nb::object blame_;
@@ -194,7 +206,12 @@ void flush(const Handle& self, u8 structure, bool direct, std::optional<u8> thre
     Controls::Filter filter;
     if (where)
         filter = [&where](const Entry& entry) {
-            return static_cast<bool>(nb::bool_((*where)(nb::cast(entry, nb::rv_policy::copy))));
+            const nb::object copy = nb::cast(entry, nb::rv_policy::copy);
+            const auto picked = static_cast<bool>(nb::bool_((*where)(copy)));
+            const Entry& after = *nb::inst_ptr<Entry>(copy);
+            if (after.word != entry.word || after.target != entry.target)
+                throw std::invalid_argument("where() only picks entries, and cannot change them");
+            return picked;
         };
     using Scope = Controls::Scope;
     self.core().flush(Structure{structure}, direct ? Scope::AllBranches : Scope::IndirectBranches,

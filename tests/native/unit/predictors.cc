@@ -53,7 +53,23 @@ TEST_CASE_FIXTURE(Siblings, "training takes effect when the branch resolves, and
     CHECK(predicts(first, indirect, gadget));
 }
 
-TEST_CASE_FIXTURE(Siblings, "IBPB cancels training that is still on its way") {
+TEST_CASE("a flush cancels the training of its own structure that is still on its way") {
+    for (const Structure flushed : {Structure::Btb, Structure::Rsb}) {
+        Siblings core;
+        core.first.resolve(indirect, core.first.predict(indirect, false), gadget, 100);
+        core.core.flush(flushed, Controls::Scope::IndirectBranches, 0);
+        core.first.catch_up(never);
+        CHECK(predicts(core.first, indirect, gadget) == (flushed != Structure::Btb));
+    }
+}
+
+TEST_CASE_FIXTURE(Siblings, "a write of an MSR waits for the training that is on its way") {
+    first.resolve(indirect, first.predict(indirect, false), gadget, 100);
+    first.write_spec_ctrl(0);
+    CHECK(predicts(first, indirect, gadget));
+}
+
+TEST_CASE_FIXTURE(Siblings, "no training from before an IBPB lands after it") {
     first.resolve(indirect, first.predict(indirect, false), gadget, 100);
     first.write_pred_cmd(1);
     first.catch_up(never);

@@ -30,9 +30,10 @@ def digest(parts: Iterable[bytes | str]) -> str:
 
 
 def digest_of_large_file(path: Path) -> str:
-    """Reads the file again only when its size or time has changed."""
+    """Reads the file again only when its size or one of its times has changed."""
     status = path.stat()
-    memo = cache_root() / "digests" / digest([f"{path} {status.st_size} {status.st_mtime_ns}"])
+    stamp = f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    memo = cache_root() / "digests" / digest([stamp])
     if not memo.exists():
         make_folder(memo.parent)
         with path.open("rb") as file:
@@ -114,6 +115,10 @@ def _output_of(
     return output
 
 
+def compiler_version(compiler: str = "gcc") -> str:
+    return _version(compiler, shutil.which(compiler))
+
+
 @functools.cache
-def compiler_version() -> str:
-    return ask_tool(["gcc", "--version"])
+def _version(tool: str, found_at: str | None) -> str:
+    return ask_tool([tool, "--version"])

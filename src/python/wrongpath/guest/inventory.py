@@ -17,7 +17,7 @@ KINDS = {
     "policy": "policies in C++",
     "other": "hashes, and what the tests keep",
 }
-OTHERS = ("digests", "recipes", "tidy", "debian-cloud-vmlinuz")
+OTHERS = ("dependencies", "digests", "recipes", "tidy", "debian-cloud-vmlinuz")
 BUILT = re.compile(rf"(({'|'.join(KINDS)})-[0-9a-f]{{20}})(\.lock|(\.\d+)?\.partial)?")
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wrongpath.errors import RequestError, choose
 from wrongpath.files import ROOT, read_toml, validated
+from wrongpath.guest.cache import digest
 from wrongpath.guest.compiler import FLAGS as FLAGS
 from wrongpath.guest.compiler import INCLUDE as INCLUDE
 from wrongpath.guest.compiler import compile_static as compile_static
@@ -57,6 +58,10 @@ class GuestProgram:
         kind = next((kind for kind, home in FOLDERS.items() if home == self.folder.parent), None)
         size = self.manifest.model_dump(include={"iterations", "cores", "threads"})
         return kind is not None and self == find_program(kind, self.folder.name).changed(**size)
+
+    def digest(self) -> str:
+        """Of the manifest and the executable, and so of all that the compiler read."""
+        return digest([self.manifest.model_dump_json(), self.executable().read_bytes()])
 
     def arguments(self) -> list[str]:
         iterations = self.manifest.iterations

@@ -13,12 +13,23 @@ from typing import Any, cast
 
 from wrongpath._engine import Controls
 from wrongpath.parameters import load_profile
+from wrongpath.policies.file import Declarations, PolicyError, PolicyFile
+from wrongpath.policies.hooks import DECLARATIONS
 from wrongpath.policies.in_python import PythonPolicy
-from wrongpath.policies.source import PolicyError, PolicySource
 
 Message = list[Any]
 # Sends a message, serves the other side's own requests meanwhile, and returns its answer.
 Ask = Callable[[Message], Any]
+WRITABLE = ("index", "tag", "target", "word")
+
+
+class _Argument(SimpleNamespace):
+    """As the engine's own, it refuses a change that would have no effect."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in WRITABLE or name not in vars(self):
+            raise AttributeError(f"{name} cannot be set here")
+        super().__setattr__(name, value)
 
 
 class _Controls:
@@ -29,7 +40,7 @@ class _Controls:
         self.filters: list[Callable[[Any], object]] = []
 
     def threads(self) -> list[SimpleNamespace]:
-        return [SimpleNamespace(**fields) for fields in self._ask(["threads"])]
+        return [_Argument(**fields) for fields in self._ask(["threads"])]
 
     def flush(
         self,
@@ -56,11 +67,12 @@ class Server:
         request, *arguments = message
         if request == "start":
             return self._start(*arguments)
-        objects = [
-            SimpleNamespace(**each) if isinstance(each, dict) else each for each in arguments
-        ]
+        objects = [_Argument(**each) if isinstance(each, dict) else each for each in arguments]
         if request == "filter":
-            return bool(self._controls.filters[-1](*objects))
+            picked = bool(self._controls.filters[-1](*objects))
+            if vars(objects[0]) != arguments[0]:
+                raise ValueError("where() only picks entries, and cannot change them")
+            return picked
         try:
             answer = self._hooks[request](*objects)
         except BaseException as error:
@@ -74,11 +86,17 @@ class Server:
     def _start(
         self, name: str, text: str, values: dict[str, object], seed: int, core: int
     ) -> Message:
-        self._loaded = PythonPolicy(PolicySource(name, Path(name), text))
+        source = PolicyFile(name, Path(name), text)
+        self._loaded = PythonPolicy(source, alone=True)  # only this file is handed in
+        if self._loaded.kind.replaces or self._loaded.declarations != Declarations():
+            raise source.error(
+                source.line_of(rf"^\s+({'|'.join(DECLARATIONS)})\b"),
+                f"in this lab, a policy can set none of {', '.join(DECLARATIONS)}",
+            )
         profile = load_profile("skylake").changed(values)
         policy = self._loaded.instance(cast(Controls, self._controls), profile, seed, core)
         self._hooks = self._loaded.hooks(policy)
-        return [list(self._hooks), self._loaded.subscriptions()]
+        return [list(self._hooks), self._loaded.subscriptions(policy)]
 
 
 class Conversation:

@@ -16,6 +16,7 @@ from wrongpath.labs.policy_server import Ask, Conversation, Message, Server
 from wrongpath.parameters import Profile
 from wrongpath.parameters.profile import PROFILES
 from wrongpath.parameters.units import TABLES
+from wrongpath.policies.file import Inputs
 from wrongpath.policies.in_python import ANSWERS, HOOKS, SUBSCRIBING
 from wrongpath.policies.source import Declarations, PolicyError, PolicySource
 
@@ -33,7 +34,7 @@ PLAIN_CALLS = ("history", "set_history", "charge", "count")
 
 @dataclass(frozen=True)
 class StudentPolicy(PolicySource):
-    """Its declarations are ignored: it adds to the CPU's controls, and the kernel is as it is."""
+    """It can declare nothing: it adds to the CPU's controls, and the kernel is as it is."""
 
     confinement: Confinement | None = None
 
@@ -42,6 +43,10 @@ class StudentPolicy(PolicySource):
 
     def storage_bits(self, profile: Profile) -> int:
         return 0
+
+    def _find_inputs(self) -> Inputs:
+        """It is one file, whose code must not run outside its confinement."""
+        return Inputs()
 
 
 class _Loaded:
@@ -133,11 +138,13 @@ class _Proxy:
             raise ValueError(f"there is no control called {request!r}")
         return getattr(self._controls, request)(*arguments)
 
-    def _blame(self, hook: str, raised: BaseException | None, answer: object) -> NoReturn:
-        if isinstance(raised, PolicyError | KeyboardInterrupt):
+    def _blame(self, hook: str, raised: BaseException | str | None, answer: object) -> NoReturn:
+        if isinstance(raised, PolicyError | KeyboardInterrupt | SystemExit):
             raise raised
         if isinstance(raised, json.JSONDecodeError | OSError):
             problem = "ended the policy's process"
+        elif isinstance(raised, str):
+            problem = raised
         elif raised:
             problem = f"failed: {raised}"
         else:

@@ -436,6 +436,9 @@ SCHEMA: dict[str, Param] = {
     "sim.decode_cache": Param(
         Integer(MIB, 4 * GIB, BYTES), "host memory for decoded code", 128 * MIB, traits=HOST
     ),
+    "sim.policy_limit_seconds": Param(
+        Integer(1, 100_000), "host time in one call of a policy that fails a cell as stuck", 30
+    ),
     "sim.idle_limit_seconds": Param(
         Integer(1, 100_000),
         "simulated time with no user instruction that counts as a hang",

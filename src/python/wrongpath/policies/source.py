@@ -1,74 +1,87 @@
-"""A policy as the user named it. Its code runs only once it is loaded, in the cell's process."""
+"""A policy as the user named it. Its code runs when it is loaded, or in a process of its own."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-from wrongpath._engine import Predictor, PredictorBench
-from wrongpath.errors import RequestError, WrongpathError, choose
+from wrongpath._engine import PredictorBench
+from wrongpath.errors import RequestError, choose
 from wrongpath.files import LARGEST_SOURCE, ROOT, read_text
 from wrongpath.guest.cache import digest
 from wrongpath.parameters import Profile
+from wrongpath.policies.file import REGISTERS as REGISTERS
+from wrongpath.policies.file import Declarations as Declarations
+from wrongpath.policies.file import Inputs, PolicyFile
+from wrongpath.policies.file import LoadedPolicy as LoadedPolicy
+from wrongpath.policies.file import PolicyError as PolicyError
 
 SHIPPED = ROOT / "configs" / "spectre" / "policies"
 SUFFIXES = (".py", ".cc")
 BUILT_IN = "builtin"
-REGISTERS = ("eax", "ebx", "ecx", "edx")
-
-
-class PolicyError(WrongpathError):
-    """A policy did not load, raised, or gave a senseless answer. It names the file and line."""
+_THIS_PROGRAM = os.urandom(8)
 
 
 @dataclass(frozen=True)
-class Declarations:
-    """What a policy changes outside the predictors."""
-
-    spec_ctrl_bits: int = 0
-    cpuid: tuple[tuple[int, int, int, int], ...] = ()  # leaf, subleaf, register, bit
-    cmdline: str = ""
-
-
-class LoadedPolicy(Protocol):
-    declarations: Declarations
-
-    def add_to(self, predictor: Predictor, profile: Profile, seed: int, core: int) -> int:
-        """Makes an instance guard one core. Returns its storage bits."""
-
-
-@dataclass(frozen=True)
-class PolicySource:
-    name: str  # as results show it
-    path: Path
-    text: str
-    options: tuple[tuple[str, str], ...] = ()
+class PolicySource(PolicyFile):
+    """A worker runs the policy as digest() last found it, even if its files have changed since, or
+    lie on another machine. So a result is never kept under the digest of other code.
+    """
 
     def load(self) -> LoadedPolicy:
         """Afresh, so that no state passes from one simulation to the next."""
-        from wrongpath.policies.in_cpp import CppPolicy
-        from wrongpath.policies.in_python import PythonPolicy
-
-        return CppPolicy(self) if self.path.suffix == ".cc" else PythonPolicy(self)
-
-    def headers(self) -> list[bytes]:
-        """Those beside a policy in C++, which it may include."""
-        beside = sorted(self.path.parent.glob("*.h*")) if self.path.suffix == ".cc" else []
-        return [path.read_bytes() for path in beside if path.suffix in (".h", ".hh", ".hpp")]
+        handed = self._handed_over()
+        if handed and handed.problem:
+            raise PolicyError(handed.problem)
+        policy: LoadedPolicy = self._loader()(self, handed)
+        return policy
 
     def digest(self) -> str:
-        return digest([self.text, *self.headers()])
+        """Of the text, the options, and all that the compiler or the interpreter reads for them."""
+        return digest([self.text, repr(self.options), self._inputs().digest])
+
+    def unforeseen_inputs(self) -> list[str]:
+        """What the policy has read in this worker that digest() does not cover."""
+        handed = self._handed_over()
+        return sorted(handed.unforeseen) if handed else []
+
+    def headers(self) -> list[bytes]:
+        """The user's own that a policy in C++ includes."""
+        return [os.fsencode(text) for text in getattr(self._inputs(), "headers", {}).values()]
 
     def storage_bits(self, profile: Profile) -> int:
         return self.load().add_to(PredictorBench(profile.for_engine()).predictor, profile, 0, 0)
 
-    def error(self, line: int, problem: str) -> PolicyError:
-        return PolicyError(f"{self.path}:{line}: {problem}")
+    def __getstate__(self) -> dict[str, Any]:
+        if "_found" not in vars(self):
+            self._inputs()
+        return vars(self)
 
-    def line_of(self, pattern: str) -> int:
-        """The first line that matches, or else 1."""
-        match = re.search(pattern, self.text, re.MULTILINE)
-        return 1 + self.text.count("\n", 0, match.start()) if match else 1
+    def _loader(self) -> Any:
+        if self.path.suffix == ".cc":
+            from wrongpath.policies.in_cpp import CppPolicy
+
+            return CppPolicy
+        from wrongpath.policies.in_python import PythonPolicy
+
+        return PythonPolicy
+
+    def _find_inputs(self) -> Inputs:
+        inputs: Inputs = self._loader().inputs_of(self)
+        return inputs
+
+    def _inputs(self) -> Inputs:
+        inputs: Inputs | None = vars(self).get("_found")
+        if not (inputs and (self._handed_over() or inputs.are_current())):
+            inputs = self._find_inputs()
+            vars(self).update(_found=inputs, _finder=(_THIS_PROGRAM, os.getpid()))
+        return inputs
+
+    def _handed_over(self) -> Inputs | None:
+        """The inputs, if another process has found them."""
+        elsewhere = vars(self).get("_finder") != (_THIS_PROGRAM, os.getpid())
+        return vars(self).get("_found") if elsewhere else None
 
 
 def policy_names() -> list[str]:
@@ -87,6 +100,8 @@ def find_policy(text: str) -> PolicySource | None:
         if "/" in given or path.is_file():
             raise RequestError(f"{given}: a policy's file ends in .py or .cc")
         given = choose("policy", given.replace("_", "-"), [BUILT_IN, *policy_names()])
+        if given == BUILT_IN and options:
+            raise RequestError(f"{BUILT_IN} has no options; change the CPU's controls with --set")
         if given == BUILT_IN:
             return None
         path = SHIPPED / (given.replace("-", "_") + ("" if "." in given else ".py"))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.files import ROOT
-from wrongpath.guest.cache import cached, compiler_version, digest_of_large_file, run_tool
-from wrongpath.guest.programs import FLAGS, INCLUDE
+from wrongpath.guest.cache import compiler_version, run_tool
+from wrongpath.guest.compiler import FLAGS, INCLUDE, compiled
+from wrongpath.guest.toolchain import Recipe
 
 SOURCES = ROOT / "guest" / "programs"
 # Debian's packages and their archives, in the linker's order.
@@ -43,17 +44,9 @@ def archives() -> list[Path]:
 
 
 def executable() -> Path:
-    linked = archives()
-    sources = sorted(SOURCES.glob("*.c"))
-    headers = sorted([*SOURCES.glob("*.h"), *INCLUDE.glob("*.h")])
-    flags = [*FLAGS, "-Wl,--wrap=time"]
-    inputs: list[bytes | str] = [compiler_version(), *flags, *map(digest_of_large_file, linked)]
-    inputs += [path.read_bytes() for path in (*sources, *headers)]
-
-    def build(folder: Path) -> None:
-        run_tool(["gcc", *flags, f"-I{INCLUDE}", *sources, *linked, "-o", folder / "program"])
-
-    return cached("program", inputs, build) / "program"
+    sources = (*sorted(SOURCES.glob("*.c")), *archives())
+    recipe = Recipe("gcc", (*FLAGS, "-Wl,--wrap=time"), sources, (INCLUDE,))
+    return compiled("program", "program", recipe).path
 
 
 def versions() -> dict[str, str]:

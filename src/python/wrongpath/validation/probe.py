@@ -8,9 +8,10 @@ from wrongpath._engine import Stop
 from wrongpath.errors import WrongpathError
 from wrongpath.experiments import trials
 from wrongpath.files import ROOT
-from wrongpath.guest.cache import cached, compiler_version, run_tool
+from wrongpath.guest.cache import cached, run_tool
+from wrongpath.guest.compiler import compile_static, compiled
 from wrongpath.guest.image import TOOLS, Job
-from wrongpath.guest.programs import compile_static
+from wrongpath.guest.toolchain import Recipe
 from wrongpath.machine.boot import enter_long_mode
 from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
@@ -85,12 +86,12 @@ def in_guest(setup: Setup, folder: Path) -> dict[str, float]:
 def privileged(profile: Profile) -> dict[str, float]:
     """The CPU must have IBPB."""
     source, load_address, rounds_register = SOURCES / "privileged.S", 0x10_0000, 7
+    code = compiled("program", "object", Recipe("gcc", ("-r", "-nostdlib"), (source,))).path
 
     def build(folder: Path) -> None:
-        run_tool(["gcc", "-c", source, "-o", "object"], folder)
-        run_tool(["objcopy", "-O", "binary", "--only-section=.text", "object", "image"], folder)
+        run_tool(["objcopy", "-O", "binary", "--only-section=.text", code, "image"], folder)
 
-    image = cached("program", [compiler_version(), source.read_bytes()], build) / "image"
+    image = cached("program", [code.read_bytes()], build) / "image"
     machine = Setup(profile, Job("", ())).new_machine()
     machine.write(load_address, image.read_bytes())
     enter_long_mode(machine, load_address)

@@ -1,0 +1,67 @@
+#include "sim/policy_hooks.hh"
+
+namespace wp {
+
+using namespace pred;
+
+namespace {
+
+bool same_trainer(const Entry& a, const Entry& b) {
+    return a.thread == b.thread && a.pc == b.pc && a.user == b.user &&
+           a.address_space == b.address_space && a.by_return == b.by_return;
+}
+
+// Of the fields that a policy in C++ can reach, and that belong to the tables.
+const char* changed_bookkeeping(const Query& query, const Entry& before, const Entry& after) {
+    const bool in_table =
+        query.structure == Structure::Btb || query.structure == Structure::Indirect;
+    if (after.tag != before.tag) return "changed entry.tag; change key.tag in shape() instead";
+    if (after.state != before.state) return "changed entry.state; return false instead";
+    if (after.far != before.far && !in_table)
+        return "changed entry.far, which only the BTB and the history-indexed table have";
+    if (after.indirect != before.indirect && !in_table)
+        return "changed entry.indirect, which only the BTB and the history-indexed table have";
+    if (after.target != before.target && query.structure == Structure::Direction)
+        return "changed entry.target, but the direction predictor holds no targets";
+    return nullptr;
+}
+
+} // namespace
+
+const char* ChangeCheck::shaped(const Query& query, Key before, Key after) {
+    const Key changed{before.index ^ after.index, before.tag ^ after.tag};
+    if (!(changed.index | changed.tag)) return nullptr;
+    if (query.structure == Structure::Rsb)
+        return "changed the key of the RSB, which is a stack and has none; use entry.word";
+    if (changed.tag && query.structure == Structure::Direction)
+        return "changed key.tag, but the direction predictor takes only key.index";
+    if (changed.tag && query.structure == Structure::History)
+        return "changed key.tag, but the history takes only key.index";
+    const Key kept = core_.kept_bits(query.structure);
+    if (!(changed.index & kept.index) && !(changed.tag & kept.tag)) count_cut();
+    return nullptr;
+}
+
+const char* ChangeCheck::allowed(const Query& query, const Entry& before, const Entry& after) {
+    if (after.word != before.word)
+        return "changed entry.word, which is not stored from here; set it in train()";
+    if (!same_trainer(before, after) || after.indirect != before.indirect)
+        return "changed who trained the entry, which is not stored from here; do so in train()";
+    if (const char* problem = changed_bookkeeping(query, before, after)) return problem;
+    const u64 kept = core_.kept_target_bits(), changed = before.target ^ after.target;
+    if (!after.far && changed && !(changed & kept) && after.target & ~kept) count_cut();
+    return nullptr;
+}
+
+const char* ChangeCheck::trained(const Query& query, const Entry& before, const Entry& after) {
+    if (query.structure == Structure::History && !same_trainer(before, after))
+        return "changed who trained the entry, but the history takes only entry.target";
+    return changed_bookkeeping(query, before, after);
+}
+
+void ChangeCheck::count_cut() {
+    if (!cut_) cut_ = &core_.counter("changes_cut_away");
+    ++*cut_;
+}
+
+} // namespace wp

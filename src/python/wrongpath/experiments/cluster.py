@@ -1,6 +1,7 @@
 """Runs tasks on a Dask cluster. Guests go out and files come back over the wire."""
 
 import contextlib
+import functools
 import multiprocessing
 import pickle
 import tempfile
@@ -16,7 +17,7 @@ from wrongpath.experiments.tasks import Result, Task, source_digest
 from wrongpath.files import confined, make_folder, write_atomically
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.shared_boot import Snapshot, take_snapshot, with_snapshot
-from wrongpath.workers import Failure
+from wrongpath.workers import Failure, run_all
 
 CONNECT_SECONDS = 15
 
@@ -84,12 +85,15 @@ def _boot(task: bytes, guest: Guest, version: str) -> Snapshot | None:
 
 def _run(
     task: bytes, guest: Guest, snapshot: Snapshot | None, version: str
-) -> tuple[Result, dict[str, bytes]]:
+) -> tuple[Result | Failure, dict[str, bytes]]:
     if version != source_digest():
         raise WrongpathError("the worker has another version of wrongpath")
     # Sampling forks, which a daemon may not, lest it leave orphans. Ours end with their parent.
     multiprocessing.current_process().daemon = False
     with tempfile.TemporaryDirectory() as scratch:
-        result: Result = pickle.loads(task).run(with_snapshot(guest, snapshot), Path(scratch))
+        cell: Task = pickle.loads(task)
+        work = functools.partial(cell.run, with_snapshot(guest, snapshot), Path(scratch))
+        # A policy gets a process of its own, which is ended if it gets stuck.
+        ((_, result),) = run_all([(0, work)], 1) if cell.setup.policy else [(0, work())]
         written = (path for path in Path(scratch).rglob("*") if path.is_file())
         return result, {str(path.relative_to(scratch)): path.read_bytes() for path in written}

@@ -62,6 +62,7 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
         "warnings": [as_text(warning) for warning in outcome.warnings],
         "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
         "policy_counts": region.policy_counts(),
+        "unforeseen_inputs": _unforeseen(setup),
         "status": outcome.status,
         "message": as_text(outcome.message),
         "kernel": outcome.facts.get("release", ""),
@@ -99,6 +100,10 @@ def describe_cell(setup: Setup, outcome: Outcome, workload: str) -> dict[str, An
         },
         kernel_entries_per_second=round(fields["kernel_entries"] / (fields["seconds"] or 1), 1),
     )
+
+
+def _unforeseen(setup: Setup) -> list[str]:
+    return list(map(as_text, setup.policy.unforeseen_inputs())) if setup.policy else []
 
 
 def write_one_cell(fields: dict[str, Any], folder: Path) -> None:

@@ -90,6 +90,7 @@ class Record(BaseModel):
     policy: str = BUILT_IN
     policy_storage_bits: int = 0  # for each core
     policy_counts: dict[str, int] = {}
+    unforeseen_inputs: list[str] = []  # that the policy read, so that the cell is never reused
     cmdline: str = ""
     cores: int = 1
     threads: int = 1

@@ -1,5 +1,6 @@
 """Runs tasks on this machine or on a Dask cluster, and keeps what is finished."""
 
+import functools
 import shutil
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable
@@ -17,6 +18,7 @@ from wrongpath.folder import CELLS, claimed, earlier_folders, log
 from wrongpath.guest.cache import digest
 from wrongpath.machine.power_on import Guest, Software
 from wrongpath.machine.simulation import Status
+from wrongpath.policies import PolicySource
 from wrongpath.workers import Failure, available_cpus
 
 # Hears how many simulations have ended, and how many there are.
@@ -47,6 +49,8 @@ class Runner:
         return claimed(self.folder, plan, self.keeps)
 
     def run(self, tasks: Iterable[Task]) -> dict[Task, Result]:
+        pin = functools.cache(PolicySource.pinned)  # an edit from here on changes no cell
+        tasks = (task.with_pinned_policy(pin) for task in tasks)
         ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.bulk, reverse=True)
         inputs = {task: self._fingerprint(task) for task in ordered}
         names = Counter(task.name for task in ordered)
@@ -85,7 +89,8 @@ class Runner:
         records = _records(result)
         for record in records:
             record.folder = as_text(str(place))
-        if all(record.status in (Status.OK, Status.UNSUPPORTED) for record in records):
+        ended = all(record.status in (Status.OK, Status.UNSUPPORTED) for record in records)
+        if ended and not any(record.unforeseen_inputs for record in records):
             write_atomically(self.folder / place / KEPT, RESULT.dump_json(result))
             write_atomically(self.folder / place / INPUTS, inputs.encode())
         return result

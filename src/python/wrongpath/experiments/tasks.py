@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,7 @@ from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters.units import TABLES
+from wrongpath.policies import PolicySource
 
 
 class Estimates(BaseModel):
@@ -73,6 +75,10 @@ class Task:
         marks = repr(self.setup.profile.settings) if self.firmness else ""
         code = [source_digest(), _engine_digest()]
         return digest([guest.pin(self.setup).fingerprint(), *program, marks, *code])
+
+    def with_pinned_policy(self, pin: Callable[[PolicySource], PolicySource]) -> "Task":
+        policy = self.setup.policy
+        return replace(self, setup=replace(self.setup, policy=pin(policy))) if policy else self
 
     def run(self, guest: Guest, folder: Path) -> Result:
         if self.is_attack:

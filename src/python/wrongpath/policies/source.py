@@ -2,9 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from wrongpath._engine import PredictorBench
 from wrongpath.errors import RequestError, choose
@@ -20,31 +20,35 @@ from wrongpath.policies.file import PolicyError as PolicyError
 SHIPPED = ROOT / "configs" / "spectre" / "policies"
 SUFFIXES = (".py", ".cc")
 BUILT_IN = "builtin"
-_THIS_PROGRAM = os.urandom(8)
 
 
 @dataclass(frozen=True)
 class PolicySource(PolicyFile):
-    """A worker runs the policy as digest() last found it, even if its files have changed since, or
-    lie on another machine. So a result is never kept under the digest of other code.
-    """
+    """It holds its own text. What that includes or imports is read anew, unless it is pinned."""
 
     def load(self) -> LoadedPolicy:
         """Afresh, so that no state passes from one simulation to the next."""
-        handed = self._handed_over()
-        if handed and handed.problem:
-            raise PolicyError(handed.problem)
-        policy: LoadedPolicy = self._loader()(self, handed)
+        if self._pinned and self._pinned.problem:
+            raise PolicyError(self._pinned.problem)
+        policy: LoadedPolicy = self._loader()(self, self._pinned)
         return policy
 
     def digest(self) -> str:
         """Of the text, the options, and all that the compiler or the interpreter reads for them."""
         return digest([self.text, repr(self.options), self._inputs().digest])
 
+    def pinned(self) -> Self:
+        """An equal one that carries its modules, or its library, as they are now.
+
+        It runs the code that its digest stands for, after an edit and on another machine too.
+        """
+        copy = replace(self)
+        vars(copy)["_carried"] = self._inputs()
+        return copy
+
     def unforeseen_inputs(self) -> list[str]:
-        """What the policy has read in this worker that digest() does not cover."""
-        handed = self._handed_over()
-        return sorted(handed.unforeseen) if handed else []
+        """What a pinned one has read in this process that its digest does not cover."""
+        return sorted(self._pinned.unforeseen) if self._pinned else []
 
     def headers(self) -> list[bytes]:
         """The user's own that a policy in C++ includes."""
@@ -53,10 +57,9 @@ class PolicySource(PolicyFile):
     def storage_bits(self, profile: Profile) -> int:
         return self.load().add_to(PredictorBench(profile.for_engine()).predictor, profile, 0, 0)
 
-    def __getstate__(self) -> dict[str, Any]:
-        if "_found" not in vars(self):
-            self._inputs()
-        return vars(self)
+    @property
+    def _pinned(self) -> Inputs | None:
+        return vars(self).get("_carried")
 
     def _loader(self) -> Any:
         if self.path.suffix == ".cc":
@@ -72,16 +75,12 @@ class PolicySource(PolicyFile):
         return inputs
 
     def _inputs(self) -> Inputs:
-        inputs: Inputs | None = vars(self).get("_found")
-        if not (inputs and (self._handed_over() or inputs.are_current())):
-            inputs = self._find_inputs()
-            vars(self).update(_found=inputs, _finder=(_THIS_PROGRAM, os.getpid()))
-        return inputs
-
-    def _handed_over(self) -> Inputs | None:
-        """The inputs, if another process has found them."""
-        elsewhere = vars(self).get("_finder") != (_THIS_PROGRAM, os.getpid())
-        return vars(self).get("_found") if elsewhere else None
+        if self._pinned:
+            return self._pinned
+        found: Inputs | None = vars(self).get("_found")
+        if not (found and found.are_current()):
+            found = vars(self)["_found"] = self._find_inputs()
+        return found
 
 
 def policy_names() -> list[str]:

@@ -41,7 +41,7 @@ def direction_tags(folder, check):
     "check",
     [
         "entry.word == 1 + query.thread",
-        "(entry.thread, entry.address_space, entry.user, entry.pc) == (query.thread, 7, 1, query.pc)",
+        "(entry.thread, entry.address_space, entry.user) == (query.thread, 7, True)",
     ],
 )
 def test_the_direction_predictor_keeps_the_word_and_the_trainer(tmp_path, check):
@@ -50,13 +50,16 @@ def test_the_direction_predictor_keeps_the_word_and_the_trainer(tmp_path, check)
         core.bench.set_address_space(thread, 7)
         core.bench.set_privilege(thread, True)
     assert core.learns(**BRANCH) == TARGET
-    assert [core.run(**BRANCH, thread=1) for _ in range(2)] == [PC + 1, TARGET]
+    assert core.run(**BRANCH, thread=1) == PC + 1
+    assert core.learns(**BRANCH, thread=1) == TARGET
 
 
 def test_a_pattern_is_learnt_through_the_words_of_the_tagged_tables(tmp_path):
     core = Core(direction_tags(tmp_path, "entry.word == 1"))
-    targets = [TARGET, TARGET, PC + 1] * 200
-    wrong = [core.run(**BRANCH, target=target) != target for target in targets]
+    wrong = []
+    for target in [TARGET, TARGET, PC + 1] * 200:
+        wrong.append(core.run(**BRANCH, target=target) != target)
+        core.run("jump", target + 0x48, PC - 8, PC - 8)  # the history holds only taken branches
     assert not any(wrong[-60:])
 
 
@@ -89,7 +92,7 @@ def test_one_word_in_every_counter_costs_nothing(tmp_path):
         ('@on("direction", kinds=INDIRECT)\n' + HOOK, "would never be called"),
         ('@on("btb", kinds=[])\n' + HOOK, "would never be called"),
         (
-            "def privilege_changed(self, n): self.flush('btb', where=lambda e: setattr(e, 'word', 1))",
+            "def privilege_changed(s, n): s.flush('btb', where=lambda e: setattr(e, 'word', 1))",
             "cannot change them",
         ),
         ("def mispredicted(self, query): self.count('mispredicted')\n" + HOOK, "no such hook"),

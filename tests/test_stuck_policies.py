@@ -16,9 +16,10 @@ from wrongpath.workers import Failure, run_all
 PLAN = ["matrix", "--workloads", "none", "--attacks", "same-process", "--modes", "0"]
 PLAN += ["--set", "sim.policy_limit_seconds=1", "--no-firmness"]
 SAY = 'puts("stuck"); fflush(stdout);'
+SPIN = "for (volatile int n = 1; n;);"
 STUCK = {
-    "spinning": f"bool allow(const Query&, Entry&) override {{ {SAY} for (volatile int n = 1; n;); return true; }}",
-    "python": "def allow(self, query, entry):\n    print('stuck', flush=True)\n    while True: pass",
+    "spinning": f"bool allow(const Query&, Entry&) override {{ {SAY} {SPIN} return true; }}",
+    "python": "def allow(self, q, e):\n    print('stuck', flush=True)\n    while True: pass",
 }
 
 
@@ -97,7 +98,7 @@ def test_a_cluster_runs_a_policy_with_its_neighbour_and_ends_a_stuck_one(folder,
         tmp_path / "own", "def allow(self, q, e):\n    import knobs\n    return knobs.OPEN"
     )
     policies = ["--policy", "own/mine.py", "--policy", stuck(folder, "spinning")]
-    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
         wrongpath(*PLAN, *policies, "--scheduler", cluster.scheduler_address, cwd=tmp_path)
     shut, failed = results_in(tmp_path)["leaks"]

@@ -1,7 +1,9 @@
 """Attack by mitigation by CPU, against what is published or documented: see docs/attacks.md."""
 
 import pytest
+from support import write
 from wrongpath.experiments.matrix import Matrix, run_together
+from wrongpath.experiments.trials import secret_for
 from wrongpath.guest.programs import find_program
 from wrongpath.parameters import load_profile
 
@@ -72,10 +74,23 @@ def test_the_grid(tmp_path, cpu, attack, despite, stopped_by):
     )
     leaks = verdicts(tmp_path, load_profile(cpu), attack, expected)
     assert {row: leak.verdict for row, leak in leaks.items()} == expected
-    for leak in leaks.values():
-        assert leak.error_rate == 1 - leak.bytes_recovered / 16
-        rate = leak.bytes_recovered / leak.seconds if leak.verdict == "leaks" else 0
-        assert leak.bytes_per_second == pytest.approx(rate, abs=0.1)
+
+
+@pytest.mark.parametrize(("right", "error_rate", "rate"), [(12, 0.25, 48), (1, 0.9375, 0)])
+def test_the_rates_of_an_attacker_that_is_told_some_bytes_and_takes_a_quarter_second(
+    tmp_path, right, error_rate, rate
+):
+    secret = secret_for(0, 0)
+    told = secret[:right] + bytes(byte ^ 1 for byte in secret[right:])
+    write(tmp_path / "manifest.toml", f'sources = ["told.c"]\narguments = ["{told.hex(" ")}"]')
+    source = """
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(int n, char** words) { usleep(250000); printf("recovered: %s\\n", words[n - 1]); }
+    """
+    write(tmp_path / "told.c", source)
+    leak = verdicts(tmp_path / "out", load_profile("skylake"), str(tmp_path), "0")["0"]
+    assert (leak.error_rate, leak.bytes_per_second) == (error_rate, pytest.approx(rate, rel=0.03))
 
 
 def test_automatic_ibrs_stops_history_injection(tmp_path):

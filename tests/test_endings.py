@@ -116,6 +116,12 @@ def test_a_reader_that_goes_away_changes_no_result(tmp_path, stderr_too):
     assert cell | {"host_seconds": 0} == results_in(tmp_path)["cells"][0] | {"host_seconds": 0}
 
 
+def test_streams_that_are_closed_from_the_start_lose_no_result(tmp_path):
+    script = '"$0" run --timing fast busybox sh -c "cat; echo 42; exit 5" <&- >&- 2>&-'
+    assert subprocess.run(["sh", "-c", script, WRONGPATH], cwd=tmp_path).returncode == 5
+    assert results_in(tmp_path)["cells"][0]["exit_status"] == 5
+
+
 def test_a_program_that_prints_for_ever_to_nobody_is_stopped(tmp_path):
     status, cell = unheard(tmp_path, "busybox", "cat", "/dev/zero")
     assert (status, cell["status"]) == (124, "limit")

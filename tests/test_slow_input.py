@@ -5,6 +5,7 @@ import os
 
 import pytest
 from support import program_job, shell_job, skylake
+from wrongpath.machine import steady_input
 from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
 from wrongpath.machine.m5ops import LATE_INPUT
 from wrongpath.machine.power_on import booted
@@ -90,6 +91,14 @@ def test_output_that_depends_on_the_pieces_is_that_of_the_measured_run(tmp_path)
     sender = Sender((b"", b"one\n"), (b"rest", b"two\n"), (b"rest", b""))
     assert run(tmp_path, job, sender).warnings == (LATE_INPUT,)
     assert sender.getvalue() == b"one\nrest\ntwo\n"
+
+
+def test_a_fork_that_has_shown_too_much_does_not_cut_the_input_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(steady_input, "MOST_SHOWN", 3)
+    sender = Sender((b"", b"one\n"), (b"one", b"two\n"), (b"two", b""))
+    outcome = run(tmp_path, shell_job("cat"), sender, detailed=False)
+    assert sender.getvalue() == b"one\ntwo\n"
+    assert outcome.region.cycles < 10**9
 
 
 @pytest.mark.parametrize("way", ["poll", "select", "epoll", "splice", "ioctl"])

@@ -37,8 +37,10 @@ def for_latex(text: str) -> str:
     return "".join(LATEX.get(sign, sign) for sign in one_line(text))
 
 
-def write_unless_closed(stream: IO[AnyStr], data: AnyStr) -> bool:
+def write_unless_closed(stream: IO[AnyStr] | None, data: AnyStr) -> bool:
     """False if the reader of a pipe has gone. From then on, the stream leads nowhere."""
+    if stream is None:  # as sys.stdout is, if it was closed from the start
+        return False
     try:
         stream.write(data)
         stream.flush()

@@ -186,6 +186,7 @@ def devices(rng):
         register = rng.choice(
             [0xFEE0_0000 + 16 * rng.randrange(64), 0xFEC0_0000 + rng.choice([0, 16])]
         )
+        register = register if rng.randrange(8) else 0xFFFF_0000 + 256 * rng.randrange(256)
         value = rng.choice([wild(rng), rng.getrandbits(8), rng.getrandbits(20)])
         use = rng.choice(["8903", "8903", "8903fb90", "8b03", "488903", "8803", "0f1103"])
         return use, {RBX: register + rng.choice([0, 0, 0, 1, 4093]), RAX: value}

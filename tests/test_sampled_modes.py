@@ -40,8 +40,8 @@ def test_a_switch_of_mode_leaves_the_same_process_running(tmp_path):
         ), ibrs_set
 
     helper_changed_process = False
-    for _ in range(4):
-        run_for(simulation, 4_000_000)
+    for _ in range(10):  # Linux does not choose the other process at every point of a time slice
+        run_for(simulation, 3_000_000)
         ways = (None, switch_in_place, switch_by_helper)
         found = dict(run_all([(way, functools.partial(afterwards, way)) for way in ways], 1))
         (undisturbed, _), (by_helper, _) = found[None], found[switch_by_helper]

@@ -15,6 +15,7 @@ from wrongpath.cli.commands import application
 from wrongpath.errors import RequestError
 from wrongpath.files import ROOT
 from wrongpath.guest.job import Job
+from wrongpath.machine.gem5_files import format_config
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.shared_boot import boot_key
@@ -203,3 +204,16 @@ def test_an_edited_copy_of_the_script_runs_its_own_plan_and_still_takes_argument
     assert (cell["cpu"], cell["mode"], cell["seed"], cell["iterations"]) == ("haswell", 4, 7, 20)
     assert cell["overrides"] == {"spec_ctrl.ibpb_cycles": 1}
     assert json.loads((tmp_path / "m5out" / "provenance.json").read_text())["command"] == words
+
+
+def test_config_json_has_every_parameter(monkeypatch):
+    def leaves(node):
+        return {k for k, v in node.items() if not isinstance(v, dict)}.union(
+            *(leaves(v) for v in node.values() if isinstance(v, dict))
+        )
+
+    values = PLAIN.profile.values() | {"newer.group": 1}
+    monkeypatch.setattr(api.Profile, "values", lambda self: values)
+    system = json.loads(format_config(PLAIN))["system"]
+    assert leaves(system) | leaves(system["cpu"][0]) >= {key.rpartition(".")[2] for key in values}
+    assert system["newer"] == {"group": 1}

@@ -1,7 +1,9 @@
 """The engine's includes run one way. pyproject.toml has the same rule for the Python package."""
 
+import graphlib
 import re
 
+import grimp
 from wrongpath.files import ROOT
 
 DOWNWARD = [
@@ -31,3 +33,12 @@ def test_no_file_includes_one_from_a_layer_above_its_own():
     ]
     assert len(includes) > 100
     assert [(file, included) for file, included in includes if layer(included) < layer(file)] == []
+
+
+def test_no_python_module_imports_itself_by_any_route():
+    graph = grimp.build_graph("wrongpath", exclude_type_checking_imports=True, cache_dir=None)
+    assert len(graph.modules) > 100
+    # A package's own __init__ is loaded before any of its modules anyway.
+    files = {name for name in graph.modules if not graph.find_children(name)}
+    imports = {name: graph.find_modules_directly_imported_by(name) & files for name in files}
+    graphlib.TopologicalSorter(imports).prepare()

@@ -1,14 +1,17 @@
 """A report shows nothing that does not apply, and says what it leaves out."""
 
 import csv
+import io
 
 import pytest
+from rich.console import Console
 from support import results_in, write, wrongpath
 from wrongpath import api, files
 from wrongpath.errors import RequestError
 from wrongpath.experiments import results as records
 from wrongpath.experiments.results import Cell, Leak, Results, read_results
 from wrongpath.reports import figures, report, views
+from wrongpath.reports.terminal import print_matrix
 
 KEY = "spec_ctrl.ibpb_cycles"
 ROW = ["--cpu", "haswell-ep", "--modes", "none", "--linux", "nopti-noibrs-noibpb"]
@@ -107,3 +110,12 @@ def test_a_sweep_too_large_to_read_back_is_refused_before_it_runs(tmp_path):
     with pytest.raises(RequestError, match=f"the limit is {records.MOST_RECORDS:,}"):
         api.Sweep(plan, {"seed": range(10_000)}).run(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_row_with_a_baseline_of_its_own_says_so():
+    common = {"cpu": "haswell", "pti": False, "workload": "syscall"}
+    cells = [Cell(**common, mode=0), Cell(**common, mode=None, linux="default", threads=2)]
+    console = Console(record=True, file=io.StringIO())
+    print_matrix(Results(cells=cells), console)
+    notes = [line for line in console.export_text().splitlines() if "baseline" in line]
+    assert notes == ["haswell, Linux default: it and its baseline have 2 threads"]

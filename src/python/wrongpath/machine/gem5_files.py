@@ -99,26 +99,28 @@ def format_config(setup: Setup) -> str:
             table = table.setdefault(name, {})
         table[last] = value
 
+    placed = set()
+
+    def group(name: str) -> Any:
+        placed.add(name)
+        return groups[name]
+
     def core(path: str) -> dict[str, Any]:
         caches = {"icache": "l1i", "dcache": "l1d", "l2cache": "l2"}
         tlbs = {"itb": "itlb", "dtb": "dtlb", "l2tlb": "stlb"}
         tables = ("history", "direction", "btb", "indirect", "rsb", "isolation", "spec_ctrl")
-        mmu = {name: node(f"{path}.mmu.{name}", "Tlb", **groups[key]) for name, key in tlbs.items()}
+        mmu = {name: node(f"{path}.mmu.{name}", "Tlb", **group(key)) for name, key in tlbs.items()}
         return node(
             path,
             "Core",
             numThreads=setup.threads,
-            **groups["core"],
-            decode=groups["decode"],
-            prefetch=groups["prefetch"],
-            **{
-                name: node(f"{path}.{name}", "Cache", **groups[key]) for name, key in caches.items()
-            },
+            **group("core"),
+            decode=group("decode"),
+            prefetch=group("prefetch"),
+            **{name: node(f"{path}.{name}", "Cache", **group(key)) for name, key in caches.items()},
             mmu=node(f"{path}.mmu", "Translator", **mmu),
-            branchPred=node(
-                f"{path}.branchPred", "CorePredictor", **{t: groups[t] for t in tables}
-            ),
-            units=groups["units"],
+            branchPred=node(f"{path}.branchPred", "CorePredictor", **{t: group(t) for t in tables}),
+            units=group("units"),
         )
 
     system = node(
@@ -132,12 +134,10 @@ def format_config(setup: Setup) -> str:
         kernel=str(setup.kernel or "built-in"),
         command_line=setup.command_line(),
         program=list(setup.job.argv),
-        **groups["system"],
-        **{
-            name: groups[name] for name in ("identity", "topology", "clock", "dram", "noise", "sim")
-        },
-        l3=node("system.l3", "Cache", **groups["l3"]),
+        **group("system"),
+        l3=node("system.l3", "Cache", **group("l3")),
         cpu=[core(f"system.cpu{n if setup.cores > 1 else ''}") for n in range(setup.cores)],
     )
+    system |= {name: table for name, table in groups.items() if name not in placed}
     root = node("root", "Root", format=FORMAT, version=__version__, system=system)
     return json.dumps(root, indent=2) + "\n"

@@ -15,7 +15,7 @@ from wrongpath.machine.simulation import Status
 from wrongpath.policies.source import BUILT_IN
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.verdicts import caveats, qualifier, verdict_text
-from wrongpath.reports.views import row_label
+from wrongpath.reports.views import grouped, row_label
 from wrongpath.text import one_line
 from wrongpath.text import printable as printable
 
@@ -110,6 +110,7 @@ def print_matrix(results: Results, console: Console) -> None:
         elif record.message:  # what a CPU lacks, it lacks for every program
             lacking = record.status == Status.UNSUPPORTED
             notes.append(f"{where}{'' if lacking else f', {program_of(record)}'}: {record.message}")
+    notes += _rows_with_more_threads(results.cells)
     for leak in results.leaks:
         notes += [f"{leak.cpu}, {row_label(leak)}, {leak.attack}: {text}" for text in caveats(leak)]
     if any(leak.firmness and leak.firmness.grade == "firm" for leak in results.leaks):
@@ -120,6 +121,14 @@ def print_matrix(results: Results, console: Console) -> None:
     notes += [f"{each.cpu}: warning: {warning}" for each in records for warning in each.warnings]
     for note in dict.fromkeys(notes):
         console.print(Text(printable(note)), soft_wrap=True)
+
+
+def _rows_with_more_threads(cells: list[Cell]) -> Iterable[str]:
+    for (cpu, _), group in grouped(cells, lambda cell: (cell.cpu, cell.workload)).items():
+        fewest = min(cell.threads for cell in group)
+        for cell in group:
+            if cell.threads > fewest and cell.status == Status.OK:
+                yield f"{cpu}, {row_label(cell)}: it and its baseline have {cell.threads} threads"
 
 
 def program_of(record: Record) -> str:

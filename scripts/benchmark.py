@@ -3,6 +3,7 @@
 Run it with .venv/bin/python, after scripts/setup --test, on an otherwise idle machine.
 """
 
+import functools
 import itertools
 import math
 import os
@@ -29,6 +30,7 @@ from wrongpath.guest.image import Job
 from wrongpath.machine.modes import parse_mode
 from wrongpath.machine.power_on import booted
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.state import Status
 from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
 from wrongpath.sampling.options import Sampling
@@ -161,11 +163,35 @@ class Bench:
         """For one round in one mode, going by the native times just now."""
         return sum(GEM5_O3_SLOWDOWN[name] * best_of(5, self.suite[name]).seconds for name in names)
 
-    def sample(self, names: list[str], modes: list[int]) -> dict[str, float]:
-        """A long run, from boot to estimates. gem5 would have to make it once for each mode."""
+    def long_run(self, names: list[str]) -> tuple[Setup, int]:
+        """With its number of rounds."""
         one = Setup(load_profile("skylake"), self.in_turns(names, 1), detailed=False)
         rounds = -(-SAMPLED_INSTRUCTIONS // booted(one, self.output).run().region.instructions)
-        setup = replace(one, job=self.in_turns(names, rounds))
+        return replace(one, job=self.in_turns(names, rounds)), rounds
+
+    def in_full(self, names: list[str], modes: list[int]) -> None:
+        """The figures that sampling estimates. Each mode takes about half an hour."""
+        setup, rounds = self.long_run(names)
+
+        def cycles_in(mode: int) -> int:
+            outcome = booted(replace(setup, mode=mode, detailed=True), self.output).run()
+            if outcome.status != Status.OK or outcome.exit_status:
+                raise RuntimeError(outcome.message)
+            return outcome.region.cycles
+
+        runs = [(mode, functools.partial(cycles_in, mode)) for mode in modes]
+        cycles = {}
+        for mode, found in run_all(runs, available_cpus()):
+            if isinstance(found, Failure):
+                sys.exit(f"mode {mode} failed: {found.message}")
+            cycles[mode] = found
+            print(f"Mode {mode}: {found / rounds / 1e6:,.1f} M cycles a round", flush=True)
+        for mode in modes[1:]:
+            print(f"Mode {mode}: a loss of {cycles[mode] / cycles[0] - 1:.2%}")
+
+    def sample(self, names: list[str], modes: list[int]) -> dict[str, float]:
+        """A long run, from boot to estimates. gem5 would have to make it once for each mode."""
+        setup, rounds = self.long_run(names)
         yardstick = self.gem5_seconds(names)
         began, used = time.perf_counter(), cpu_seconds()
         results = sample(setup, modes, Sampling(), self.output, available_cpus())
@@ -274,7 +300,8 @@ def main(
     scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
     policies: Annotated[bool, typer.Option(help="Time a user's policy instead.")] = False,
     sampling: Annotated[bool, typer.Option(help="Time a long sampled run instead.")] = False,
-    modes: Annotated[str, typer.Option(help="For --sampling, beside mode 0.")] = "0",
+    full: Annotated[bool, typer.Option(help="Time all of --sampling's run in detail.")] = False,
+    modes: Annotated[str, typer.Option(help="For --sampling and --full, beside mode 0.")] = "0",
     runs: Annotated[int, typer.Option(min=1, help="Repeat it all, and give the spread.")] = 1,
     cost: Annotated[
         bool, typer.Option(help="Count host instructions instead, and fail if they have risen.")
@@ -295,8 +322,11 @@ def main(
             print(f"Compiling a policy in C++: {seconds_to_compile():.1f} s")
             show({name: bench.policies(name) for name in names})
             return
+        wanted = sorted({0, *map(parse_mode, modes.split(","))})
+        if full:
+            bench.in_full(names, wanted)
+            return
         if sampling:
-            wanted = sorted({0, *map(parse_mode, modes.split(","))})
             show({f"run {run + 1}": bench.sample(names, wanted) for run in range(runs)})
             return
         if scaling:

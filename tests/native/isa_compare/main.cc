@@ -3,7 +3,9 @@
 //
 // It prints a line for each mnemonic of the table, then a total, and fails on any difference.
 
+#include <cmath>
 #include <cstdio>
+#include <limits>
 #include <set>
 #include <stdexcept>
 
@@ -81,20 +83,34 @@ bool is_unspecified(const Case& test, const State& after) {
     }
     // A masked store may or may not fault on bytes that it does not write.
     if (name.starts_with("maskmov")) return after.fault == u8{14};
+    // Intel's x87 unit may store in pieces, and does not fault where an exception stops the store.
+    if (test.decoded.flow.role == Role::UsesFloatStack && insn.writes_memory &&
+        after.fault == u8{14})
+        return true;
     // A stray address could be one that this process uses.
     return after.fault == u8{14} && after.fault_address >> 32 != 0 &&
            after.fault_address >> 63 == 0;
+}
+
+// Which of several NaNs reaches an element of a dot product is not defined.
+template <class Float> void merge_nans(Vec& vector) {
+    for (unsigned n = 0; n < sizeof vector / sizeof(Float); ++n)
+        if (std::isnan(vector.get<Float>(n)))
+            vector.set(n, std::numeric_limits<Float>::quiet_NaN());
 }
 
 // Hides what is not the same on all hardware.
 void normalise(const Case& test, State& state) {
     const std::string_view name = test.decoded.mnemonic->name;
     state.flags &= ~undefined_flags(test);
+    if (name == "dpps") merge_nans<float>(state.xmm[test.decoded.insn.reg[0]]);
+    if (name == "dppd") merge_nans<double>(state.xmm[test.decoded.insn.reg[0]]);
     if (state.fault == u8{12}) state.fault = 13; // the engine never tells #SS from #GP
     if (state.fault) {
         if (test.decoded.flow.role == Role::Streams) state.flags = 0;
         const bool in_pieces = name.starts_with("fxsave") || name == "fnsave" || name == "fnstenv";
         if (in_pieces || name == "enter") state.data = {};
+        if (test.decoded.insn.uses_mmx()) state.x87.set_top(0); // Intel's parts do so first
         if (state.fault == u8{19}) state.mxcsr &= ~u32{0x3f};
     }
     if (name.starts_with("fxsave") || name == "fnstenv" || name == "fnsave") {

@@ -52,7 +52,9 @@ class Streams:
     def of_this_process(cls, warn: Callable[[str], None], init_param: int = 0) -> "Streams":
         if not 0 <= init_param < 2**64:
             raise RequestError(f"--init-param must be from 0 to 2**64 - 1, not {init_param}")
-        stdout, stderr = (HostOutput(out.buffer if out else None) for out in (sys.stdout, sys.stderr))
+        stdout, stderr = (
+            HostOutput(out.buffer if out else None) for out in (sys.stdout, sys.stderr)
+        )
         return cls(standard_input(), stdout, stderr, warn, init_param=init_param)
 
     def muted(self, stdin: Reader) -> "Streams":

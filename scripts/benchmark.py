@@ -163,15 +163,16 @@ class Bench:
         """For one round in one mode, going by the native times just now."""
         return sum(GEM5_O3_SLOWDOWN[name] * best_of(5, self.suite[name]).seconds for name in names)
 
-    def long_run(self, names: list[str]) -> tuple[Setup, int]:
-        """With its number of rounds."""
+    def long_run(self, names: list[str], rounds: int = 0) -> tuple[Setup, int]:
+        """With its number of rounds, which by default is enough for SAMPLED_INSTRUCTIONS."""
         one = Setup(load_profile("skylake"), self.in_turns(names, 1), detailed=False)
-        rounds = -(-SAMPLED_INSTRUCTIONS // booted(one, self.output).run().region.instructions)
+        each = booted(one, self.output).run().region.instructions
+        rounds = rounds or math.ceil(SAMPLED_INSTRUCTIONS / each)
         return replace(one, job=self.in_turns(names, rounds)), rounds
 
-    def in_full(self, names: list[str], modes: list[int]) -> None:
-        """The figures that sampling estimates. Each mode takes about half an hour."""
-        setup, rounds = self.long_run(names)
+    def in_full(self, names: list[str], modes: list[int], rounds: int) -> None:
+        """The figures that sampling estimates. A round takes minutes in each mode."""
+        setup, rounds = self.long_run(names, rounds)
 
         def cycles_in(mode: int) -> int:
             outcome = booted(replace(setup, mode=mode, detailed=True), self.output).run()
@@ -300,7 +301,7 @@ def main(
     scaling: Annotated[bool, typer.Option(help="Vary the length and the CPUs instead.")] = False,
     policies: Annotated[bool, typer.Option(help="Time a user's policy instead.")] = False,
     sampling: Annotated[bool, typer.Option(help="Time a long sampled run instead.")] = False,
-    full: Annotated[bool, typer.Option(help="Time all of --sampling's run in detail.")] = False,
+    full: Annotated[int, typer.Option(help="Time so many of --sampling's rounds in full.")] = 0,
     modes: Annotated[str, typer.Option(help="For --sampling and --full, beside mode 0.")] = "0",
     runs: Annotated[int, typer.Option(min=1, help="Repeat it all, and give the spread.")] = 1,
     cost: Annotated[
@@ -324,7 +325,7 @@ def main(
             return
         wanted = sorted({0, *map(parse_mode, modes.split(","))})
         if full:
-            bench.in_full(names, wanted)
+            bench.in_full(names, wanted, full)
             return
         if sampling:
             show({f"run {run + 1}": bench.sample(names, wanted) for run in range(runs)})

@@ -1,7 +1,11 @@
 import shutil
+import signal
 
 import pytest
 from support import PROGRAMS, compile_on_host
+
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -60,6 +60,6 @@ def test_a_guest_cannot_fill_the_disk_with_statistics(tmp_path, monkeypatch):
 def test_an_endless_string_instruction_keeps_returning_to_the_host():
     """REP LODSB backwards over 4 GiB, a byte at a time. Otherwise Ctrl-C would wait for minutes."""
     setup = Setup(CPUS[0], Job("", ()))
-    machine = bare_machine(setup, bytes.fromhex("be ffffffff 89f1 fd f3ac"))
+    machine = bare_machine(setup, bytes.fromhex("be fffffeff b9 ffffffff fd f3ac"))
     machine.run(10**9)
     assert 0 < 0xFFFF_FFFF - machine.register(RCX) < 2**23

@@ -9,6 +9,8 @@ from wrongpath.errors import RequestError
 from wrongpath.guest.programs import find_program
 from wrongpath.parameters import load_profile, parse_overrides
 from wrongpath.parameters.counts import parse_count, parse_positions, parse_seconds
+from wrongpath.parameters.numbers import read_integer
+from wrongpath.policies import find_policy
 
 IBPB = "spec_ctrl.ibpb_cycles"
 
@@ -138,3 +140,30 @@ def test_real_time_has_units_of_time():
     ]
     with pytest.raises(RequestError, match="ambiguous"):
         parse_seconds("--seconds", "5M")
+
+
+def test_every_option_with_a_whole_number_reads_it_alike(tmp_path):
+    def run(*words):
+        return wrongpath("run", "--timing", "fast", *words, cwd=tmp_path)
+
+    for command in (
+        "run --seed",
+        "run --cores",
+        "run --jobs",
+        "matrix --seed",
+        "lab check 1 . --seed",
+    ):
+        done = wrongpath(*command.split(), "2.000", cwd=tmp_path)
+        assert (done.returncode, b"2.000 is ambiguous" in done.stderr) == (2, True), command
+    assert (
+        run("--init-param", "1,500k", "--", "busybox", "sh", "-c", "m5 initparam").stdout
+        == b"1500000"
+    )
+
+
+def test_a_policys_option_may_have_commas_in_it():
+    assert find_policy("epoch-ibpb:bits=1,000,flush_on_wrap=no").options == (
+        ("bits", "1,000"),
+        ("flush_on_wrap", "no"),
+    )
+    assert [read_integer(text) for text in ("1,000", "-5", "0x10")] == [1000, -5, 16]

@@ -1,7 +1,7 @@
 """A run says so when its program cannot have done what its user meant."""
 
 import pytest
-from support import program_job, shell_job, simulate, skylake
+from support import program_job, results_in, shell_job, simulate, skylake, write, wrongpath
 from wrongpath.machine.setup import Setup
 from wrongpath.sampling.options import Sampling
 from wrongpath.sampling.sampler import sample
@@ -47,3 +47,25 @@ def test_running_out_of_memory_names_the_parameter(tmp_path, script):
     profile = skylake(system__memory="96MiB")
     (warning,) = simulate(tmp_path, shell_job(script), profile, detailed=False).outcome.warnings
     assert "system.memory is 96 MiB, so try --set system.memory=192MiB" in warning
+
+
+def test_a_policy_under_fast_timing_is_warned_of_and_a_faulty_one_moves_no_results(tmp_path):
+    def run(policy):
+        words = ["--timing", "fast", "--policy", policy, "--", "busybox", "true"]
+        return wrongpath("run", *words, cwd=tmp_path)
+
+    assert b"fast timing consults no predictor" in run("privilege-tags").stderr
+    assert run("privilege-tags:tag_btb=flase").returncode == 125
+    assert results_in(tmp_path)["cells"][0]["status"] == "ok"
+
+
+def test_a_copied_program_that_no_name_reaches_is_warned_of(tmp_path):
+    write(tmp_path / "bin" / "sort", "#!/bin/sh\necho mine\n").chmod(0o755)
+
+    def run(script, *options):
+        words = ["--timing", "fast", "--copy", "bin", *options, "--", "busybox", "sh", "-c", script]
+        done = wrongpath("run", *words, cwd=tmp_path)
+        return done.stdout, b"bin/sort is not on PATH" in done.stderr
+
+    assert run("sort") == (b"", True)
+    assert run("bin/sort") == run("sort", "--env", "PATH=bin:/bin") == (b"mine\n", False)

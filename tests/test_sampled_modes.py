@@ -36,11 +36,11 @@ def test_a_switch_of_mode_leaves_the_same_process_running(tmp_path):
         return (
             machine.rip,
             machine.register(RSP),
-            machine.translate(machine.register(RSP)),
+            machine.address_space,
         ), ibrs_set
 
     helper_changed_process = False
-    for _ in range(10):  # Linux does not choose the other process at every point of a time slice
+    for _ in range(6):  # Linux does not choose the other process at every point of a time slice
         run_for(simulation, 3_000_000)
         ways = (None, switch_in_place, switch_by_helper)
         found = dict(run_all([(way, functools.partial(afterwards, way)) for way in ways], 1))

@@ -125,6 +125,7 @@ def test_what_an_old_checkpoint_does_not_hold_is_blank_until_a_reset(tmp_path, v
         region = simulation.meter.since_reset()
         stats = rows_of(region, simulation.machine)
         assert (stats["simInsts"], stats["quiesceCycles"]) == (30_000, 77)
+        assert region.total("simInsts") == 30_000
         assert region.total("idleCycles") == region.counters["system.cpu.idleCycles"] == 77
         for name in ("simOps", "mmu.dtb.rdMisses", "branchPred.BTBHitRatio", "idleCycles"):
             assert math.isnan(stats[name]), name

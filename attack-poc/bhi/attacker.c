@@ -6,7 +6,9 @@
 
 #include "../common/kernel_victim.h"
 
-enum { SPRAYED = 1024, TRIES = 4096, ROUNDS = 8 };
+/* Other software wears the entries away, so rounds are short, and a bisection may need repeating.
+ */
+enum { SPRAYED = 1024, TRIES = 1024, ROUNDS = 24, BISECTIONS = 3 };
 /* Some predictors give up a target only at its second miss. */
 enum { LESSONS = 2 };
 
@@ -53,7 +55,9 @@ static void find_collision(void) {
     for (uint32_t tries = 0, first = 0; tries < ROUNDS * TRIES; ++tries) {
         if (tries % TRIES == 0) spray(first = tries / TRIES * SPRAYED, SPRAYED);
         victim_history = nth_history(tries);
-        if (reaches_gadget(victim_history) && find_trainer(first)) {
+        if (!reaches_gadget(victim_history)) continue;
+        for (int n = 0; n < BISECTIONS; ++n) {
+            if (!find_trainer(first)) continue;
             printf("two histories collide, after %u tries\n", tries + 1);
             return;
         }

@@ -8,6 +8,7 @@ import typer
 
 from wrongpath import __version__, forward_moved_names
 from wrongpath.cli.plain_values import PlainGroup, PlainValues
+from wrongpath.cli.whole_numbers import WholeNumbers
 from wrongpath.files import ROOT
 
 PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
@@ -61,14 +62,14 @@ def application(wanted: Collection[str] = (*COMMANDS, *GROUPS)) -> typer.Typer:
     for name, (module, summary) in COMMANDS.items():
         if name in wanted:
             settings = ENDS_IN_A_PROGRAM if name in TAKE_A_PROGRAM else {}
-            kind = PlainValues if name == "run" else None
+            kind = PlainValues if name == "run" else WholeNumbers
             app.command(cls=kind, context_settings=settings)(_function(module, name))
         else:
             app.command(name, help=summary)(lambda: None)
     for name, (module, summary, functions) in GROUPS.items():
         group = typer.Typer(help=summary, **PLAIN)
         for function in functions if name in wanted else ():
-            group.command(function.removesuffix("_"))(_function(module, function))
+            group.command(function.removesuffix("_"), cls=WholeNumbers)(_function(module, function))
         app.add_typer(group, name=name)
     return app
 

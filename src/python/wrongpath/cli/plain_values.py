@@ -8,14 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
+
+from wrongpath.cli.whole_numbers import WholeNumbers
 
 
 class NotPlain(Exception):
     """The value is left to Typer, which also words any error."""
 
 
-class PlainValues(TyperCommand):
+class PlainValues(WholeNumbers):
     """A command that converts text, whole numbers and paths by itself.
 
     Its options may have callbacks, but no other constraint than their types.

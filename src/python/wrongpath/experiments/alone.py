@@ -16,6 +16,8 @@ from wrongpath.sampling.options import Sampling
 if TYPE_CHECKING:  # a plain run does not wait for pydantic
     from wrongpath.machine.checkpoint import Checkpoint
 
+POLICY_AT_REST = "fast timing consults no predictor, so the policy acts only after `m5 switchcpu`"
+
 
 @dataclass(frozen=True, order=True)
 class Halt:
@@ -42,11 +44,15 @@ def run_alone(
     guest = None if checkpoint else Guest.of(setup)
     if checkpoint:
         checkpoint.check(setup)
+    if setup.policy:
+        setup.policy.load()
     with claimed(folder, None):
         if checkpoint:
             simulation = checkpoint.restore(setup, folder, streams)
         else:
             simulation = booted(setup, folder, streams, guest)
+        if setup.policy and not setup.detailed:
+            simulation.warn_once(POLICY_AT_REST)
         for halt in sorted(halts):
             _visit(simulation, halt)
         outcome = simulation.run()

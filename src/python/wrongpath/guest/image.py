@@ -21,7 +21,7 @@ from wrongpath.guest.host_programs import (
     program_folders,
 )
 from wrongpath.guest.job import Job as Job
-from wrongpath.guest.shadowing import let_copies_win
+from wrongpath.guest.shadowing import let_copies_win, warn_of_unreachable
 
 TOOLS = "/wrongpath/bin"
 SECRET = "/wrongpath/secret"
@@ -75,6 +75,8 @@ def build_image(job: Job, with_applets: bool = False) -> Image:
     environment = {"PATH": ":".join(search_path), "HOME": "/root", "LANG": "C"}
     environment |= library_path() if job.from_host else needed_library_path(files)
     environment |= dict(setting.split("=", 1) for setting in job.environment)
+    on_path = {Path(job.folder, folder) for folder in environment["PATH"].split(":")}
+    warn_of_unreachable(files, job, on_path)
     files.add_folder(job.folder)
     files.add_file("/wrongpath/job/command", _strings([job.folder, job.program, *job.argv]))
     files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))

@@ -5,12 +5,15 @@ and the like. So the guest gets a copy in whose table those applets have other n
 """
 
 import logging
+import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from wrongpath.files import ROOT
 from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.compiler import compile_static
 from wrongpath.guest.filesystem import FileSystem
+from wrongpath.guest.job import Job
 
 FOLDER = "/wrongpath/applets"  # guest/busybox-front knows it too
 ITSELF = "busybox"
@@ -35,6 +38,19 @@ def let_copies_win(files: FileSystem, copied_names: Collection[str]) -> None:
     files.add_file(f"{FOLDER}/busybox", original.replace(table, _table(others)), 0o755)
     for name in sorted(shadowed & renamed.keys()):
         files.add_link(f"{FOLDER}/renamed/{name}", renamed[name])
+
+
+def warn_of_unreachable(files: FileSystem, job: Job, on_path: Collection[Path]) -> None:
+    """Of a copied program that has an applet's name, where a command uses that name alone.
+
+    One that speaks of PATH may well find it.
+    """
+    words = set(re.findall(r"[\w./+-]+", " ".join(job.argv[1:])))
+    reachable = {path.name for path in files.executables if path.parent in on_path}
+    for path in dict.fromkeys(files.executables) if "PATH" not in words else ():
+        if path.name in words - reachable and path.name in applets():
+            message = "%s is not on PATH, so the name %s means busybox's; give it by its path"
+            logging.getLogger("wrongpath").warning(message, path, path.name)
 
 
 def _table(names: Sequence[bytes]) -> bytes:

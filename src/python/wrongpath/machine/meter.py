@@ -42,7 +42,7 @@ class Reading:
 
     def total(self, name: str) -> int:
         """The sum over all CPUs of the counts in stats.txt whose names end in `name`."""
-        values = self.values()
+        values, name = self.values(), statistics.OF_ALL_CPUS.get(name, name)
         if not (names := ending_in(name, values)):
             values |= {key: value for key, value, _ in statistics.derived_counts(values)}
             if not (names := ending_in(name, values)):

@@ -16,6 +16,7 @@ OF_A_POLICY = ".policy.counts::"
 RENAMED = {"idleCycles": "quiesceCycles"}
 # They counted these for fewer branches.
 REDEFINED = ("BTBLookups", "BTBHits")
+OF_ALL_CPUS = {"simInsts": "numInsts", "simOps": "numOps"}
 INDIRECT_KINDS = ("IndirectUncond", "CallIndirect")
 
 Row = tuple[str, float, str]  # a name, a value, and a description with its unit
@@ -30,7 +31,7 @@ class UnknownStatisticError(RequestError, KeyError):
 
     def __str__(self) -> str:
         hint = f" (did you mean {self.close[0]}?)" if self.close else ""
-        return f"unknown statistic {self.args[0]!r}{hint}; stats.txt lists them all"
+        return f"unknown statistic {self.args[0]!r}{hint}; stats.txt lists the counts"
 
 
 class Counters(dict[str, int]):

@@ -40,6 +40,11 @@ def read_number(typed: str, units: Mapping[str, int]) -> Decimal:
     return number * units.get(match["unit"], 1)
 
 
+def read_integer(typed: str) -> int:
+    """As Python writes one, or with its digits in groups. Raises ValueError."""
+    return int(typed.replace(",", "") if re.fullmatch(WITH_COMMAS, typed) else typed, 0)
+
+
 def refuse_lone_point(text: str) -> None:
     """Of a whole number. Much of the world writes four thousand as 4.000."""
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text, re.ASCII):

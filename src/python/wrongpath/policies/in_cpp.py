@@ -17,6 +17,7 @@ from wrongpath.guest.cache import cached, digest, run_tool
 from wrongpath.guest.compiler import compiled
 from wrongpath.guest.toolchain import Recipe
 from wrongpath.parameters import Profile
+from wrongpath.parameters.numbers import read_integer
 from wrongpath.policies.cpp_members import METHODS, CppCode
 from wrongpath.policies.file import Declarations, Inputs, PolicyError, PolicyFile
 from wrongpath.policies.hooks import SUBSCRIBING, judge, unheard, warn_of
@@ -86,7 +87,7 @@ class CppPolicy:
             if not self._code.has_option(name):
                 raise source.error(line, f"it has no option {name}")
             try:
-                values[f"option.{name}"] = range(2**64)[int(text.lstrip("+"), 0)]
+                values[f"option.{name}"] = range(2**64)[read_integer(text.lstrip("+"))]
             except (ValueError, IndexError):
                 raise source.error(line, f"{name} is a number, and {text!r} is not") from None
         source.set_limit(profile, {name: self._line_of(name) for name in (*METHODS, "constructor")})

@@ -17,6 +17,7 @@ from wrongpath._engine import Controls, Predictor, PredictorBench
 from wrongpath.guest.dependencies import stamp
 from wrongpath.parameters import Profile, load_profile
 from wrongpath.parameters.kinds import Flag
+from wrongpath.parameters.numbers import read_integer
 from wrongpath.policies.base import INDIRECT, Policy, subscription
 from wrongpath.policies.file import REGISTERS, Declarations, PolicyError, PolicyFile
 from wrongpath.policies.hooks import DECLARATIONS, judge, unheard, warn_of
@@ -33,7 +34,7 @@ ANSWERS = {
 }
 READERS: dict[type, Callable[[str], object]] = {
     bool: Flag().parse,
-    int: lambda text: int(text, 0),
+    int: read_integer,
     float: float,
     str: str,
 }

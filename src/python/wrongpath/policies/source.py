@@ -111,7 +111,7 @@ def find_policy(text: str) -> PolicySource | None:
 
 def _options(text: str) -> tuple[tuple[str, str], ...]:
     options = {}
-    for word in filter(str.strip, re.split("[:,]", text)):
+    for word in filter(str.strip, re.split(r":|,(?!\d{3}\b)", text)):
         name, equals, value = word.partition("=")
         if not equals:
             raise RequestError(f"a policy's option is NAME=VALUE, not {word!r}")

@@ -26,7 +26,7 @@ SLOT = 32
 
 @dataclass(frozen=True)
 class Example:
-    """An operand is a key of REGISTERS, a memory size such as "m32", or literal text.
+    """An operand is a key of REGISTERS, a memory size such as "m32", "vsibx", "vsiby" or literal text.
 
     In LEA's address, "{b}" and "{i}" stand for the base and the index.
     """
@@ -40,6 +40,8 @@ class Example:
         for operand, number in zip(self.operands, registers, strict=False):
             if operand in REGISTERS:
                 written.append(REGISTERS[operand][number])
+            elif operand.startswith("vsib"):
+                written.append(f"[{address}+{REGISTERS[operand[-1]][number]}]")
             elif is_memory(operand):
                 size = f"{SIZES[operand]} ptr " if operand in SIZES else ""
                 written.append(f"{size}[{address}]")
@@ -59,7 +61,7 @@ def parse(forms: Iterable[str]) -> dict[str, Example]:
         if mnemonic == "lea":
             parts = listed.partition(",")[2].split("+")
             operands[1] = f"[{'+'.join(ADDRESS_PARTS[part] for part in parts)}]"
-        elif form.startswith("cmp."):
+        elif form.startswith(("cmp.", "vcmp.")):
             operands.append("2")
         examples[form] = Example(prefix + mnemonic, tuple(operands))
     return examples

@@ -4,7 +4,7 @@ import re
 
 BRANCH = r"(j|call|ret\b)"
 PRIVILEGED = (
-    r"(rdmsr|wrmsr|rdpmc|mov\.\w+_[cd]r|clts|wbinvd|invlpg|l[gil]dt|ltr|in |out |cli$|sti$)"
+    r"(rdmsr|wrmsr|rdpmc|mov\.\w+_[cd]r|clts|xsetbv|wbinvd|invlpg|l[gil]dt|ltr|in |out |cli$|sti$)"
 )
 # The engine does their waiting, and the profile gives their latencies.
 WAITS = (
@@ -13,10 +13,11 @@ WAITS = (
 )
 DIVIDE = r"i?div "
 FLOAT_DIVIDE = r"v?(div|sqrt)[ps][sd] "
+GATHER = r"vp?gather"
 SHIFT_BY_CL = r"(sh[lr]|sa[lr]|ro[lr]) .*,cl"
 VECTOR = r"(v?cvt|.*[ ,](x|y|mm)\b)"
 MEMORY = r"(?!lea|nop).*[ ,]m\d"
-TO_MEMORY = r"(?!cmp |test |bt |nop|i?mul|i?div|push|call|jmp|ld)\S+ m\d"
+TO_MEMORY = r"(?!cmp |test |bt |nop|i?mul|i?div|push|call|jmp|v?ld|xrstor)\S+ m\d"
 
 
 def is_a(pattern: str, form: str) -> bool:
@@ -33,4 +34,6 @@ def register_forms(form: str) -> list[str]:
     choices = integers if from_integer else ["mm", "x", "y", *integers]
     if is_a(r".*\bx\b", form) and not from_integer:
         choices = ["x", *choices]
+    if memory[1] == "256":
+        choices = ["y"]
     return [form.replace(memory[0], register) for register in choices]

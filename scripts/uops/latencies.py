@@ -6,12 +6,14 @@ pair has which is recalled.
 
 from collections.abc import Mapping
 
-from kinds import DIVIDE, FLOAT_DIVIDE, MEMORY, SHIFT_BY_CL, TO_MEMORY, VECTOR, is_a, register_forms
+from kinds import DIVIDE, FLOAT_DIVIDE, GATHER, MEMORY, SHIFT_BY_CL, TO_MEMORY, VECTOR, is_a, register_forms
 from published import Row
 from timing import Core, Timing
 
 # DIV r64 with a small quotient. The least that was measured is on the path from RDX to RDX.
 SHORT_DIVIDE = {"haswell": 32, "skylake": 35}
+# What a gather's figure includes for its loads.
+VECTOR_LOAD = 8
 
 
 def of(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
@@ -23,6 +25,8 @@ def of(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
     if row.latency is None or is_a("pop ", row.form):
         return Timing(latency=1)
     least, most = map(round, row.latency)
+    if is_a(GATHER, row.form):
+        return Timing(latency=max(1, most - VECTOR_LOAD))
     if is_a(VECTOR, row.form):
         return _vector(row, least, most, rows)
     if is_a(DIVIDE, row.form):
@@ -37,14 +41,15 @@ def of(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
 def _with_memory(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
     form = row.form
     twin = next((rows[name] for name in register_forms(form) if name in rows), None)
-    if twin is None or is_a(r"v?(pinsr|pextr|extractps)|xadd|mov(?!be)|push|pop ", form):
+    moves = r"v?(pinsr|pextr|extractps|mov(?!be))|v(insert|extract).128|vp?broadcast|xadd|push|pop "
+    if twin is None or is_a(moves, form):
         return Timing(latency=2 if is_a("movbe .*64", form) and not core.amd else 1)
-    if is_a("v?cvt(si|pi)2", form) and is_a(r"\S+ x,m", form):
+    if is_a("v?cvt(si|pi)2", form) and is_a(r"\S+ (x,)+m", form):
         # The value does not cross from another register file.
         return Timing(latency=of(rows["cvtdq2ps x,x"], rows, core).latency)
     timing = of(twin, rows, core)
     if (
-        is_a("v?(cvt|ps[lr][la][wdq] x)", form)
+        is_a("v?(cvt|ps[lr][la][wdq] [xy])", form)
         and not core.amd
         and len(row.ports) == len(twin.ports)
     ):
@@ -63,6 +68,7 @@ def _with_memory(row: Row, rows: Mapping[str, Row], core: Core) -> Timing:
 
 def _vector(row: Row, least: int, most: int, rows: Mapping[str, Row]) -> Timing:
     form = row.form
+    merged = "1" if form.startswith("v") else "0"  # the operand whose other elements stay
     if is_a(FLOAT_DIVIDE, form):
         # The least is for operands such as 1.0, and the most includes a cycle of the test's own.
         return Timing(latency=max(least, most - 1))
@@ -74,13 +80,13 @@ def _vector(row: Row, least: int, most: int, rows: Mapping[str, Row]) -> Timing:
         most = least
     elif not row.bounded[1]:
         merges = is_a(r"v?cvt(sd2ss|ss2sd|pi2ps)", form) and 0 < least < most
-        return Timing(latency=most, sources={"0": least} if merges else {})
+        return Timing(latency=most, sources={merged: least} if merges else {})
     # A bound is a round trip between register files, less one cycle. MOVD takes half of its own.
     movd = rows["movd r32,x"].latency
     assert movd
     latency = max(1, most + 1 - round(movd[1] + 1) // 2)
-    merges = is_a(r"pinsr|cvt[sp]i2[sp]", form) and not row.bounded[0] and least < latency
-    return Timing(latency=latency, sources={"0": max(least, 1)} if merges else {})
+    merges = is_a(r"v?(pinsr|cvt[sp]i2[sp])", form) and not row.bounded[0] and least < latency
+    return Timing(latency=latency, sources={merged: max(least, 1)} if merges else {})
 
 
 def _divide(row: Row, least: int, most: int, core: Core) -> Timing:

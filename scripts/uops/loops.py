@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from examples import REGISTERS, Example, is_memory
-from kinds import BRANCH, PRIVILEGED, TO_MEMORY, is_a
+from kinds import BRANCH, GATHER, PRIVILEGED, TO_MEMORY, is_a
 
 COPIES = 120
 DATA, STACK = 0x20_0800, 0x20_2000
@@ -14,7 +14,8 @@ TARGETS_WITHOUT_REX = (0, 2, 3)
 UNMEASURED = {
     PRIVILEGED: "privileged",
     BRANCH + "|loop": "a branch, whose published figures depend on prediction",
-    r"rep |enter|leave|ver[rw]|lar |lsl ": "depends on operands that are not published",
+    GATHER: "it clears its own mask",
+    r"rep |xsave|xrstor|enter|leave|ver[rw]|lar |lsl ": "depends on operands that are not published",
     r"(xchg|xadd) r8h?,r8h|(xchg|xadd) r8h,r8": "too few registers",
 }
 IMPLICIT_TARGET = r"(i?div|mul|imul\.wide) "
@@ -27,7 +28,7 @@ BREAKERS = {
     r"cwd$": ("xor edx, edx",),
     r"adc|sbb|adcx|adox|cmc|sahf|rc[lr] |ro[lr] |bt|sh[lr]d? .*,cl|sar .*,cl": ("test ecx, ecx",),
 }
-NO_RESULT = r"cmp |test |bt |v?u?comis|v?ptest|v?pcmp.str|nop|push|v?maskmov|prefetch|clflush|ld"
+NO_RESULT = r"cmp |test |bt |v?u?comis|v?ptest|v?pcmp.str|nop|push|v?maskmov|prefetch|clflush|v?ld|vtest"
 ONLY_WRITES = (
     r"mov(?!s[sd] x,x|[lh]p. x|lh|hl)|lea|set|pop|[lt]zcnt|bls|andn |bextr|bzhi|pdep|pext|mulx"
     r"|(sh[lr]|sar|ror)x|imul .*,i|pshuf[dwlh]|pabs|pmov|cvt(?!si2|sd2ss|ss2sd|pi2ps)|v"
@@ -70,7 +71,7 @@ def for_throughput(form: str, example: Example) -> list[Loop]:
         )
     resets = (f"mov esp, {STACK}", f"mov esi, {DATA}", f"mov edi, {DATA + 1024}")
     start = resets if is_a(MOVES_POINTERS, form) else ()
-    if is_a("ldmxcsr", form):
+    if is_a("v?ldmxcsr", form):
         return [Loop(tuple(instances), word=0x1F80)]
     breakers = [(), *(lines for kind, lines in BREAKERS.items() if is_a(kind, form))]
     return [

@@ -10,7 +10,7 @@ INTEL_MEMORY_PORTS = set("234789A")
 ALUS = "0123"
 # AMD's measurements have no integer ports. These follow throughputs and AMD's guides, as recalled.
 AMD_NONE = (
-    r"nop|clc|cld|std|emms|[lms]fence|prefetch|(mov|xchg) (r32,r32|r64,r64)|push |pop "
+    r"nop|vzeroupper|clc|cld|std|emms|[lms]fence|prefetch|(mov|xchg) (r32,r32|r64,r64)|push |pop "
     r"|(mov|movzx) r(32|64),m|(mov|movnti) m"
 )
 AMD_INTEGER = {
@@ -26,7 +26,7 @@ AMD_INTEGER = {
 # Vector forms whose measurements have no ports, or only some of them.
 AMD_VECTOR = {
     r"v?mov[dq] (x|mm),r": "f",
-    r"v?pinsr. \w+,r": "f de",
+    r"v?pinsr. (\w+,)+r": "f de",
     r"v?(pextr.|extractps) r": "e de",
     r"v?(pextr.|extractps|movhp.) m": "de e",
     r"v?u?comis": "cd e",
@@ -80,7 +80,7 @@ def _amd_vector(row: Row, core: Core) -> list[str]:
     # Stores and moves to integer registers name both FP4 and FP5, but together go at one a cycle.
     renumber = str.maketrans("012345", "cdef59")
     ports = ["5" if name == "45" else name.translate(renumber) for name in row.ports]
-    if not ports or is_a(r"v?pinsr. \w+,r", form):
+    if not ports or is_a(r"v?pinsr. (\w+,)+r", form):
         assumed = (names for kind, names in AMD_VECTOR.items() if is_a(kind, form))
         ports = next(assumed, "" if is_a("v?(mov|lddqu)", form) else "cdef").split()
     return sorted(ports, key=len)

@@ -12,11 +12,12 @@ FILE_NAMES = {"goldencove": "alderlakep"}
 OPERANDS = {
     "R8l": "r8", "XMM": "x", "YMM": "y", "I8": "2", "I16": "0x1234", "I32": "0x12345678",
     "I64": "0x123456789abcdef", "Rel8": ".+2", "Rel32": ".+0x1000", "SEG": "ds", "CR": "cr3",
-    "DR": "dr0",
+    "DR": "dr0", "VSIB_XMM": "vsibx", "VSIB_YMM": "vsiby",
 }  # fmt: skip
 MNEMONICS = {
     "PREFETCH_EXCLUSIVE": "prefetch", "PUSHF": "pushfw", "POPF": "popfw", "XLAT": "xlatb",
     "PCMPESTRI64": "pcmpestriq", "PCMPESTRM64": "pcmpestrmq",
+    "VPCMPESTRI64": "vpcmpestriq", "VPCMPESTRM64": "vpcmpestrmq",
 }  # fmt: skip
 ADDRESS_PARTS = {"B": "{b}", "I": "{i}*1", "IS": "{i}*4", "D8": "8", "D32": "0x1000", "R": "rip"}
 # Where rows share a form, these operands make one a special case, the first most of all.

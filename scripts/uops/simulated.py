@@ -20,7 +20,8 @@ CODE, CODE_STRIDE = 0x40_0000, 4096
 # Warming up must outlast the filling of the largest window.
 WARM_ROUNDS, ROUNDS = 10, 6
 PROLOGUE = (
-    "mov eax, 0x80000033", "mov cr0, rax", "mov rax, cr4", "or eax, 0x600", "mov cr4, rax", "cld",
+    "mov eax, 0x80000033", "mov cr0, rax", "mov rax, cr4", "or eax, 0x40600", "mov cr4, rax", "cld",
+    "mov eax, 7", "xor ecx, ecx", "xor edx, edx", "xsetbv",
     f"mov esp, {STACK}", f"mov esi, {DATA}", f"mov edi, {DATA + 1024}", "mov ecx, 0x202",
     "xor eax, eax", "xor edx, edx", "mov ebx, esi",
 )  # fmt: skip

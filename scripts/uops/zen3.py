@@ -28,9 +28,9 @@ def amend(timings: dict[str, Timing]) -> None:
             timing.ports = ["1", "0"]  # The high half takes a turn of another ALU's.
         elif re.fullmatch(r"mov m\d+,i", form):
             timing.ports = ["0123"]
-        elif re.fullmatch(r"mov[dq] r\d+,x|cvtt?s[sd]2si .*", form):
+        elif re.fullmatch(r"v?(mov[dq] r\d+,x|cvtt?s[sd]2si .*)", form):
             timing.latency -= 1  # A load and a move to an integer take 9 cycles together.
-        elif re.fullmatch(r"mov[dq] x,r\d+", form):
+        elif re.fullmatch(r"v?mov[dq] x,r\d+", form):
             timing.latency += 1
     timings["rep stos m8,r8"].latency = 52  # for 32 bytes
     for forms, timing in _x87():

@@ -138,6 +138,17 @@ WP_SSE_ORDER(comiss) WP_SSE_ORDER(comisd) WP_SSE_ORDER(ucomiss) WP_SSE_ORDER(uco
 
 } // namespace sse
 
+inline const bool has_multiply_add = (__builtin_cpu_init(), __builtin_cpu_supports("fma"));
+
+// `a * b + c` on floats of the size of Element, rounded once.
+template <class Element> Simd multiply_add(Simd a, Simd b, Simd c) {
+    if constexpr (sizeof(Element) == 4)
+        asm volatile("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    else
+        asm volatile("vfmadd231pd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
+}
+
 // The 108 bytes of FNSAVE.
 struct X87Image {
     u8 bytes[108];

@@ -39,6 +39,18 @@ public:
         registry_->push_back({path_ + "." + name, description, std::move(terms)});
     }
 
+    // The sum of the statistics whose names begin so, in this group or the nearest around it that
+    // has any.
+    StatEntry sum_of(const std::string& start) const {
+        StatEntry sum;
+        for (std::size_t end = path_.size(); sum.terms.empty() && end != std::string::npos;
+             end = path_.rfind('.', end - 1))
+            for (const StatEntry& entry : *registry_)
+                if (entry.name.starts_with(path_.substr(0, end) + "." + start))
+                    sum.terms.insert(sum.terms.end(), entry.terms.begin(), entry.terms.end());
+        return sum;
+    }
+
 private:
     StatRegistry* registry_;
     std::string path_;

@@ -232,8 +232,11 @@ private:
                    next->physical == line.physical + line.bytes &&
                    (next->physical + (next->bytes - 1U)).line() ==
                        (line.physical + (line.bytes > 8 ? 15 : 0)).line();
-                 ++next)
+                 ++next) {
+                if (line.bytes + next->bytes <= Effect::most_bytes)
+                    std::memcpy(line.replaced + line.bytes, next->replaced, next->bytes);
                 line.bytes += next->bytes;
+            }
             if (line.kind == Effect::Load) {
                 pipeline_.load<Transient, Shared>(
                     flight_, line, std::max(reading, memory_.addresses_known()), squash_);

@@ -42,7 +42,7 @@ LoadStoreUnit::LoadStoreUnit(const Params& params, Core& core, Translator& trans
       prefetches_across_pages_(params.flag("prefetch.crosses_pages")), core_(core),
       translator_(translator), system_(system), registers_(registers),
       stores_(std::bit_ceil(2 * (capacity_[0] + most_stores_of_an_instruction))),
-      mask_(static_cast<u32>(stores_.size() - 1)), aliases_(params),
+      more_replaced_(stores_.size()), mask_(static_cast<u32>(stores_.size() - 1)), aliases_(params),
       pairs_(params.count("core.renamed_pairs")),
       renamed_(stats, "lsq0.renamedLoads", "loads that took a store's register at rename"),
       forwarded_(stats, "lsq0.forwLoads", "loads that took their data from the store queue"),
@@ -260,6 +260,7 @@ void LoadStoreUnit::serialize(const Archive& archive) {
     archive.field("committed", committed_);
     archive.field("posted", posted_);
     archive.field("stores", stores_);
+    archive.newer_field("more_replaced", more_replaced_);
     archive.field("words", words_);
     aliases_.serialize(archive.child("aliases"));
     pairs_.serialize(archive.child("pairs"));

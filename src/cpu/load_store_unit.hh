@@ -25,10 +25,10 @@ public:
         PhysAddr physical;
         Cycle address_known = 0;
         Cycle data_ready = 0;
-        Cycle committed = 0; // to the cache
-        u8 replaced[Effect::most_bytes] = {};
-        u32 pc = 0;          // its low bits
-        u16 translation = 0; // its cycles
+        Cycle committed = 0;  // to the cache
+        u8 replaced[16] = {}; // see replaced_byte()
+        u32 pc = 0;           // its low bits
+        u16 translation = 0;  // its cycles
         Step::Base base = Step::Base::Other;
         u8 bytes = 0;
         Effect::Target target = Effect::Target::Memory;
@@ -129,6 +129,9 @@ public:
         store.data_ready = data_ready;
         store.committed = never;
         std::memcpy(store.replaced, effect.replaced, sizeof store.replaced);
+        if (effect.bytes > sizeof store.replaced)
+            std::memcpy(&more_replaced_[at_.next & mask_], effect.replaced + sizeof store.replaced,
+                        sizeof(MoreReplaced));
         store.translation = static_cast<u16>(std::min<Cycle>(translated + 1 - known, 0xffff));
         store.pc = static_cast<u32>(request.pc);
         store.base = request.step.base;
@@ -182,7 +185,7 @@ public:
         ++at_.passed;
         for (unsigned n = 0; n < store.bytes; ++n)
             if (!written_since(store, store.physical + n))
-                restore(store.physical + n, store.replaced[n]);
+                restore(store.physical + n, replaced_byte(store, n));
     }
     // The load at `pc` has passed a store, and has been replayed.
     void distrust(VirtAddr pc) { aliases_.distrust(pc); }
@@ -210,6 +213,14 @@ private:
         u32 youngest = 0;       // it may have been squashed, but is never too old a one
     };
 
+    // Few stores are so wide, so this is kept out of the way of the others.
+    using MoreReplaced = std::array<u8, Effect::most_bytes - sizeof(Store::replaced)>;
+
+    u8 replaced_byte(const Store& store, unsigned n) const {
+        return n < sizeof store.replaced
+                   ? store.replaced[n]
+                   : more_replaced_[&store - stores_.data()][n - sizeof store.replaced];
+    }
     // Where loads and stores get their addresses from the same units, one address serves both.
     u32 address_ports(Traits step) const {
         if (step.flags & Step::Modifies && address_ports_ == load_ports_[0]) return 0;
@@ -302,6 +313,7 @@ private:
     const x86::SystemState& system_;
     const x86::IntegerRegisters& registers_;
     std::vector<Store> stores_; // so many that a wrong path overwrites nothing live
+    std::vector<MoreReplaced> more_replaced_;
     const u32 mask_;
     std::array<Word, page_size / 8> words_{};
     std::vector<Store*> passed_;

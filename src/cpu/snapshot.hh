@@ -22,7 +22,7 @@ public:
     void restore(x86::Cpu& cpu) const {
         static_cast<x86::IntegerRegisters&>(cpu.regs) = integers_;
         if (floats_) {
-            std::ranges::copy(floats_->xmm, cpu.regs.xmm);
+            static_cast<x86::VectorRegisters&>(cpu.regs) = floats_->vectors;
             cpu.x87 = floats_->x87;
         }
         if (system_) {
@@ -33,9 +33,9 @@ public:
 
 private:
     struct Floats {
-        explicit Floats(const x86::Cpu& cpu) : xmm(std::to_array(cpu.regs.xmm)), x87(cpu.x87) {}
+        explicit Floats(const x86::Cpu& cpu) : vectors(cpu.regs), x87(cpu.x87) {}
 
-        std::array<x86::Vec, 16> xmm;
+        x86::VectorRegisters vectors;
         x86::X87State x87;
     };
 

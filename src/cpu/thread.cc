@@ -56,7 +56,8 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
                   "micro-ops committed, one for each instruction under fast timing",
                   {&instructions_.value(), &pipeline_.extra_uops()});
     cpu.observer = this;
-    cpu.mmu.keeps_host_pointers = shortcuts_;
+    cpu.mmu.keeps_host_pointers = cpu.uses_host_extensions = shortcuts_;
+    cpu.seed = params["seed"];
 }
 
 Thread::Status Thread::run(const Bounds& bounds) {

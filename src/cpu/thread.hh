@@ -55,6 +55,7 @@ public:
     }
     void wait_until(Cycle cycle);
     void set_timing(Timing timing);
+    bool detailed() const { return timing_ == Timing::Detailed; }
     void set_running(bool running);
 
     u64 instructions() const { return instructions_.value(); }
@@ -87,7 +88,6 @@ private:
     void pcid_invalidated(u16 pcid) override;
     void translations_invalidated(bool global_too) override;
 
-    bool detailed() const { return timing_ == Timing::Detailed; }
     bool paced_by_pipeline() const { return detailed() && !instruction_clock_; }
     bool is_held(const x86::Block& block) const;
     void note_clock_read(const x86::Block& block);

@@ -108,6 +108,7 @@ struct Frame : ThreadParts {
     struct Tables {
         void* window = nullptr;
         void* stores = nullptr;
+        void* more_replaced = nullptr;
         void* btb = nullptr;
         void* btb_digests = nullptr;
         void* btb_levels[3] = {};
@@ -123,9 +124,14 @@ struct Frame : ThreadParts {
 template <class Kept, class Original, class Visit>
 void for_each_overwritten(const x86::Block& block, Kept& kept, Original& original,
                           const Visit& visit) {
-    u64 written = 0;
-    for (const x86::Dataflow& flow : std::span{block.flows(), block.count})
+    u64 written = 0, upper = 0;
+    for (unsigned n = 0; n < block.count; ++n) {
+        const x86::Dataflow& flow = block.flows()[n];
         written |= flow.writes | (flow.memory & (flow.Pushes | flow.Pops) ? bit(x86::Rsp) : 0);
+        if (block.insns()[n].vex) upper |= flow.clears_upper ? ~u64{0} : flow.writes;
+    }
+    for (upper = upper >> x86::Xmm0 & 0xffff; upper != 0; upper &= upper - 1)
+        visit(kept.upper[std::countr_zero(upper)], original.upper[std::countr_zero(upper)]);
     if (written & x86::implicit::flags) visit(kept.flags, original.flags);
     for (written &= low_bits(x86::Carry); written != 0; written &= written - 1) {
         const unsigned value = std::countr_zero(written);

@@ -11,6 +11,7 @@ Runner::Runner(const ThreadParts& parts) : frame_(parts) {
     pred::CorePredictor& predictor = parts.core.predictor;
     frame_.tables = {.window = window.entries_.data(),
                      .stores = parts.pipeline.memory.stores_.data(),
+                     .more_replaced = parts.pipeline.memory.more_replaced_.data(),
                      .btb = predictor.btb_.entries_.slots_.data(),
                      .btb_digests = predictor.btb_.entries_.digests_.data(),
                      .base = predictor.direction_.base_.data(),

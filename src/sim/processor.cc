@@ -19,7 +19,7 @@ Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
     : cpu(machine.ram, machine.code, machine.identity, *this, id),
       thread(params, cpu, machine.code, core, machine.lowering, machine.ram, machine.instruments,
              stats),
-      apic(params, machine, id), machine_(machine) {
+      apic(params, machine, id), counters(params, machine.identity, stats), machine_(machine) {
     thread.gate = &machine.call_gate;
 }
 
@@ -32,6 +32,13 @@ Cycle Processor::next_time() const {
 }
 
 Thread::Status Processor::advance(Thread::Bounds bounds) {
+    if (counters.active()) counters.begin(cpu.system.user(), thread.detailed());
+    const Thread::Status status = step(bounds);
+    if (counters.active()) counters.settle();
+    return status;
+}
+
+Thread::Status Processor::step(Thread::Bounds bounds) {
     using Status = Thread::Status;
     if (!thread.inside_block()) {
         apic.poll_timer(thread.now());
@@ -153,9 +160,14 @@ void Processor::write_device(PhysAddr address, unsigned /*bytes*/, u64 value) {
     thread.call_attention();
 }
 
-std::optional<u64> Processor::read_msr(u32 number) { return apic.read_msr(number, thread.now()); }
+std::optional<u64> Processor::read_msr(u32 number) {
+    const std::optional<u64> value = apic.read_msr(number, thread.now());
+    return value ? value : counters.read_msr(number);
+}
 
-bool Processor::write_msr(u32 number, u64 value) { return apic.write_msr(number, value); }
+bool Processor::write_msr(u32 number, u64 value) {
+    return apic.write_msr(number, value) || counters.write_msr(number, value);
+}
 
 void Processor::hypercall(u16 function) {
     machine_.request_stop({StopReason::Hypercall, function});
@@ -169,6 +181,7 @@ void Processor::serialize(const Archive& archive, bool timing) {
     cpu.serialize(archive);
     thread.serialize(archive, timing);
     apic.serialize(archive.child("apic"));
+    counters.serialize(archive);
     archive.field("awaiting_start_up", awaiting_start_up);
     archive.field("nmi_pending", nmi_pending_);
     archive.newer_field("quiescence", quiescence_);

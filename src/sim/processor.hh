@@ -2,6 +2,7 @@
 
 #include "cpu/thread.hh"
 #include "dev/local_apic.hh"
+#include "dev/performance_counters.hh"
 #include "jit/runner.hh"
 
 namespace wp {
@@ -34,6 +35,7 @@ public:
     Thread thread;
     jit::Runner runner{thread.parts()};
     LocalApic apic;
+    PerformanceCounters counters;
     bool awaiting_start_up = true;
 
 private:
@@ -49,6 +51,7 @@ private:
         u64 waiting = 0;
     };
 
+    Thread::Status step(Thread::Bounds bounds);
     Thread::Status run(const Thread::Bounds& bounds);
     u64 call_through_window(PhysAddr address);
     bool quiescent() const { return quiescence_.until != 0 && cpu.system.halted; }
@@ -59,6 +62,7 @@ private:
     void write_device(PhysAddr address, unsigned bytes, u64 value) override;
     std::optional<u64> read_msr(u32 number) override;
     bool write_msr(u32 number, u64 value) override;
+    std::optional<u64> read_counter(u32 index) override { return counters.read(index); }
     void hypercall(u16 function) override;
     void unimplemented(VirtAddr rip) override;
 

@@ -13,6 +13,14 @@
 
 static void map(uint64_t flags) { scratch_table[0] = FRAME_11 | flags; }
 static void set_cr4(uint64_t bits) { WRITE(cr4, READ(cr4) | bits); }
+static void enable_state(uint32_t parts) {
+    set_cr4(1UL << 18);
+    ASM("xsetbv" ::"c"(0), "a"(parts), "d"(0));
+}
+static void check_alignment(void) {
+    map(PRESENT | USER);
+    WRITE(cr0, READ(cr0) | 1UL << 18);
+}
 static void code_in_scratch(uint64_t flags) {
     *at(FRAME_11) = 0xc3;
     map(flags);
@@ -50,6 +58,8 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): assembly must be a bare string */
 #define GET(text) ASM(text : "+a"(value)::"rbx", "rcx", "rdx", "r11", "memory", "cc")
 #define CALL_SCRATCH GET("mov $0x80000000, %%ecx; call *%%rcx")
+#define MISALIGNED                                                                                 \
+    GET("push $0x40002; popf; mov $0x80000002, %%ecx; mov (%%rcx), %%ax; mov (%%rcx), %%eax")
 #define LOAD value = *at(SCRATCH)
 #define STORE *at(SCRATCH) = 1
 #define NOTHING (void)0
@@ -137,6 +147,20 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
     X(task_switched, 0, WRITE(cr0, 0x8001003b), GET("pxor %%xmm0, %%xmm0")) \
     X(task_switched_cleared, 0, WRITE(cr0, 0x8001003b), GET("clts; fld1; fstp %%st; wbinvd; invd")) \
     X(sse_not_enabled, 0, WRITE(cr4, 0x20), GET("pxor %%xmm0, %%xmm0")) \
+    X(avx_not_enabled, 0, NOTHING, GET("vpxor %%xmm0, %%xmm0, %%xmm0")) \
+    X(avx_not_in_xcr0, 0, enable_state(3), GET("vzeroupper")) \
+    X(avx_task_switched, 0, enable_state(7); WRITE(cr0, 0x8001003b), GET("vpxor %%ymm0, %%ymm0, %%ymm0")) \
+    X(xcr0_needs_enabling, 0, NOTHING, GET("xor %%ecx, %%ecx; xgetbv")) \
+    X(xcr0_reads_back, 3, enable_state(7), GET("xor %%ecx, %%ecx; xgetbv")) \
+    X(xcr0_with_avx_alone, 0, NOTHING, enable_state(5)) \
+    X(xcr0_without_x87, 0, NOTHING, enable_state(6)) \
+    X(xcr0_written_by_user, 3, enable_state(7), GET("xor %%ecx, %%ecx; xor %%edx, %%edx; mov $7, %%eax; xsetbv")) \
+    X(cpuid_tells_of_xsave_enabled, 3, enable_state(3), GET("mov $1, %%eax; cpuid; shr $26, %%ecx; and $7, %%ecx; mov %%ecx, %%eax")) \
+    X(cpuid_tells_size_enabled, 3, enable_state(3), GET("mov $13, %%eax; xor %%ecx, %%ecx; cpuid; mov %%ebx, %%eax")) \
+    X(random_numbers_differ, 3, NOTHING, GET("rdrand %%rbx; setc %%al; rdseed %%rcx; adc $0, %%al; cmp %%rbx, %%rcx; setne %%ah")) \
+    X(fifteen_bytes, 3, NOTHING, GET(".fill 10, 1, 0x2e; mov $15, %%eax")) \
+    X(sixteen_bytes, 3, NOTHING, GET(".fill 11, 1, 0x2e; mov $16, %%eax")) \
+    X(nothing_but_prefixes, 3, NOTHING, GET(".fill 15, 1, 0x66; nop")) \
     X(time_goes_forward, 3, NOTHING, GET("rdtsc; mov %%eax, %%ebx; rdtsc; sub %%ebx, %%eax; setg %%al; movzbl %%al, %%eax")) \
     X(rdtscp_reads_aux, 3, write_msr(0xc0000103, 0x77), GET("rdtscp; mov %%ecx, %%eax")) \
     X(time_stamp_disabled, 3, set_cr4(4), GET("rdtsc")) \
@@ -150,6 +174,13 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
 #define CHECKS_BEYOND_QEMU(X) \
     X(reserved_cr4_bit, 0, NOTHING, set_cr4(1UL << 40)) \
     X(unknown_msr, 0, NOTHING, value = read_msr(0x12345)) \
+    X(alignment_checked, 3, check_alignment(), MISALIGNED) \
+    X(alignment_unchecked_without_am, 3, map(PRESENT | USER), MISALIGNED) \
+    X(alignment_unchecked_in_kernel, 0, check_alignment(), MISALIGNED) \
+    X(state_in_use, 3, enable_state(7), GET("vzeroupper; mov $1, %%ecx; xgetbv; mov %%eax, %%ebx; vpcmpeqb %%ymm3, %%ymm3, %%ymm3; xgetbv; xor %%ebx, %%eax; and $4, %%eax")) \
+    X(supervisor_state_comes_back, 0, enable_state(7), GET("vpcmpeqb %%ymm3, %%ymm3, %%ymm3; mov $7, %%eax; xor %%edx, %%edx; xsaves 0x9000; vzeroall; xrstors64 0x9000; xsaves64 0x9000; vzeroall; xrstors 0x9000; vpmovmskb %%ymm3, %%eax")) \
+    X(supervisor_state_in_user_mode, 3, enable_state(7), GET("xsaves 0x9000")) \
+    X(supervisor_state_has_no_parts, 0, NOTHING, write_msr(0xda0, 0x100)) \
     X(m5op, 0, NOTHING, GET(".byte 0x0f, 0x04, 0x23, 0")) \
     X(pcid_needs_enabling, 0, NOTHING, WRITE(cr3, READ(cr3) | 1UL << 63)) \
     X(pcid_in_cr3, 0, set_cr4(PCIDE), WRITE(cr3, READ(cr3) | 1UL << 63 | 5); value = READ(cr3) & ~0xfffff000UL) \

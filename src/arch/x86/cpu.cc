@@ -106,7 +106,8 @@ void Cpu::refresh_mode() {
     const bool opened = regs.control_flags & rflags::ac;
     mmu.set_rights(system.user() ? Rights::User
                    : opened      ? Rights::KernelOnUserPages
-                                 : Rights::Kernel);
+                                 : Rights::Kernel,
+                   opened && system.user() && system.cr0 & cr0::am);
     stamp_ = generation_ << 4 | static_cast<u64>(system.code_size) << 2 | (system.user() ? 2 : 0);
 }
 
@@ -122,7 +123,7 @@ void Cpu::forget_jumps() {
 
 void Cpu::start_in_real_mode(u8 page) {
     regs = {};
-    system = {.spec_ctrl = system.spec_ctrl}; // INIT leaves it alone
+    system = {.xcr0 = system.xcr0, .spec_ctrl = system.spec_ctrl}; // INIT leaves them alone
     system.selectors[Cs] = static_cast<u16>(page << 8);
     regs.rip = regs[CsBase] = page * page_size;
     forget_translations();
@@ -139,6 +140,9 @@ void Cpu::serialize(const Archive& archive) {
     archive.field("mxcsr", regs.mxcsr);
     archive.field("xmm", regs.xmm);
     archive.field("x87", x87);
+    archive.newer_field("ymm_upper", regs.upper);
+    archive.newer_field("xcr0", system.xcr0);
+    archive.newer_field("random_draws", system.random_draws);
 
     archive.newer_field("load_store_config", system.load_store_config);
     archive.newer_field("decode_config", system.decode_config);

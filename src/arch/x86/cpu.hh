@@ -103,6 +103,8 @@ public:
     Board& board;
     Observer* observer;
     const u32 apic_id;
+    bool uses_host_extensions = true; // or else their twins in software
+    u64 seed = 0;                     // of RDRAND and RDSEED
 
 private:
     friend class jit::HandlerWriter;

@@ -1,4 +1,5 @@
 #include "arch/x86/decoder.hh"
+#include "arch/x86/vex.hh"
 
 namespace wp::x86 {
 
@@ -39,12 +40,18 @@ Role role_of(const Row& row, const Dataflow& flow, bool locked) {
 Dataflow dataflow_of(const Mnemonic& mnemonic, const Shape& shape, bool locked) {
     const Row& row = *mnemonic.row;
     const Insn& insn = shape.insn;
-    Dataflow flow{.reads = row.reads, .writes = row.writes, .floats = mnemonic.floats};
+    Dataflow flow{.reads = row.reads,
+                  .writes = row.writes,
+                  .floats = mnemonic.floats,
+                  .clears_upper = (row.traits & trait::ClearsUpper) != 0};
+    if (shape.fourth == Kind::Xmm) flow.reads = bit(Xmm0 + (insn.imm >> 4)); // instead of XMM0
+    if (shape.index_bytes) flow.reads |= bit(Xmm0 + insn.imm);
+    const bool three_registers = mnemonic.is_twin() && names_first_source(mnemonic, shape);
 
     std::size_t operand_count = 0;
     while (operand_count < 3 && shape.kind(static_cast<unsigned>(operand_count)) != Kind::None)
         ++operand_count;
-    const std::string_view uses = uses_for(row.operands, operand_count);
+    const std::string_view uses = three_registers ? "wrr" : uses_for(row.operands, operand_count);
     for (unsigned n = 0; n < std::min(operand_count, uses.size()); ++n) {
         const bool partly = uses[n] == 'p' || (uses[n] == 's' && shape.kind(1) != Kind::Mem);
         const bool read =
@@ -73,8 +80,9 @@ Dataflow dataflow_of(const Mnemonic& mnemonic, const Shape& shape, bool locked) 
     }
 
     flow.role = role_of(row, flow, locked);
-    if (row.traits & (trait::ZeroIdiom | trait::OnesIdiom) && shape.kind(0) == shape.kind(1) &&
-        insn.reg[0] == insn.reg[1] && shape.bytes[0] >= 4) {
+    const unsigned other = three_registers ? 2 : 0;
+    if (row.traits & (trait::ZeroIdiom | trait::OnesIdiom) && shape.kind(other) == shape.kind(1) &&
+        insn.reg[other] == insn.reg[1] && shape.bytes[0] >= 4) {
         flow.reads = 0;
         flow.zero_idiom = row.traits & trait::ZeroIdiom;
     }

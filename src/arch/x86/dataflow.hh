@@ -53,7 +53,8 @@ struct Dataflow {
     Role role = Role::Plain;
     u8 memory = 0;
     bool zero_idiom = false;
-    bool floats = false;          // belongs to the x87, MMX or SSE unit
+    bool floats = false;          // belongs to the x87 or the vector unit
+    bool clears_upper = false;    // the upper lanes of all registers, which makes nothing wait
     bool length_changing = false; // a prefix shortens its immediate
 };
 

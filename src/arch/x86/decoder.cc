@@ -8,6 +8,7 @@
 #include "arch/x86/cpu.hh"
 #include "arch/x86/form.hh"
 #include "arch/x86/prefixes.hh"
+#include "arch/x86/vex.hh"
 
 namespace wp::x86 {
 
@@ -44,6 +45,7 @@ const std::array<Register, X86_REG_ENDING> registers = [] {
          {X86_REG_ES, X86_REG_CS, X86_REG_SS, X86_REG_DS, X86_REG_FS, X86_REG_GS})
         table[segment] = {Kind::Segment, slot++};
     series(Kind::Xmm, X86_REG_XMM0, 16);
+    series(Kind::Xmm, X86_REG_YMM0, 16);
     series(Kind::Mmx, X86_REG_MM0, 8);
     series(Kind::St, X86_REG_ST0, 8);
     series(Kind::Control, X86_REG_CR0, 16);
@@ -61,6 +63,10 @@ void lower_address(Shape& shape, const x86_op_mem& memory) {
     insn.index = address_slot(memory.index);
     insn.scale = static_cast<u8>(__builtin_ctz(static_cast<unsigned>(memory.scale) | 8));
     insn.disp = memory.disp;
+    if (registers[memory.index].kind == Kind::Xmm) {
+        shape.index_bytes = memory.index >= X86_REG_YMM0 ? sizeof(Wide) : sizeof(Vec);
+        insn.imm = registers[memory.index].number;
+    }
     if (memory.base == X86_REG_RIP || memory.base == X86_REG_EIP) {
         insn.base = CodePage;
         insn.disp += insn.length;
@@ -112,7 +118,12 @@ bool lower_operands(Shape& shape, const cs_x86& x86) {
         }
         insn.kinds = (insn.kinds | static_cast<u32>(kind) << (4 * n)) & 0xfff;
     }
-    return x86.op_count <= 3;
+    if (x86.op_count == 4) {
+        const cs_x86_op& operand = x86.operands[3];
+        shape.fourth = operand.type == X86_OP_IMM ? Kind::Imm : Kind::Xmm;
+        insn.imm = shape.fourth == Kind::Imm ? operand.imm : registers[operand.reg].number << 4;
+    }
+    return x86.op_count <= 4;
 }
 
 // The key of the table: the mnemonic without prefixes, told apart where Capstone does not.
@@ -125,6 +136,7 @@ std::string row_name(const cs_insn& parsed, const Shape& shape, std::span<const 
     const bool is_string = (opcode >= 0xa4 && opcode <= 0xaf && (opcode & 0xfe) != 0xa8);
     if (is_string) return name.substr(0, 4);
     if (opcode == 0x0f && second == 0xc2) return "cmp." + name.substr(name.size() - 2);
+    if (name.starts_with("vcmp")) return "vcmp." + name.substr(name.size() - 2);
     if (opcode == 0xff && (second >> 3 & 7) == 5) return "ljmp";
     if (opcode == 0xff && (second >> 3 & 7) == 3) return "lcall";
     if ((name == "jmp" || name == "call") && shape.kind(0) != Kind::Imm) return name + ".indirect";
@@ -142,6 +154,7 @@ Shape empty_shape(const Prefixes& prefixes, CodeSize code_size) {
     shape.long_mode = code_size == CodeSize::Bits64;
     const bool narrow = (code_size == CodeSize::Bits16) != prefixes.operand_size;
     shape.insn.width = prefixes.rex_w() ? 8 : narrow ? 2 : 4;
+    if (prefixes.vex) shape.insn.width = prefixes.vex_w ? 8 : 4;
     shape.stack_bytes = shape.long_mode && shape.insn.width == 4 ? 8 : shape.insn.width;
     if (shape.long_mode)
         shape.insn.address_bytes = prefixes.address_size ? 4 : 8;
@@ -167,6 +180,11 @@ void raise_invalid(Cpu& cpu, const Insn* insn) {
 void raise_unimplemented(Cpu& cpu, const Insn* insn) {
     cpu.board.unimplemented(cpu.regs[CodePage] + insn->offset);
     raise_invalid(cpu, insn);
+}
+
+void raise_too_long(Cpu& cpu, const Insn* insn) {
+    cpu.current = insn;
+    cpu.raise(Vector::GeneralProtection);
 }
 
 Decoded refusal(u8 length, bool undefined) {
@@ -196,10 +214,13 @@ i64 take_constant(u8* code, ConstantField field) {
     return (old & magnitude) - 1;
 }
 
-// Given REX.W, and in the group 0F AE, Capstone skips a selecting prefix that makes no instruction.
+// Given REX.W, and in the groups 0F AE and 0F C7, Capstone skips a selecting prefix that makes no
+// instruction.
 bool has_doubtful_selector(const Stripped& stripped, const Prefixes& prefixes) {
     const std::size_t opcode = prefixes.count - stripped.dropped;
-    return stripped.has_selector && (prefixes.rex_w() || stripped.bytes[opcode + 1] == 0xae);
+    if (!stripped.has_selector) return false;
+    const u8 second = stripped.bytes[opcode + 1];
+    return prefixes.rex_w() || second == 0xae || second == 0xc7;
 }
 
 } // namespace
@@ -207,7 +228,8 @@ bool has_doubtful_selector(const Stripped& stripped, const Prefixes& prefixes) {
 Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes) {
     const bool locked = prefixes.lock;
     Insn& insn = shape.insn;
-    if (!mnemonic) return refusal(insn.length, true);
+    // EVEX has the same names.
+    if (!mnemonic || (mnemonic->is_avx() && !prefixes.vex)) return refusal(insn.length, true);
     const Row& row = *mnemonic->row;
     insn.variant = mnemonic->variant;
 
@@ -220,9 +242,12 @@ Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& 
     insn.writes_memory = (decoded.flow.memory & Dataflow::Stores) != 0;
     if (locked && !(row.traits & trait::Lockable && insn.writes_memory))
         return refusal(insn.length, false);
-    insn.aligned = insn.memory_bytes == 16 && !(row.traits & trait::Unaligned);
+    arrange_as_sse(*mnemonic, shape);
+    insn.aligned = insn.vex ? insn.memory_bytes && row.traits & trait::Aligned
+                            : insn.memory_bytes == 16 && !(row.traits & trait::Unaligned);
     if (row.operands == "wa") insn.segment = Zero; // LEA ignores segments
-    if (row.role() != Role::Streams && insn.memory_bytes != 0) fold_segment(shape);
+    if (row.role() != Role::Streams && insn.memory_bytes != 0 && !shape.index_bytes)
+        fold_segment(shape);
     insn.run = row.bind(shape);
     if (!insn.run) return refusal(insn.length, true);
     decoded.insn = insn;
@@ -301,7 +326,13 @@ Decoder::Lowered Decoder::lower(std::span<const u8> bytes, CodeSize code_size) {
     const bool doubtful = has_doubtful_selector(stripped, prefixes);
     if (doubtful && has_invalid_selector(stripped, prefixes)) return {refusal(1, false)};
     const cs_insn* parsed = parse(stripped.view(), 0, code_size);
-    if (!parsed || parsed->size + stripped.dropped <= prefixes.count) return {refusal(1, false)};
+    if (!parsed || parsed->size + stripped.dropped <= prefixes.count || prefixes.contradictory()) {
+        Decoded refused = refusal(1, false);
+        // With zeros for the bytes that it has no room for, it would be an instruction.
+        if (!parsed && bytes.size() >= max_insn_bytes && parse(stripped.bytes, 0, code_size))
+            refused.insn.run = raise_too_long;
+        return {refused};
+    }
     insn.length = static_cast<u8>(parsed->size + stripped.dropped);
     if (!lower_operands(shape, parsed->detail->x86)) return {refusal(insn.length, true)};
 
@@ -312,10 +343,10 @@ Decoder::Lowered Decoder::lower(std::span<const u8> bytes, CodeSize code_size) {
         insn.imm = insn.length + displacement(bytes.first(insn.length), prefixes);
     if (mnemonic && (bytes[prefixes.count] & 0xf8) == 0xd8)
         insn.imm = load_bytes<u16>(&bytes[prefixes.count]); // x87: the opcode and its ModRM
-    if (mnemonic && mnemonic->name == "comisd" && insn.memory_bytes)
+    if (mnemonic && mnemonic->name.ends_with("comisd") && insn.memory_bytes)
         insn.memory_bytes = 8; // not 16
     // Capstone folds a comparison's predicate into its mnemonic.
-    if (mnemonic && mnemonic->name.starts_with("cmp.")) insn.imm = bytes[insn.length - 1U];
+    if (mnemonic && mnemonic->row->names.starts_with("cmp.")) insn.imm = bytes[insn.length - 1U];
     Decoded decoded = finish(mnemonic, shape, prefixes);
     decoded.flow.length_changing =
         prefixes.operand_size && parsed->detail->x86.encoding.imm_size == 2;

@@ -9,7 +9,7 @@ namespace wp::x86 {
 
 // One thing that an instruction did, and that its bytes alone do not tell.
 struct Effect {
-    static constexpr unsigned most_bytes = 16;
+    static constexpr unsigned most_bytes = 32;
 
     enum Kind : u8 {
         Load,

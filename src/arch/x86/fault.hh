@@ -20,6 +20,7 @@ enum class Vector : u8 {
     GeneralProtection = 13,
     PageFault = 14,
     X87Error = 16,
+    AlignmentCheck = 17,
     SimdError = 19,
     Retry = 31, // no exception: a device cannot answer yet, and the instruction will run again
 };

@@ -19,8 +19,10 @@ std::string operand_name(const Row& row, const Shape& shape, unsigned n) {
     switch (shape.kind(n)) {
     case Kind::Reg: return is_count ? "cl" : shape.insn.reg[n] % 8 ? "r8h" : "r" + bits;
     case Kind::Imm: return is_count && shape.insn.imm == 1 ? "1" : "i";
-    case Kind::Mem: return row.operands == "wa" ? address_name(shape.insn) : "m" + bits;
-    case Kind::Xmm: return "x";
+    case Kind::Mem:
+        if (shape.index_bytes) return shape.index_bytes == sizeof(Wide) ? "vsiby" : "vsibx";
+        return row.operands == "wa" ? address_name(shape.insn) : "m" + bits;
+    case Kind::Xmm: return shape.bytes[n] == sizeof(Wide) ? "y" : "x";
     case Kind::Mmx: return "mm";
     case Kind::St: return "st";
     case Kind::Segment: return "sreg";
@@ -37,6 +39,8 @@ std::string form_name(const Mnemonic& mnemonic, const Shape& shape, bool locked)
     name += mnemonic.name;
     for (unsigned n = 0; n < 3 && shape.kind(n) != Kind::None; ++n)
         name += (n ? "," : " ") + operand_name(*mnemonic.row, shape, n);
+    if (shape.fourth != Kind::None)
+        name += "," + (shape.fourth == Kind::Imm ? "i" : operand_name(*mnemonic.row, shape, 0));
     return name;
 }
 

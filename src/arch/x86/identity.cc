@@ -1,12 +1,11 @@
 #include "arch/x86/identity.hh"
 
-#include "arch/x86/state.hh"
-
 namespace wp::x86 {
 
 namespace {
 enum Register : u8 { Eax, Ebx, Ecx, Edx };
-}
+constexpr u32 state_leaf = 0xd;
+} // namespace
 
 Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     : microcode(microcode_revision), table_(std::move(table)) {
@@ -30,7 +29,11 @@ Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     cr4_bits = cr4::tsd | cr4::de | cr4::pse | cr4::pae | cr4::mce | cr4::pge | cr4::pce |
                cr4::osfxsr | cr4::osxmmexcpt | (has(1, Ecx, 17) ? cr4::pcide : 0) |
                (has(7, Ebx, 0) ? cr4::fsgsbase : 0) | (has(7, Ebx, 7) ? cr4::smep : 0) |
-               (has(7, Ebx, 20) ? cr4::smap : 0);
+               (has(7, Ebx, 20) ? cr4::smap : 0) | (has(1, Ecx, 26) ? cr4::osxsave : 0);
+    xcr0_bits = xcr0::x87 | xcr0::sse | (has(1, Ecx, 28) ? xcr0::avx : 0);
+    has_compact_state = has(state_leaf, Eax, 1, 1);
+    tells_state_in_use = has(state_leaf, Eax, 2, 1);
+    has_supervisor_state = has(state_leaf, Eax, 3, 1);
 }
 
 CpuidResult Identity::cpuid(u32 leaf, u32 subleaf, u32 apic_id) const {
@@ -47,6 +50,15 @@ CpuidResult Identity::cpuid(u32 leaf, u32 subleaf, u32 apic_id) const {
         result[Eax] = apic_id;
         result[Ebx] |= apic_id / threads;
     }
+    return result;
+}
+
+CpuidResult Identity::cpuid(u32 leaf, u32 subleaf, u32 apic_id, const SystemState& system) const {
+    CpuidResult result = cpuid(leaf, subleaf, apic_id);
+    if (leaf == 1 && system.cr4 & cr4::osxsave) result[Ecx] |= bit(27);
+    // The table has the size with every part enabled.
+    if (leaf == state_leaf && subleaf <= 1 && result[Ebx] && xcr0_bits & ~system.xcr0 & xcr0::avx)
+        result[Ebx] -= sizeof(VectorRegisters::upper);
     return result;
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "base/types.hh"
+#include "arch/x86/state.hh"
 
 namespace wp::x86 {
 
@@ -19,6 +19,8 @@ public:
     Identity(CpuidTable table, u64 arch_capabilities, u32 microcode_revision);
 
     CpuidResult cpuid(u32 leaf, u32 subleaf, u32 apic_id) const;
+    // The same, with the fields that tell what the system has enabled.
+    CpuidResult cpuid(u32 leaf, u32 subleaf, u32 apic_id, const SystemState& system) const;
 
     u32 microcode;
     bool amd = false;
@@ -27,6 +29,10 @@ public:
     bool has_pred_cmd = false;
     u64 cr4_bits = 0;
     u64 efer_bits = 0;
+    u64 xcr0_bits = 0;
+    bool has_compact_state = false;    // XSAVEC
+    bool tells_state_in_use = false;   // XGETBV 1
+    bool has_supervisor_state = false; // XSAVES
 
 private:
     CpuidTable table_;

@@ -40,9 +40,13 @@ struct Insn {
     u32 width : 4 = 0; // bytes of the first integer register, or else the operand size
     u32 repeat : 2 = 0;
     u32 writes_memory : 1 = 0;
-    u32 aligned : 1 = 0; // the memory operand faults unless 16-byte aligned
+    u32 aligned : 1 = 0; // the memory operand faults unless it is aligned to its size
+    u32 vex : 1 = 0;     // of AVX: it clears the upper lane of an XMM destination
+    u32 wide : 1 = 0;    // it works on two lanes
 
     Kind kind(unsigned operand) const { return static_cast<Kind>(kinds >> (4 * operand) & 15); }
+    // The vector register that is read as operand 0: see vex.hh.
+    u8 first_source() const { return reg[2]; }
     unsigned last_byte() const { return offset + length - 1U; }
     bool uses_mmx() const { return kind(0) == Kind::Mmx || kind(1) == Kind::Mmx; }
 };

@@ -15,7 +15,7 @@ struct Event {
 };
 
 bool pushes_error_code(Vector vector) {
-    return vector == Vector::DoubleFault ||
+    return vector == Vector::DoubleFault || vector == Vector::AlignmentCheck ||
            (vector >= Vector::InvalidTss && vector <= Vector::PageFault);
 }
 

@@ -21,13 +21,13 @@ void put_back(const Effect& store, u8* to) {
 
 Mmu::Mmu(Ram& ram, CodeCache& code, Board& board, const SystemState& system, FaultGate& gate)
     : ram_start_(ram.at(PhysAddr{})), ram_(ram), code_(code), board_(board), system_(system),
-      gate_(gate), tables_(static_cast<std::size_t>(Rights::Count)) {
+      gate_(gate), tables_(static_cast<std::size_t>(Rights::Count) + 1) {
     set_rights(Rights::Kernel);
 }
 
-void Mmu::set_rights(Rights rights) {
+void Mmu::set_rights(Rights rights, bool checks_alignment) {
     rights_ = rights;
-    table_ = tables_[static_cast<std::size_t>(rights)].data();
+    table_ = tables_[static_cast<std::size_t>(checks_alignment ? Rights::Count : rights)].data();
 }
 
 void Mmu::flush() {
@@ -59,7 +59,7 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
 }
 
 Mmu::Reached Mmu::reach(VirtAddr address, unsigned bytes, Access access) {
-    if (bytes_in_page(address, bytes) < bytes || has_breakpoints()) return {};
+    if (bytes_in_page(address, bytes) < bytes || has_breakpoints() || checks_alignment()) return {};
     if (!canonical(address)) return {.unmapped = true};
     const PageWalk walk = walk_page_tables(ram_, system_, address);
     if (!permits(walk, system_, access, rights_) || !ram_.holds(walk.address))
@@ -87,11 +87,22 @@ void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights
 }
 
 void Mmu::read(VirtAddr address, void* to, unsigned bytes, Access intent) {
+    check_alignment(address, bytes);
     read_with(rights_, address, to, bytes, intent);
 }
 
 void Mmu::write(VirtAddr address, const void* from, unsigned bytes) {
+    check_alignment(address, bytes);
     write_with(rights_, address, from, bytes);
+}
+
+// Vectors are exempt, as on Intel's parts. The odd sizes are far pointers and the x87 unit's.
+void Mmu::check_alignment(VirtAddr address, unsigned bytes) {
+    if (!checks_alignment() || bytes % 16 == 0) return;
+    const unsigned boundary = bytes == 8 || bytes == 10                  ? 8
+                              : bytes == 2 || bytes == 14 || bytes == 94 ? 2
+                                                                         : std::min(bytes, 4U);
+    if (address % boundary != 0) gate_.raise(Vector::AlignmentCheck);
 }
 
 void Mmu::read_with(Rights rights, VirtAddr address, void* to, unsigned bytes, Access intent) {
@@ -116,10 +127,22 @@ void Mmu::write_with(Rights rights, VirtAddr address, const void* from, unsigned
     check_breakpoints(address, bytes, true);
 }
 
+void Mmu::read_masked(VirtAddr address, void* to, unsigned bytes) {
+    read_with(rights_, address, to, bytes, Access::Read);
+}
+
 void Mmu::read_for_merging(VirtAddr address, void* to, unsigned bytes) {
     Effect* const before = effects.end();
-    read(address, to, bytes, Access::Write);
+    read_with(rights_, address, to, bytes, Access::Write);
     effects.truncate(before);
+}
+
+void Mmu::write_masked(VirtAddr address, const u8* from, unsigned bytes, u32 chosen) {
+    std::array<u8, Effect::most_bytes> merged{};
+    read_for_merging(address, merged.data(), bytes);
+    for (unsigned n = 0; n < bytes; ++n)
+        if (chosen >> n & 1) merged[n] = from[n];
+    write_with(rights_, address, merged.data(), bytes);
 }
 
 void Mmu::hint(VirtAddr address) {
@@ -131,10 +154,11 @@ void Mmu::hint(VirtAddr address) {
                 allowed ? Effect::Target::Memory : Effect::Target::Forbidden);
 }
 
-void Mmu::announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes) {
+void Mmu::announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes,
+                   unsigned piece_bytes) {
     if (!effects.on) return;
-    for (unsigned done = 0; done < bytes; done += Effect::most_bytes) {
-        const unsigned piece = std::min(Effect::most_bytes, bytes - done);
+    for (unsigned done = 0; done < bytes; done += piece_bytes) {
+        const unsigned piece = std::min(piece_bytes, bytes - done);
         Effect& effect =
             effects.add(kind, effects.running, address + done, physical(host + done), piece);
         if (kind == Effect::Store) std::copy_n(host + done, piece, effect.replaced);
@@ -193,7 +217,7 @@ void Mmu::write_in_page(VirtAddr address, PhysAddr physical, const u8* from, uns
 
 u8* Mmu::host_run(VirtAddr address, unsigned bytes, Access access) {
     const PhysAddr start = translate(address, access);
-    if (!ram_.holds(start) || has_breakpoints()) return nullptr;
+    if (!ram_.holds(start) || has_breakpoints() || checks_alignment()) return nullptr;
     if (access == Access::Write && !transient()) code_.written(start, bytes);
     return ram_.at(start);
 }

@@ -72,6 +72,9 @@ public:
 
     // Reads what a store is about to replace, which is no load of the instruction's.
     void read_for_merging(VirtAddr address, void* to, unsigned bytes);
+    // Parts of a vector, whose alignment is never checked. `chosen` has a bit for each byte.
+    void read_masked(VirtAddr address, void* to, unsigned bytes);
+    void write_masked(VirtAddr address, const u8* from, unsigned bytes, u32 chosen);
     // Notes the address of a prefetch or a flush. It never faults.
     void hint(VirtAddr address);
     void note(Effect::Kind kind, u64 first, u64 second = 0) {
@@ -95,9 +98,11 @@ public:
     // Host memory for a run of bytes within one page, or null if it needs byte-wise care.
     u8* host_run(VirtAddr address, unsigned bytes, Access access);
     // Call before using such a run.
-    void announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes);
+    void announce(Effect::Kind kind, VirtAddr address, const u8* host, unsigned bytes,
+                  unsigned piece_bytes = Effect::most_bytes);
 
-    void set_rights(Rights rights);
+    // While alignment is checked, probe() refuses every access.
+    void set_rights(Rights rights, bool checks_alignment = false);
     void flush();
     // Call when a page starts to hold decoded code: no host pointer may write to it.
     void forget_writable(const u8* host_page);
@@ -152,6 +157,8 @@ private:
     }
     void check_breakpoints(VirtAddr address, unsigned bytes, bool write);
     bool has_breakpoints() const { return (system_.dr[7] & 0xff) != 0; }
+    void check_alignment(VirtAddr address, unsigned bytes);
+    bool checks_alignment() const { return table_ == tables_.back().data(); }
 
     const Entry* table_ = nullptr;
     Rights rights_ = Rights::Kernel;
@@ -162,7 +169,7 @@ private:
     Board& board_;
     const SystemState& system_;
     FaultGate& gate_;
-    std::vector<Table> tables_; // one for each of Rights
+    std::vector<Table> tables_; // one for each of Rights, and an empty one
     std::vector<Entry*> filled_;
 };
 

@@ -16,9 +16,10 @@ public:
     // Physical addresses outside RAM.
     virtual u64 read_device(PhysAddr address, unsigned bytes) = 0;
     virtual void write_device(PhysAddr address, unsigned bytes, u64 value) = 0;
-    // MSRs of the local APIC and the time stamp counter. Refusal is a #GP.
+    // MSRs of the local APIC and of the counters. Refusal is a #GP.
     virtual std::optional<u64> read_msr(u32 number) = 0;
     virtual bool write_msr(u32 number, u64 value) = 0;
+    virtual std::optional<u64> read_counter(u32 /*index*/) { return std::nullopt; }
     // An m5op. The arguments are in the registers.
     virtual void hypercall(u16 function) = 0;
     // An instruction that is valid on real hardware, but that the engine lacks, raised #UD.

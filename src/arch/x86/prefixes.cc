@@ -36,6 +36,10 @@ Prefixes prefixes_of(std::span<const u8> bytes, bool long_mode) {
             break;
         found.rex = rex ? byte : 0; // it counts only directly before the opcode
     }
+    // Outside 64-bit mode, these are LES and LDS unless a register would be their operand.
+    const auto rest = bytes.subspan(found.count);
+    found.vex = rest.size() > 2 && (rest[0] & 0xfe) == 0xc4 && (long_mode || rest[1] >= 0xc0);
+    found.vex_w = found.vex && long_mode && rest[0] == 0xc4 && rest[2] & 0x80;
     return found;
 }
 
@@ -45,7 +49,6 @@ Stripped without_idle_prefixes(std::span<const u8> bytes, const Prefixes& prefix
     const auto at = [&](std::size_t n) { return n < rest.size() ? rest[n] : u8{0}; };
     const bool f3 = prefixes.repeat == Repeat::WhileEqual;
     const bool escaped = at(0) == 0x0f;
-    const bool vex = at(0) == 0xc4 || at(0) == 0xc5;
     const bool counts_bits = escaped && (at(1) == 0xb8 || at(1) == 0xbc || at(1) == 0xbd);
     const bool crc_or_movbe = escaped && at(1) == 0x38 && at(2) >> 1 == 0xf0 >> 1;
     // Reserved hints, MPX among them, which do nothing here. CET's are known to Capstone.
@@ -56,7 +59,7 @@ Stripped without_idle_prefixes(std::span<const u8> bytes, const Prefixes& prefix
 
     const bool pause = at(0) == 0x90 && f3 && !(prefixes.rex & 1);
     const bool keeps_repeat =
-        prefixes.repeat != Repeat::None && (vex || pause || (counts_bits ? f3 : !plain));
+        prefixes.repeat != Repeat::None && (pause || (counts_bits ? f3 : !plain));
     // On integer instructions 66 is a size, which REX.W overrides. On the rest F2 and F3 do.
     const bool is_size = plain || counts_bits || crc_or_movbe;
     const bool keeps_66 = prefixes.operand_size && !(is_size ? prefixes.rex_w() : keeps_repeat);

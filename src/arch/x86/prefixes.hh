@@ -17,11 +17,14 @@ struct Prefixes {
     bool address_size = false;
     bool lock = false;
     u8 rex = 0;
+    bool vex = false; // it follows the others, and is not among the `count`
+    bool vex_w = false;
     Repeat repeat = Repeat::None;
     std::optional<SegmentId> segment;
     std::size_t count = 0;
 
     bool rex_w() const { return rex & 8; }
+    bool contradictory() const { return vex && (operand_size || repeat != Repeat::None || rex); }
 };
 
 Prefixes prefixes_of(std::span<const u8> bytes, bool long_mode);

@@ -29,6 +29,18 @@ struct alignas(16) Vec {
     }
 };
 
+// A YMM register. Most instructions treat its two lanes alike and apart.
+struct Wide {
+    Vec lanes[2];
+
+    template <class T> T get(unsigned n) const {
+        return load_bytes<T>(reinterpret_cast<const u8*>(lanes) + n * sizeof(T));
+    }
+    template <class T> void set(unsigned n, T value) {
+        store_bytes(reinterpret_cast<u8*>(lanes) + n * sizeof(T), value);
+    }
+};
+
 // The registers that nearly every block changes.
 struct IntegerRegisters {
     u64 file[SlotCount] = {};
@@ -42,9 +54,12 @@ struct IntegerRegisters {
     u64 rflags() const { return flags.pack() | control_flags | rflags::fixed; }
 };
 
-struct Registers : IntegerRegisters {
+struct VectorRegisters {
     Vec xmm[16];
+    Vec upper[16]; // the other lane of each YMM register
 };
+
+struct Registers : IntegerRegisters, VectorRegisters {};
 
 // An 80-bit float, padded as in an FXSAVE image. Its mantissa doubles as an MMX register.
 struct Float80 {
@@ -87,12 +102,17 @@ enum class CodeSize : u8 { Bits16, Bits32, Bits64 };
 
 namespace cr0 {
 inline constexpr u64 pe = bit(0), mp = bit(1), em = bit(2), ts = bit(3), et = bit(4), wp = bit(16),
-                     pg = bit(31);
+                     am = bit(18), pg = bit(31);
 }
 namespace cr4 {
 inline constexpr u64 tsd = bit(2), de = bit(3), pse = bit(4), pae = bit(5), mce = bit(6),
                      pge = bit(7), pce = bit(8), osfxsr = bit(9), osxmmexcpt = bit(10),
-                     fsgsbase = bit(16), pcide = bit(17), smep = bit(20), smap = bit(21);
+                     fsgsbase = bit(16), pcide = bit(17), osxsave = bit(18), smep = bit(20),
+                     smap = bit(21);
+}
+// The parts of the state that XSAVE knows.
+namespace xcr0 {
+inline constexpr u64 x87 = bit(0), sse = bit(1), avx = bit(2);
 }
 namespace efer {
 inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11), auto_ibrs = bit(21);
@@ -106,7 +126,7 @@ inline constexpr u8 older_ssbd_bit = 54; // of AMD's LS_CFG
 
 // State that only an instruction which is alone in its block can change.
 struct SystemState {
-    u64 cr0 = cr0::et, cr2 = 0, cr3 = 0, cr4 = 0, efer = 0;
+    u64 cr0 = cr0::et, cr2 = 0, cr3 = 0, cr4 = 0, efer = 0, xcr0 = xcr0::x87;
     u64 dr[8] = {0, 0, 0, 0, 0, 0, 0xffff0ff0, 0x400};
     u16 selectors[6] = {};
     SystemTable gdt{}, idt{}, ldt{}, tss{};
@@ -117,6 +137,7 @@ struct SystemState {
     u64 spec_ctrl = 0;
     // AMD's. Only the SSBD bit of family 15h, in the first, has an effect.
     u64 load_store_config = 0, decode_config = 0, hardware_config = bit(24), system_config = 0;
+    u64 random_draws = 0; // by RDRAND and RDSEED
     u8 cpl = 0;
     CodeSize code_size = CodeSize::Bits16;
     bool wide_stack = false; // outside 64-bit mode: ESP rather than SP

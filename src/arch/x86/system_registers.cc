@@ -6,7 +6,7 @@ namespace {
 
 constexpr u32 platform_id = 0x17, feature_control = 0x3a, spec_ctrl_msr = 0x48, pred_cmd = 0x49,
               microcode_revision = 0x8b, arch_capabilities = 0x10a, tsx_control = 0x122,
-              debug_control = 0x1d9, efer_msr = 0xc0000080;
+              debug_control = 0x1d9, supervisor_state = 0xda0, efer_msr = 0xc0000080;
 
 bool has_tsx_control(const Cpu& cpu) { return cpu.identity.arch_capabilities.value_or(0) & bit(7); }
 
@@ -127,6 +127,9 @@ u64 read_msr(Cpu& cpu, u32 number) {
     case tsx_control:
         if (has_tsx_control(cpu)) value = 3; // disabled, and hidden from CPUID
         break;
+    case supervisor_state:
+        if (cpu.identity.has_supervisor_state) value = 0; // there is no such part
+        break;
     case msr::task_priority: break;
     default: value = cpu.board.read_msr(number);
     }
@@ -146,6 +149,7 @@ void write_msr(Cpu& cpu, u32 number, u64 value) {
     case debug_control: return;
     case spec_ctrl_msr: return write_spec_ctrl(cpu, value);
     case tsx_control: return cpu.require(has_tsx_control(cpu) && value <= 3);
+    case supervisor_state: return cpu.require(cpu.identity.has_supervisor_state && value == 0);
     case pred_cmd:
         cpu.require(cpu.identity.has_pred_cmd && value <= 1);
         return cpu.observer->pred_cmd_written(value);

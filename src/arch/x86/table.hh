@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,7 +12,9 @@ namespace wp::x86 {
 // A decoded instruction before it has a handler.
 struct Shape {
     Insn insn;
-    u8 bytes[3] = {}; // of each operand
+    u8 bytes[3] = {};         // of each operand
+    Kind fourth = Kind::None; // an operand of AVX's, whose byte is Insn::imm
+    u8 index_bytes = 0;       // of a vector that is an index; its number is Insn::imm
     u8 stack_bytes = 8;
     bool long_mode = true;
     bool simple_address = true; // base + index * scale + disp in 64 bits, and nothing more
@@ -37,17 +40,20 @@ inline constexpr unsigned role_shift = 16;
 constexpr u32 of(Role role) { return static_cast<u32>(role) << role_shift; }
 
 enum : u32 {
-    Alone = 1,        // see Block::alone
-    Privileged = 2,   // the same, and of no use outside ring 0
-    Pushes = 4,       // writes the stack, with RSP kept by the stack engine
-    Pops = 8,         // reads it
-    ZeroIdiom = 16,   // with two equal registers, depends on neither
-    Displaces = 32,   // its register operand moves its address
-    Conditional = 64, // reads the flags of condition number `variant`
-    Unaligned = 128,  // takes a 16-byte operand at any address
-    OnesIdiom = 256,  // as ZeroIdiom, but the result still has to be made
-    Lockable = 512,   // takes LOCK when its destination is memory
-    Counted = 1024,   // its last operand is a count: CL or an immediate
+    Alone = 1,          // see Block::alone
+    Privileged = 2,     // the same, and of no use outside ring 0
+    Pushes = 4,         // writes the stack, with RSP kept by the stack engine
+    Pops = 8,           // reads it
+    ZeroIdiom = 16,     // with two equal registers, depends on neither
+    Displaces = 32,     // its register operand moves its address
+    Conditional = 64,   // reads the flags of condition number `variant`
+    Unaligned = 128,    // takes a 16-byte operand at any address
+    OnesIdiom = 256,    // as ZeroIdiom, but the result still has to be made
+    Lockable = 512,     // takes LOCK when its destination is memory
+    Counted = 1024,     // its last operand is a count: CL or an immediate
+    Aligned = 2048,     // even with VEX, its operand in memory must be aligned
+    NoVex = 4096,       // a vector instruction that has no twin in AVX
+    ClearsUpper = 8192, // see Dataflow::clears_upper
     // At most one of these.
     ComputesAddress = of(Role::ComputesAddress),
     UsesFloatStack = of(Role::UsesFloatStack),
@@ -71,6 +77,7 @@ enum : u32 {
 // One line of the instruction table.
 struct Row {
     // Capstone's mnemonics, separated by commas. Forms that it does not tell apart have a suffix.
+    // Those of SSE also stand for their twins in AVX: see vex.hh.
     std::string_view names;
     Binder bind;
     // A letter for each operand: r(ead), w(ritten), m(odified), p(artly written, if a register),
@@ -86,10 +93,13 @@ struct Row {
 };
 
 struct Mnemonic {
-    std::string_view name;
+    std::string name;
     const Row* row;
     u8 variant;
     bool floats; // see Dataflow::floats
+
+    bool is_avx() const { return floats && name[0] == 'v'; }
+    bool is_twin() const { return is_avx() && row->names[0] != 'v'; }
 };
 
 const std::vector<Mnemonic>& all_mnemonics();
@@ -108,7 +118,12 @@ std::span<const Row> segment_rows();
 std::span<const Row> vector_move_rows();
 std::span<const Row> vector_integer_rows();
 std::span<const Row> vector_float_rows();
+std::span<const Row> vector_across_rows();
+std::span<const Row> vector_masked_rows();
+std::span<const Row> vector_fused_rows();
+std::span<const Row> vector_crypto_rows();
 std::span<const Row> float_state_rows();
+std::span<const Row> xsave_rows();
 std::span<const Row> x87_rows();
 
 } // namespace wp::x86

@@ -170,8 +170,8 @@ unsigned Lowering::slots_of(const Insn& insn, const Dataflow& flow, Context& con
     const FormTiming& timing = timing_of(flow);
     unsigned slots = timing.slots;
     // An indexed load stays fused only with a two-operand instruction that changes its register.
-    const bool modifies =
-        insn.kind(2) == x86::Kind::None && flow.reads & flow.writes & bit(flow.operands[0]);
+    const bool modifies = insn.kind(2) == x86::Kind::None && !insn.vex &&
+                          flow.reads & flow.writes & bit(flow.operands[0]);
     if (unlaminates_ && flow.address[1] != x86::NoSource && flow.memory & Dataflow::Loads &&
         !timing.ports.empty() && !modifies)
         ++slots;

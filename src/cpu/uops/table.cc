@@ -72,7 +72,8 @@ const UopTable::Units::value_type* UopTable::unit_of(const std::string& form) co
     for (const auto& [pattern, unit] : patterns_)
         if (fnmatch(pattern, form.c_str(), 0) == 0) return unit;
     const auto found = by_mnemonic_.find(std::string_view{form}.substr(0, form.find(' ')));
-    return found == by_mnemonic_.end() ? nullptr : found->second;
+    if (found != by_mnemonic_.end()) return found->second;
+    return form.starts_with('v') ? unit_of(form.substr(1)) : nullptr; // its twin's, in SSE
 }
 
 FormTiming UopTable::find(const std::string& form, Role role) const {

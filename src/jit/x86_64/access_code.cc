@@ -18,7 +18,8 @@ void AccessCode::load(const Step& step) {
 
 void AccessCode::store(const Step& step) {
     add_traits(step);
-    a.call_shared<&AccessCode::write_store>(this, memory_.address_ports(step));
+    a.call_shared<&AccessCode::write_store>(
+        this, StoreKind{memory_.address_ports(step), step.flags & Step::Floats});
 }
 
 void AccessCode::warm(Effect::Kind kind) { a.call_shared<&AccessCode::write_warming>(this, kind); }

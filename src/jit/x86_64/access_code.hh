@@ -32,6 +32,10 @@ private:
         Whereabouts where;
         LoadStoreUnit::Traits traits;
     };
+    struct StoreKind {
+        u32 address_ports;
+        int floats; // with no padding, since its bytes are compared
+    };
     struct Pair {
         u64 first;
         Cycle issued;
@@ -52,7 +56,8 @@ private:
     void read_cache();
     void return_loaded();
 
-    void write_store(u32 address_ports);
+    void write_store(const StoreKind& kind);
+    void keep_more_replaced();
     void fill_in_store();
     void commit(Label& slowly, Label& owned);
     void mark_words();

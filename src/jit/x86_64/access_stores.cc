@@ -17,7 +17,7 @@ void AccessCode::wait_for_room() {
     a.maximum(r12, rax);
 }
 
-void AccessCode::write_store(u32 address_ports) {
+void AccessCode::write_store(const StoreKind& kind) {
     Label slowly, unowned, owned, untranslated;
     // On a wrong path, what is not ready before the squash never issues.
     const auto issue = [&](const Reg64& time, u32 ports) {
@@ -30,9 +30,10 @@ void AccessCode::write_store(u32 address_ports) {
     find_effect();
     a.cmp(r9d, static_cast<u32>(std::min(memory_.store_boundary_, line_size)));
     transient() && memory_.fetches_early_ ? a.jmp(slowly, far) : a.jae(slowly, far);
+    if (kind.floats) keep_more_replaced();
     fill_in_store();
     a.lea(rsi, ptr[rcx + 1]);
-    issue(rcx, address_ports);
+    issue(rcx, kind.address_ports);
     if (transient()) a.cmp(rsi, r13), a.cmova(rsi, a.constant(never + 1));
     a.mov(ptr[r11 + offsetof(Store, address_known)], rsi);
     a.mov(rax, thread(memory_.at_.addresses_known));
@@ -67,6 +68,19 @@ void AccessCode::write_store(u32 address_ports) {
     a.lea(r13, ptr[rax - fine(1)]);
     a.ret();
     a.place_asides();
+}
+
+void AccessCode::keep_more_replaced() {
+    constexpr unsigned kept = sizeof(Store::replaced);
+    a.cmp(byte[rdi + offsetof(Effect, bytes)], kept);
+    a.detour_if(If::Above, [this] {
+        a.mov(r11d, thread(memory_.at_.next));
+        a.and_(r11d, memory_.mask_);
+        a.shl(r11d, std::countr_zero(sizeof(LoadStoreUnit::MoreReplaced)));
+        a.add(r11, thread(frame_.tables.more_replaced));
+        a.movups(xmm0, ptr[rdi + offsetof(Effect, replaced) + kept]);
+        a.movups(ptr[r11], xmm0);
+    });
 }
 
 // With all that does not depend on its issue.

@@ -31,6 +31,8 @@ const std::map<std::string, Known> known = {
     {"movdqa", {MoveVector}}, {"movups", {MoveVector}}, {"movupd", {MoveVector}},
     {"movdqu", {MoveVector}}, {"movd", {MoveLow}}, {"movq", {MoveLow}},
     {"movsd", {MoveDouble}}, {"bsf", {FirstBit}}, {"bsr", {LastBit}},
+    {"tzcnt", {TrailingZeros}}, {"shlx", {PlainShiftLeft}}, {"shrx", {PlainShiftRight}},
+    {"sarx", {PlainShiftSigned}}, {"vpbroadcastb", {BroadcastByte}}, {"vzeroupper", {ClearUpper}},
     {"pmovmskb", {GatherSigns}}, {"jmp", {Jump}}, {"jmp.indirect", {Jump}}, {"call", {Call}},
     {"call.indirect", {Call}}, {"ret", {Return}}};
 
@@ -39,7 +41,10 @@ const std::map<std::string, u8> vector_opcodes = {
     {"pandn", 0xdf}, {"pcmpeqb", 0x74}, {"pcmpeqd", 0x76}, {"pcmpgtb", 0x64}, {"pcmpgtd", 0x66},
     {"pminub", 0xda}, {"pmaxub", 0xde}, {"paddb", 0xfc}, {"paddw", 0xfd}, {"paddd", 0xfe},
     {"paddq", 0xd4}, {"psubb", 0xf8}, {"psubd", 0xfa}, {"psubq", 0xfb}, {"punpcklbw", 0x60},
-    {"punpcklwd", 0x61}, {"punpckldq", 0x62}, {"punpcklqdq", 0x6c}};
+    {"punpcklwd", 0x61}, {"punpckldq", 0x62}, {"punpcklqdq", 0x6c}, {"punpckhbw", 0x68},
+    {"punpckhwd", 0x69}, {"punpckhdq", 0x6a}, {"punpckhqdq", 0x6d}, {"unpcklpd", 0x6c},
+    {"unpckhpd", 0x6d}, {"pcmpeqw", 0x75}, {"pcmpgtw", 0x65}, {"psubw", 0xf9}, {"pmuludq", 0xf4},
+    {"pmaddwd", 0xf5}, {"andps", 0xdb}, {"orps", 0xeb}, {"orpd", 0xeb}};
 // clang-format on
 
 Known look_up(const std::string& name) {
@@ -54,6 +59,8 @@ Operation parse(const std::string& form) {
     std::istringstream words{form};
     std::string word;
     words >> word >> std::ws;
+    if (const auto* mnemonic = x86::find_mnemonic(word); mnemonic && mnemonic->is_twin())
+        word.erase(0, 1);
     const auto [kind, narrow] = look_up(word);
     Operation operation{kind};
     if (const auto found = vector_opcodes.find(word); found != vector_opcodes.end())
@@ -87,7 +94,8 @@ bool covers(const Operation& operation, const x86::Insn& insn) {
     case Push:
     case Leave: return insn.width != 2;
     case MoveVector:
-    case CombineVectors: return !in_memory || insn.memory_bytes == 16;
+    case CombineVectors: return !in_memory || insn.memory_bytes == (insn.wide ? 32 : 16);
+    case BroadcastByte: return !in_memory;
     case MoveLow: return operation.bytes[0] + operation.bytes[1] != 0;
     case Jump:
     case Call: return insn.kind(0) == Kind::Imm || operation.bytes[0] == 8;
@@ -101,7 +109,11 @@ Operation Operations::of(const x86::Block& block, unsigned index) {
     const u16 form = block.flows()[index].form;
     while (by_form_.size() <= form)
         by_form_.push_back(parse(decoder_.form(static_cast<u16>(by_form_.size()))));
-    return covers(by_form_[form], block.insns()[index]) ? by_form_[form] : Operation{};
+    const x86::Insn& insn = block.insns()[index];
+    Operation operation = by_form_[form];
+    // The form has it in the third place.
+    if (insn.vex && insn.kind(1) == x86::Kind::Mem) operation.bytes[1] = insn.memory_bytes;
+    return covers(operation, insn) ? operation : Operation{};
 }
 
 } // namespace wp::jit

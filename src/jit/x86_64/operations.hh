@@ -14,10 +14,10 @@ struct Operation {
         Add, Or, AddWithCarry, SubtractWithBorrow, And, Subtract, Xor, Compare, Test,
         Increment, Decrement, Negate, Not, Multiply,
         ShiftLeft, ShiftRight, ShiftSigned, RotateLeft, RotateRight, BitTest,
-        FirstBit, LastBit,
+        FirstBit, LastBit, TrailingZeros, PlainShiftLeft, PlainShiftRight, PlainShiftSigned,
         Move, ZeroExtend, SignExtend, LoadAddress, MoveIf, SetIf, Exchange, SwapBytes,
         ExtendAccumulator, SpreadSign, Nothing, Push, Pop, Leave,
-        MoveVector, MoveLow, MoveDouble, CombineVectors, GatherSigns,
+        MoveVector, MoveLow, MoveDouble, CombineVectors, BroadcastByte, ClearUpper, GatherSigns,
         JumpIf, Jump, Call, Return,
         // clang-format on
     };

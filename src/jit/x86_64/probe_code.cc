@@ -19,7 +19,6 @@ void ProbeCode::write_probe(const Kind& kind) {
         Semantics::probe(a, thread, frame_.cpu.mmu, kind.bytes, kind.writes);
     a.detour_from(refused, [this, kind] {
         a.mov(log_end(), r8);
-        a.movdqa(thread(frame_.spilled[2]), xmm2);
         a.mov(r11d, eax);
         call_model(walk, {rdx, rsi, rdi, r8, r10, r11}, [&] {
             a.mov(edx, eax);
@@ -27,7 +26,6 @@ void ProbeCode::write_probe(const Kind& kind) {
         });
         a.cmp(rax, 0xffff);
         a.leave_if(If::NotAbove, [this] { leave(); });
-        a.movdqa(xmm2, thread(frame_.spilled[2]));
         a.mov(rcx, rax);
         a.sub(rcx, rsi);
         a.mov(eax, r11d);
@@ -51,7 +49,11 @@ void ProbeCode::log(const RegExp& effect, unsigned replaced_bytes) {
     if (replaced_bytes == 0) return;
     const Address from = sized(replaced_bytes, rsi + rcx);
     const Address to = ptr[effect + offsetof(Effect, replaced)];
-    if (replaced_bytes == 16) return a.movups(xmm1, from), a.movups(to, xmm1);
+    for (unsigned done = 0; done + 16 <= replaced_bytes; done += 16) {
+        a.movups(xmm1, ptr[from.getRegExp() + done]);
+        a.movups(ptr[to.getRegExp() + done], xmm1);
+    }
+    if (replaced_bytes >= 16) return;
     replaced_bytes < 4 ? a.movzx(eax, from) : a.mov(part(rax, replaced_bytes), from);
     a.mov(to, rax);
 }

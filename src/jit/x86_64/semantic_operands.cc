@@ -66,7 +66,7 @@ Address Semantics::place(unsigned operand, bool reads, bool writes) {
     if (!in_memory(operand)) return sized(bytes(operand), at_.of(cpu_.regs.file) + reg);
     effective_address();
     if (insn().aligned) {
-        a.test(sil, 15);
+        a.test(sil, insn().memory_bytes - 1U);
         bail_if(If::Unequal);
     }
     return reach(bytes(operand), reads, writes);

@@ -32,6 +32,8 @@ If Semantics::execute(unsigned index) {
         break;
     case FirstBit:
     case LastBit: scan(kind == FirstBit); break;
+    case TrailingZeros: count_trailing_zeros(); break;
+    case PlainShiftLeft ... PlainShiftSigned: shift_without_flags(kind); break;
     case Move: move(); break;
     case ZeroExtend:
     case SignExtend: extend(kind == SignExtend); break;
@@ -184,6 +186,33 @@ void Semantics::scan(bool forward) {
     host_has_flags_ = false;
 }
 
+// The host may lack BMI, so these two do without.
+void Semantics::count_trailing_zeros() {
+    const Reg value = part(rdx, bytes());
+    load(rdx, 1);
+    a.mov(r10d, 8 * bytes());
+    a.bsf(value, value);
+    a.cmovz(edx, r10d);
+    if (flags_live()) {
+        a.setz(r10b);
+        a.mov(dword[at_.of(&cpu_.regs.flags)], r10d);
+        save_result(rdx);
+    }
+    store();
+    host_has_flags_ = false;
+}
+
+void Semantics::shift_without_flags(Operation::Kind kind) {
+    const Reg value = part(rdx, bytes());
+    load(rdx, 1);
+    a.mov(rcx, slot(insn().reg[2] / 8));
+    kind == PlainShiftLeft    ? a.shl(value, cl)
+    : kind == PlainShiftRight ? a.shr(value, cl)
+                              : a.sar(value, cl);
+    store();
+    host_has_flags_ = false;
+}
+
 void Semantics::move() {
     const bool constant = insn().kind(1) == Kind::Imm;
     const u64 value = static_cast<u64>(insn().imm) & low_bits(8 * bytes());
@@ -217,35 +246,6 @@ void Semantics::move_if() {
     const Address from = place(1);
     load(rdx, 0);
     a.move_if(condition(), part(rdx, bytes()), from);
-    store();
-}
-
-void Semantics::vector(Operation::Kind kind) {
-    if (!std::exchange(sse_checked_, true)) {
-        a.test(at_(cpu_.system.cr0), x86::cr0::em | x86::cr0::ts);
-        bail_if(If::Unequal);
-        a.test(at_(cpu_.system.cr4), x86::cr4::osfxsr);
-        bail_if(If::Equal);
-    }
-    if (kind == MoveLow || kind == MoveDouble) return move_low();
-    a.movups(xmm2, place(1));
-    if (kind == GatherSigns) return a.pmovmskb(edx, xmm2), store();
-    if (kind == MoveVector) return a.movups(place(0, false, true), xmm2);
-    a.movups(xmm0, place(0));
-    constexpr u8 xmm0_and_xmm2 = 0xc2;
-    for (const u8 part : {u8{0x66}, u8{0x0f}, operations_[index_].opcode, xmm0_and_xmm2})
-        a.db(part);
-    a.movups(place(0), xmm0);
-}
-
-void Semantics::move_low() {
-    if (insn().kind(0) == Kind::Xmm) {
-        load(rdx, 1);
-        a.movq(xmm0, rdx);
-        return a.movups(place(0), xmm0);
-    }
-    place(0, false, true);
-    a.mov(part(rdx, bytes()), ptr[place(1).getRegExp()]);
     store();
 }
 

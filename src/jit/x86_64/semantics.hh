@@ -19,7 +19,7 @@ public:
         // Goes on with its compiled handler.
         std::function<void(unsigned index)> bail;
         // Leaves in RCX the distance from the address in RSI to its host memory, or else bails. It
-        // keeps RDX, RSI, R10 and XMM2.
+        // keeps RDX, RSI and R10.
         std::function<void(unsigned index, unsigned bytes, bool reads, bool writes)> reach;
     };
 
@@ -35,7 +35,7 @@ public:
     // leaves host flags for which the result holds if it is taken.
     If execute(unsigned index);
     // Other code comes next.
-    void pause() { host_has_flags_ = sse_checked_ = false; }
+    void pause() { host_has_flags_ = unit_checked_[0] = unit_checked_[1] = false; }
 
 private:
     const x86::Insn& insn() const { return block_.insns()[index_]; }
@@ -66,12 +66,22 @@ private:
     void multiply();
     void shift(Operation::Kind kind);
     void scan(bool forward);
+    void count_trailing_zeros();
+    void shift_without_flags(Operation::Kind kind);
     void move();
     void extend(bool with_sign);
     void move_if();
-    void vector(Operation::Kind kind);
-    void move_low();
     void branch(Operation::Kind kind);
+
+    // See semantic_vectors.cc.
+    unsigned lanes() const { return insn().wide ? 2 : 1; }
+    Address lane_of(unsigned number, unsigned lane) const;
+    void check_vector_unit();
+    void load_vector();
+    void store_vector(const Xbyak::Xmm& low, const Xbyak::Xmm& high);
+    void vector(Operation::Kind kind);
+    void combine_vectors();
+    void move_low();
 
     Assembler& a;
     const x86::Cpu& cpu_;
@@ -82,7 +92,7 @@ private:
     u64 live_flags_ = 0; // a bit for each instruction whose flags can be seen
     unsigned index_ = 0;
     bool host_has_flags_ = false;
-    bool sse_checked_ = false;
+    bool unit_checked_[2] = {}; // for SSE, and for AVX
 };
 
 inline Address sized(unsigned bytes, const RegExp& where) {

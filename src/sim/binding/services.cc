@@ -40,6 +40,12 @@ void bind_services(nb::module_& module, nb::class_<Machine>& machine) {
                      [](Machine& self) { return self.current().thread.address_space(); })
         .def("hold_system_calls", hold_system_calls, "calls"_a, "exempt"_a)
         .def("pulse", [](Machine& self, Uart::Line line) { self.uart.pulse(line); })
+        .def_prop_ro("counted_blindly",
+                     [](const Machine& self) {
+                         return std::ranges::any_of(self.processors,
+                                                    &PerformanceCounters::went_blind,
+                                                    &Processor::counters);
+                     })
         .def_prop_ro("timed_loads", [](const Machine& self) {
             return std::ranges::any_of(self.processors, &Thread::timed_loads, &Processor::thread);
         });

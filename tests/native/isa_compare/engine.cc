@@ -35,9 +35,11 @@ struct Rig {
         entry(0x4000, code_page >> 12, code_frame.value() | user_read_only);
         entry(0x4000, data_page >> 12, data_frame.value() | user_writable | no_execute);
         std::memset(ram.at(code_frame), int3, page_size);
-        cpu.system.cr0 |= cr0::pe | cr0::pg | cr0::mp | cr0::wp;
+        cpu.system.cr0 |= cr0::pe | cr0::pg | cr0::mp | cr0::wp | cr0::am;
         cpu.system.cr3 = 0x1000;
-        cpu.system.cr4 = cr4::pae | cr4::osfxsr | cr4::osxmmexcpt | cr4::fsgsbase;
+        cpu.system.cr4 = cr4::pae | cr4::osfxsr | cr4::osxmmexcpt | cr4::fsgsbase | cr4::osxsave;
+        cpu.system.xcr0 = xcr0::x87 | xcr0::sse | xcr0::avx;
+        identity.has_compact_state = true;
         cpu.system.efer = efer::lme | efer::lma | efer::nxe | efer::sce;
         cpu.set_privilege(3, CodeSize::Bits64);
     }
@@ -66,9 +68,10 @@ void run_in_engine(const Code& code, State& state) {
     std::ranges::copy(state.data, rig.ram.at(data_frame));
     // With no host pointers at hand, a Direct handler falls back to its General one.
     if (++rig.runs % 4 == 0) cpu.forget_translations();
+    cpu.uses_host_extensions = rig.runs % 3 == 0;
 
     std::ranges::copy(state.integer, cpu.regs.file);
-    std::ranges::copy(state.xmm, cpu.regs.xmm);
+    static_cast<VectorRegisters&>(cpu.regs) = state.vectors;
     cpu.regs.rip = state.rip;
     cpu.regs.mxcsr = state.mxcsr;
     cpu.set_rflags(state.flags | rflags::interrupt);
@@ -84,10 +87,10 @@ void run_in_engine(const Code& code, State& state) {
     }
 
     std::copy_n(cpu.regs.file, 16, state.integer.begin());
-    std::ranges::copy(cpu.regs.xmm, state.xmm.begin());
+    state.vectors = cpu.regs;
     state.rip = cpu.regs.rip;
     state.mxcsr = cpu.regs.mxcsr;
-    state.flags = cpu.regs.rflags() & (rflags::status | rflags::df);
+    state.flags = cpu.regs.rflags() & compared_flags;
     state.x87 = cpu.x87;
     std::copy_n(rig.ram.at(data_frame), page_size, state.data.begin());
 }

@@ -29,18 +29,20 @@ Generator::Generator(u64 seed) : random_(seed) {
                 for (const u8 rex : {u8{0}, u8{0x48}})
                     if (!escape) discover(prefix, rex, opcode);
             }
-        for (const u8 map : {u8{0xe2}, u8{0xe3}})
-            for (u8 implied = 0; implied < 4 && byte >= 0xf0; ++implied)
+        for (const u8 map : {u8{0xe1}, u8{0xe2}, u8{0xe3}})
+            for (unsigned bits = 0; bits < 16; ++bits) // W, L and the implied prefix
                 discover({}, 0,
-                         {0xc4, map, static_cast<u8>(0x78 | implied), static_cast<u8>(byte)});
+                         {0xc4, map, static_cast<u8>((bits & 8) << 4 | 0x78 | (bits & 7)),
+                          static_cast<u8>(byte)});
     }
 }
 
 void Generator::discover(const Code& prefixes, u8 rex, const Code& opcode) {
     const bool modrm_selects = (opcode.size() == 1 && opcode[0] >> 3 == 0x1b) ||
                                opcode == Code{0x0f, 0x01} || opcode == Code{0x0f, 0x1e};
+    const unsigned memory = opcode[0] == 0xc4 ? 4 : 0; // a gather needs an index
     for (unsigned modrm = 0; modrm < 256; ++modrm) {
-        if (modrm < 0xc0 ? (modrm & 0xc7) != 0 : modrm % 8 != 0 && !modrm_selects) continue;
+        if (modrm < 0xc0 ? (modrm & 0xc7) != memory : modrm % 8 != 0 && !modrm_selects) continue;
         Code code = prefixes;
         if (rex) code.push_back(rex);
         append(code, opcode);
@@ -66,7 +68,12 @@ Code Generator::encode(const Form& form) {
     append(code, form.opcode);
     if (vex) {
         code[code.size() - 3] ^= random_() & 0xe0;
-        code[code.size() - 2] ^= random_() & (one_in(2) ? 0x80 : 0xf8);
+        code[code.size() - 2] ^= random_() & (one_in(2) ? 0x80 : 0xfc);
+        if ((code[code.size() - 3] & 0x7f) == 0x61 && one_in(2)) { // the form with two bytes
+            code[code.size() - 2] = (code[code.size() - 2] & 0x7f) | (code[code.size() - 3] & 0x80);
+            code[code.size() - 4] = 0xc5;
+            code.erase(code.end() - 3);
+        }
     }
     u8 modrm = form.modrm;
     if (!one_in(4)) modrm ^= random_() & (one_in(2) ? 0x3f : 0x07);
@@ -136,11 +143,16 @@ void Generator::randomise(State& state, const Insn& insn) {
     state.rip = start;
     state.fault.reset();
     state.flags = random_() & (rflags::status | (one_in(4) ? rflags::df : 0));
+    if (one_in(16)) state.flags |= rflags::ac;
     for (u64& value : state.integer) value = integer();
     if (one_in(4)) state.integer[random_() % 16] = state.integer[Rax];
     if (one_in(4)) state.integer[Rdx] = one_in(2) ? 0 : ~u64{0};
-    for (const u64 n : {u64{insn.reg[0]}, u64{insn.reg[1]}, u64{0}, random_()})
-        state.xmm[n % 16] = vector();
+    for (const u64 n : {u64{insn.reg[0]}, u64{insn.reg[1]}, u64{insn.reg[2]},
+                        static_cast<u64>(insn.imm) >> 4, u64{0}, random_()}) {
+        state.vectors.xmm[n % 16] = vector();
+        state.vectors.upper[n % 16] = one_in(2) ? state.vectors.xmm[n % 16] : vector();
+    }
+    if (one_in(8)) std::ranges::fill(state.vectors.upper, Vec{});
     state.mxcsr =
         static_cast<u32>((random_() & (one_in(2) ? 0xffc0 : 0xffff)) | (one_in(6) ? 0 : 0x1f80));
 
@@ -153,14 +165,34 @@ void Generator::randomise(State& state, const Insn& insn) {
         x87.physical[n] = extended();
 }
 
+// Of an image for XRSTOR. Most are valid.
+void Generator::write_header(State& state, u64 image) {
+    if (image + 576 > page_size) return;
+    std::array<u64, 8> header{random_() % 8,
+                              one_in(2) ? 0 : bit(63) | (one_in(2) ? 7 : random_() % 8)};
+    if (one_in(8)) header[random_() % 8] |= bit(40);
+    store_bytes(&state.data[image + 512], header);
+    store_bytes(&state.data[image + 24],
+                static_cast<u32>(random_() & (one_in(8) ? 0x1ffff : 0xffff)));
+}
+
+void Generator::choose_indices(State& state, unsigned number, bool of_64_bits) {
+    for (Vec* lane : {&state.vectors.xmm[number], &state.vectors.upper[number]})
+        for (unsigned n = 0; n < 4; ++n) {
+            const u64 index = random_() % (one_in(32) ? 2000 : 64) - 30;
+            of_64_bits ? lane->set(n / 2, index) : lane->set(n, static_cast<u32>(index));
+        }
+}
+
 // Points the instruction's operands into the data page, and now and then across its end.
 void Generator::aim(Case& test) {
     State& state = test.state;
     const Insn& insn = test.decoded.insn;
     const std::string_view name = test.decoded.mnemonic->name;
     const auto somewhere = [&] {
-        const u64 offset = one_in(32) ? page_size - random_() % 24 : 256 + random_() % 3000;
-        const VirtAddr address = data_page + (one_in(4) ? offset : offset & ~u64{15});
+        const u64 offset = one_in(32) ? page_size - random_() % 40 : 256 + random_() % 3000;
+        const u64 boundary = one_in(4) ? 1 : one_in(2) ? 16 : 64;
+        const VirtAddr address = data_page + (offset & -boundary);
         for (u64 at = address - data_page; at + 16 <= page_size && at < address - data_page + 32;
              at += 16) {
             store_bytes(&state.data[at], vector());
@@ -172,6 +204,7 @@ void Generator::aim(Case& test) {
                 store_bytes(&state.data[at], random_() & 0xffff);
             if (one_in(4)) store_bytes(&state.data[at + 8], random_() & ~u64{0xffff0000});
         }
+        if (name.starts_with("xrstor")) write_header(state, address - data_page);
         return address;
     };
 
@@ -184,6 +217,13 @@ void Generator::aim(Case& test) {
     if (flow.role == Role::Streams) state.integer[Rcx] = random_() % (one_in(8) ? 5000 : 20);
     if (name.starts_with("bt") && insn.kind(1) == Kind::Reg && insn.kind(0) == Kind::Mem)
         state.integer[insn.reg[1] / 8] = random_() % 2048 - 1024;
+    if (name.starts_with("xsave") || name.starts_with("xrstor")) {
+        // The host knows more parts than these, so the mask's registers cannot be an address too.
+        state.integer[Rax] = random_() % 8;
+        state.integer[Rdx] = 0;
+    }
+    if (const auto at = name.find("gather"); at != std::string_view::npos)
+        choose_indices(state, static_cast<unsigned>(insn.imm), name[at + 6] == 'q');
     if (insn.memory_bytes == 0 || flow.role == Role::Streams || name == "lea") return;
 
     if (insn.base == insn.index && insn.base < 16) {

@@ -45,6 +45,8 @@ private:
     Code encode(const Form& form);
     x86::Decoded decode(const Code& code);
     void randomise(State& state, const x86::Insn& insn);
+    void write_header(State& state, u64 image);
+    void choose_indices(State& state, unsigned number, bool of_64_bits);
     void aim(Case& test);
     u64 integer();
     u64 float_bits(unsigned exponent_bits, unsigned fraction_bits);

@@ -1,6 +1,7 @@
 // Runs an instruction on the host CPU. A signal handler swaps the whole user state in, and the
 // INT3 or fault that follows the instruction swaps it out again.
 
+#include <cpuid.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -16,9 +17,8 @@ namespace {
 
 constexpr int order[16] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
                            REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
-constexpr u64 compared_flags = x86::rflags::status | x86::rflags::df;
 // What follows belongs to the kernel, and then comes the XSAVE header.
-constexpr std::size_t legacy_bytes = 416, xsave_header = 512;
+constexpr std::size_t legacy_bytes = 416, xsave_header = 512, upper_lanes = 576;
 
 State* current = nullptr;
 bool under_test = false;
@@ -40,8 +40,15 @@ void enter(mcontext_t& context) {
     floats.ftw = x87.in_use;
     floats.mxcsr = current->mxcsr;
     for (unsigned n = 0; n < 8; ++n) store_bytes(&floats._st[n], x87.st(n));
-    std::memcpy(floats._xmm, current->xmm.data(), sizeof floats._xmm);
-    reinterpret_cast<u8*>(&floats)[xsave_header] |= 3; // x87 and SSE are not in their initial state
+    std::memcpy(floats._xmm, current->vectors.xmm, sizeof floats._xmm);
+    // The header says which parts are not in their initial state.
+    auto* const image = reinterpret_cast<u8*>(&floats);
+    const auto& upper = current->vectors.upper;
+    static const x86::VectorRegisters initial;
+    const bool has_upper =
+        host_has("vpxor", false) && std::memcmp(upper, initial.upper, sizeof upper) != 0;
+    if (has_upper) std::memcpy(image + upper_lanes, upper, sizeof upper);
+    image[xsave_header] = (image[xsave_header] & ~7) | (has_upper ? 7 : 3);
 }
 
 void leave(mcontext_t& context) {
@@ -62,13 +69,20 @@ void leave(mcontext_t& context) {
     x87.in_use = floats.ftw & 0xff;
     current->mxcsr = floats.mxcsr;
     for (unsigned n = 0; n < 8; ++n) x87.st(n) = load_bytes<x86::Float80>(&floats._st[n]);
-    std::memcpy(static_cast<void*>(current->xmm.data()), floats._xmm, sizeof floats._xmm);
+    std::memcpy(static_cast<void*>(current->vectors.xmm), floats._xmm, sizeof floats._xmm);
+    auto* const image = reinterpret_cast<u8*>(context.fpregs);
+    for (std::size_t n = 0; n < 16 && host_has("vpxor", false); ++n)
+        current->vectors.upper[n] = image[xsave_header] & x86::xcr0::avx
+                                        ? load_bytes<x86::Vec>(image + upper_lanes + 16 * n)
+                                        : x86::Vec{};
+    image[xsave_header] &= ~x86::xcr0::avx;
 
     std::memcpy(context.gregs, own_registers, sizeof own_registers);
     std::memcpy(context.fpregs, own_floats, legacy_bytes);
 }
 
 void swap_state(int /*signal*/, siginfo_t* /*info*/, void* context) {
+    __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() & ~x86::rflags::ac);
     if (!current) std::abort();
     under_test = !under_test;
     (under_test ? enter : leave)(static_cast<ucontext_t*>(context)->uc_mcontext);
@@ -108,7 +122,29 @@ Pages set_up() {
     return pages;
 }
 
+// `place` counts EAX to EDX.
+bool announces(unsigned leaf, unsigned subleaf, unsigned place, unsigned number) {
+    unsigned answer[4] = {};
+    __get_cpuid_count(leaf, subleaf, answer, answer + 1, answer + 2, answer + 3);
+    return answer[place] >> number & 1;
+}
+
 } // namespace
+
+bool host_is_intel() { return __builtin_cpu_is("intel"); }
+
+bool host_has(std::string_view mnemonic, bool wide) {
+    // AVX2 stands for all of x86-64-v3, and for the AES that came before it.
+    static const bool v3 = announces(7, 0, 1, 5), adx = announces(7, 0, 1, 19),
+                      sha = announces(7, 0, 1, 29), xsavec = announces(0xd, 1, 0, 1),
+                      wide_crypto = announces(7, 0, 2, 9) && announces(7, 0, 2, 10);
+    if (mnemonic.starts_with("sha")) return sha;
+    if (mnemonic == "adcx" || mnemonic == "adox") return adx;
+    if (mnemonic.starts_with("xsavec") || mnemonic.starts_with("xrstor")) return xsavec;
+    if (wide && (mnemonic.starts_with("vaes") || mnemonic == "vpclmulqdq")) return wide_crypto;
+    return v3 || !(mnemonic.starts_with('v') || mnemonic.starts_with("xsave") ||
+                   mnemonic.starts_with("aes") || mnemonic == "pclmulqdq");
+}
 
 void run_on_host(const Code& code, State& state) {
     static const Pages pages = set_up();

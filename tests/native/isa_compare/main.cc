@@ -9,6 +9,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "arch/x86/soft_float.hh"
 #include "isa_compare/generator.hh"
 
 namespace wp::test {
@@ -25,7 +26,8 @@ const Names depend_on_the_system = {
     "wrfsbase", "wrgsbase", "sgdt",     "sidt",          "sldt",      "str",      "smsw",
     "verr",     "verw",     "lsl",      "lar",           "ljmp",      "retf",     "retfq",
     "iretd",    "iretq",    "popf",     "popfq",         "iret",      "lcall",    "lss",
-    "lfs",      "lgs"};
+    "lfs",      "lgs",      "rdrand",   "rdseed",        "xgetbv",    "xsetbv",   "xsaves",
+    "xsaves64", "xrstors",  "xrstors64"};
 
 unsigned destination_bytes(const Insn& insn) {
     return insn.kind(0) == Kind::Mem ? insn.memory_bytes : insn.width;
@@ -60,10 +62,39 @@ u64 undefined_flags(const Case& test) {
     return 0;
 }
 
+bool saves_or_restores(std::string_view name) {
+    return name.starts_with("xsave") || name.starts_with("xrstor");
+}
+
+// The engine follows Intel's parts where the manuals allow others to differ.
+bool depends_on_the_vendor(const Case& test, const State& after) {
+    const std::string_view name = test.decoded.mnemonic->name;
+    const Dataflow& flow = test.decoded.flow;
+    if (test.state.flags & rflags::ac && (flow.floats || flow.role != Role::Plain)) return true;
+    if (!name.starts_with("vfm") && !name.starts_with("vfnm")) return false;
+    const unsigned target = test.decoded.insn.reg[0];
+    const Wide result{{after.vectors.xmm[target], after.vectors.upper[target]}};
+    for (unsigned n = 0; n < 8; ++n)
+        if (name.back() == 's' ? binary32.is_nan(result.get<u32>(n))
+                               : binary64.is_nan(result.get<u64>(n / 2)))
+            return true;
+    return after.fault == u8{19};
+}
+
 // Cases whose outcome the manuals leave open, or on which Intel and AMD differ.
 bool is_unspecified(const Case& test, const State& after) {
     const std::string_view name = test.decoded.mnemonic->name;
     const Insn& insn = test.decoded.insn;
+    if (!host_has(name, insn.wide) || (!host_is_intel() && depends_on_the_vendor(test, after)))
+        return true;
+    // Each checks an alignment that its accesses do not tell, or none where they do.
+    if (test.state.flags & rflags::ac &&
+        (name == "enter" || name == "maskmovq" || name.ends_with("maskmovdqu") ||
+         name == "vcvtph2ps" || name == "vcvtps2ph"))
+        return true;
+    if (saves_or_restores(name) && (test.state.integer[Rax] >= 8 || test.state.integer[Rdx] != 0 ||
+                                    test.operand_address() - data_page > page_size - 832))
+        return true;
     if (test.decoded.branch != BranchKind::None) {
         const bool into_itself = after.rip - start < test.code.size() && !after.fault;
         if (name.starts_with("loop") && insn.repeat) return true;
@@ -75,14 +106,15 @@ bool is_unspecified(const Case& test, const State& after) {
     // With an address-size prefix, hardware differs on when RCX, RSI and RDI lose their upper half.
     if (test.decoded.flow.role == Role::Streams && insn.address_bytes == 4 && insn.repeat)
         return test.state.integer[Rcx] == 0;
-    if (name == "ldmxcsr" || name.starts_with("fxrstor")) {
+    if (name.ends_with("ldmxcsr") || name.starts_with("fxrstor") || name.starts_with("xrstor")) {
         // AMD defines bit 17 of MXCSR, which Intel reserves.
         const u64 at =
-            static_cast<u32>(test.operand_address()) - data_page + (name[0] == 'f' ? 24 : 0);
+            static_cast<u32>(test.operand_address()) - data_page + (name.ends_with("csr") ? 0 : 24);
         if (at < page_size - 4 && load_bytes<u32>(&test.state.data[at]) >> 16 == 2) return true;
     }
     // A masked store may or may not fault on bytes that it does not write.
-    if (name.starts_with("maskmov")) return after.fault == u8{14};
+    if (name == "maskmovq" || name.ends_with("maskmovdqu"))
+        return test.state.integer[Rdi] - data_page > page_size - 16;
     // Intel's x87 unit may store in pieces, and does not fault where an exception stops the store.
     if (test.decoded.flow.role == Role::UsesFloatStack && insn.writes_memory &&
         after.fault == u8{14})
@@ -103,20 +135,29 @@ template <class Float> void merge_nans(Vec& vector) {
 void normalise(const Case& test, State& state) {
     const std::string_view name = test.decoded.mnemonic->name;
     state.flags &= ~undefined_flags(test);
-    if (name == "dpps") merge_nans<float>(state.xmm[test.decoded.insn.reg[0]]);
-    if (name == "dppd") merge_nans<double>(state.xmm[test.decoded.insn.reg[0]]);
+    for (Vec* lanes : {state.vectors.xmm, state.vectors.upper}) {
+        if (name.ends_with("dpps")) merge_nans<float>(lanes[test.decoded.insn.reg[0]]);
+        if (name.ends_with("dppd")) merge_nans<double>(lanes[test.decoded.insn.reg[0]]);
+    }
     if (state.fault == u8{12}) state.fault = 13; // the engine never tells #SS from #GP
+    // Which of several faults comes first is not defined.
+    if (state.flags & rflags::ac && (state.fault == u8{13} || state.fault == u8{14}))
+        state.fault = 17;
     if (state.fault) {
+        // These may have done a part of their work.
+        if (name.find("gather") != std::string_view::npos) state.vectors = {};
+        if (name.starts_with("xrstor")) state.vectors = {}, state.x87 = {}, state.mxcsr = 0;
+        if (name == "vcvtps2ph") state.mxcsr = 0, state.fault = 14;
         if (test.decoded.flow.role == Role::Streams) state.flags = 0;
         const bool in_pieces = name.starts_with("fxsave") || name == "fnsave" || name == "fnstenv";
         if (in_pieces || name == "enter") state.data = {};
         if (test.decoded.insn.uses_mmx()) state.x87.set_top(0); // Intel's parts do so first
         if (state.fault == u8{19}) state.mxcsr &= ~u32{0x3f};
     }
-    if (name.starts_with("fxsave") || name == "fnstenv" || name == "fnsave") {
+    const bool extended = name.starts_with("fxsave") || name.starts_with("xsave");
+    if (extended || name == "fnstenv" || name == "fnsave") {
         // The last instruction's addresses and opcode, and MXCSR_MASK.
         const u64 at = static_cast<u32>(test.operand_address()) - data_page;
-        const bool extended = name.starts_with("fxsave");
         const u64 slot = test.decoded.insn.width == 2 ? 2 : 4;
         for (u64 n = extended ? 6 : 3 * slot; n < (extended ? 32 : 7 * slot); ++n)
             if (at + n < page_size && (!extended || n / 4 != 6)) state.data[at + n] = 0;
@@ -137,10 +178,12 @@ std::string first_difference(State& host, State& engine) {
     for (unsigned n = 0; n < 16; ++n) {
         if (host.integer[n] != engine.integer[n])
             return differ("r" + std::to_string(n), host.integer[n], engine.integer[n]);
-        for (unsigned half = 0; half < 2; ++half)
-            if (host.xmm[n].get<u64>(half) != engine.xmm[n].get<u64>(half))
-                return differ("xmm" + std::to_string(n), host.xmm[n].get<u64>(half),
-                              engine.xmm[n].get<u64>(half));
+        const Wide a{{host.vectors.xmm[n], host.vectors.upper[n]}},
+            b{{engine.vectors.xmm[n], engine.vectors.upper[n]}};
+        for (unsigned part = 0; part < 4; ++part)
+            if (a.get<u64>(part) != b.get<u64>(part))
+                return differ("ymm" + std::to_string(n) + "." + std::to_string(part),
+                              a.get<u64>(part), b.get<u64>(part));
     }
     const auto words = [](const X87State& x87) {
         return u64{x87.control} << 32 | u64{x87.status_word()} << 16 | x87.in_use;
@@ -195,18 +238,19 @@ int compare_all(u64 cases, u64 seed, const Names& only) {
     std::vector<const Mnemonic*> chosen;
     for (const Mnemonic& mnemonic : all_mnemonics()) {
         if (!only.empty() && !only.contains(mnemonic.name)) continue;
-        if (generator.can_encode(mnemonic) && !depend_on_the_system.contains(mnemonic.name))
+        if (!host_has(mnemonic.name, false))
+            std::printf("the host lacks %s\n", mnemonic.name.c_str());
+        else if (generator.can_encode(mnemonic) && !depend_on_the_system.contains(mnemonic.name))
             chosen.push_back(&mnemonic);
         else
-            std::printf("mnemonic %s: 0 compared, 0 completed\n",
-                        std::string{mnemonic.name}.c_str());
+            std::printf("mnemonic %s: 0 compared, 0 completed\n", mnemonic.name.c_str());
     }
     Tally total;
     for (const Mnemonic* mnemonic : chosen) {
         const Tally tally =
             compare(generator, *mnemonic, (cases + chosen.size() - 1) / chosen.size());
-        std::printf("mnemonic %s: %lu compared, %lu completed\n",
-                    std::string{mnemonic->name}.c_str(), tally.compared, tally.completed);
+        std::printf("mnemonic %s: %lu compared, %lu completed\n", mnemonic->name.c_str(),
+                    tally.compared, tally.completed);
         total.compared += tally.compared;
         total.differences += tally.differences;
     }

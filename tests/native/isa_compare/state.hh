@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "arch/x86/state.hh"
@@ -18,7 +19,7 @@ struct State {
     std::array<u64, 16> integer{};
     u64 rip = start;
     u64 flags = 0;
-    std::array<x86::Vec, 16> xmm{};
+    x86::VectorRegisters vectors;
     u32 mxcsr = 0x1f80;
     x86::X87State x87;
     std::array<u8, page_size> data{};
@@ -26,8 +27,13 @@ struct State {
     VirtAddr fault_address = 0;
 };
 
+inline constexpr u64 compared_flags = x86::rflags::status | x86::rflags::df | x86::rflags::ac;
+
 using Code = std::vector<u8>;
 
+bool host_is_intel();
+// With `wide`, for its form of 256 bits.
+bool host_has(std::string_view mnemonic, bool wide);
 void run_on_host(const Code& code, State& state);
 void run_in_engine(const Code& code, State& state);
 

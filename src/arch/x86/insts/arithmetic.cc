@@ -25,6 +25,15 @@ constexpr auto both = []<class T>(Flags& f, T a, T b) { return logical<T>(f, a &
 constexpr auto either = []<class T>(Flags& f, T a, T b) { return logical<T>(f, a | b); };
 constexpr auto differing = []<class T>(Flags& f, T a, T b) { return logical<T>(f, a ^ b); };
 
+// ADCX and ADOX each have one flag for their carry, and leave the others alone.
+template <bool Flags::*Carry>
+constexpr auto sum_in_chain = []<class T>(Flags& f, T a, T b) {
+    Flags of_sum;
+    const T result = add(of_sum, a, b, f.*Carry);
+    f.*Carry = of_sum.cf;
+    return result;
+};
+
 template <auto Compute> struct Step : Op {
     template <class T, class X> static void run(X& x) {
         const T value = get<T>(x, 0);
@@ -94,6 +103,8 @@ void ah_to_flags(General& x) {
 template <class Body> constexpr Binder common = any_width<Body, forms::Binary, forms::Binary>;
 template <class Body> constexpr Binder wide = any_width<Body, forms::RR | forms::RI>;
 template <class Body> constexpr Binder unary = any_width<Body, forms::R | forms::M>;
+template <bool Flags::*Carry>
+constexpr Binder chained = any_width<Binary<sum_in_chain<Carry>>, forms::RR | forms::RM>;
 
 using namespace implicit;
 using namespace trait;
@@ -104,6 +115,8 @@ constexpr Row rows[] = {
     {"cmp", common<Binary<difference, false>>, "rr", flags},
     {"adc", wide<Binary<sum_with_carry>>, "mr", flags, carry, Lockable},
     {"sbb", wide<Binary<with_borrow>>, "mr", flags, carry, Lockable},
+    {"adcx", chained<&Flags::cf>, "mr", carry, carry},
+    {"adox", chained<&Flags::of>, "mr", other_flags, other_flags},
     {"and", common<Binary<both>>, "mr", flags, 0, Lockable},
     {"test", common<Binary<both, false>>, "rr", flags},
     {"or", common<Binary<either>>, "mr", flags, 0, Lockable},

@@ -57,6 +57,8 @@ public:
     template <class T> T get(unsigned n) const {
         if constexpr (std::is_same_v<T, Vec>) {
             return get_vector(n);
+        } else if constexpr (std::is_same_v<T, Wide>) {
+            return get_wide(n);
         } else {
             if (insn.kind(n) == Kind::Reg) return read_file<T>(insn.reg[n]);
             if (insn.kind(n) == Kind::Imm) return static_cast<T>(insn.imm);
@@ -67,6 +69,8 @@ public:
     template <class T> void set(unsigned n, const T& value) {
         if constexpr (std::is_same_v<T, Vec>)
             set_vector(n, value);
+        else if constexpr (std::is_same_v<T, Wide>)
+            set_wide(n, value);
         else if (insn.kind(n) == Kind::Reg)
             write_file(insn.reg[n], value);
         else
@@ -75,6 +79,14 @@ public:
 
     bool in_memory(unsigned n) const { return insn.kind(n) == Kind::Mem; }
     unsigned vector_bytes() const { return insn.kind(0) == Kind::Mmx ? 8 : 16; }
+    unsigned lanes() const { return insn.wide ? 2 : 1; }
+
+    // A vector register by its number.
+    Wide ymm(unsigned number) const { return {{regs.xmm[number], regs.upper[number]}}; }
+    void set_ymm(unsigned number, const Wide& value) {
+        regs.xmm[number] = value.lanes[0];
+        if (insn.vex) regs.upper[number] = value.lanes[1];
+    }
 
     template <class T> T peek(unsigned depth = 0) const {
         return cpu.mmu.read<T>(stack_address(depth * sizeof(T)));
@@ -91,6 +103,7 @@ public:
     void require_ring_0() const { cpu.require(cpu.system.cpl == 0); }
     // #UD or #NM unless the system has enabled the unit.
     void require_sse() const;
+    void require_avx() const;
     void require_x87() const;
     // #MF if an earlier x87 instruction left an unmasked exception.
     void wait_for_x87() const;
@@ -108,9 +121,12 @@ private:
         return base + ((regs[Rsp] + offset) & stack_mask());
     }
 
-    // Operands narrower than a Vec are zero-extended on the way in and cut on the way out.
+    // Narrower operands are zero-extended on the way in and cut on the way out, but an XMM register
+    // comes with its upper lane.
     Vec get_vector(unsigned n) const;
     void set_vector(unsigned n, const Vec& value);
+    Wide get_wide(unsigned n) const;
+    void set_wide(unsigned n, const Wide& value);
     VirtAddr vector_address() const;
 };
 
@@ -119,8 +135,8 @@ enum class Form : u8 { Absent, Reg, Xmm, Imm, Based, Indexed };
 
 constexpr bool is_memory(Form form) { return form >= Form::Based; }
 
-// The common case in 64-bit mode: operand kinds known at compile time, and memory already found in
-// the host-pointer table. Nothing in it can fault or call.
+// The common case in 64-bit mode, without VEX: operand kinds known at compile time, and memory
+// already found in the host-pointer table. Nothing in it can fault or call.
 template <Form First, Form Second, unsigned Variant> class Direct : public Context {
 public:
     using Context::Context;
@@ -129,6 +145,7 @@ public:
     static constexpr Form form(unsigned n) { return n == 0 ? First : n == 1 ? Second : Form::Imm; }
     static constexpr bool in_memory(unsigned n) { return is_memory(form(n)); }
     static constexpr unsigned vector_bytes() { return 16; }
+    static constexpr unsigned lanes() { return 1; }
     static constexpr u64 code_base() { return 0; }
 
     u64 effective_address() const {
@@ -169,6 +186,23 @@ public:
 // Shorter than `x.template get<T>(n)`.
 template <class T, class X> [[gnu::always_inline]] inline T get(const X& x, unsigned n) {
     return x.template get<T>(n);
+}
+
+// All the lanes that a context can have.
+template <class X> using Vectors = std::conditional_t<std::is_same_v<X, General>, Wide, Vec>;
+
+// Sets operand 0 to `compute(a, b, lane)` in each lane, where `a` and `b` are the two sources.
+template <class X, class Compute>
+[[gnu::always_inline]] inline void in_lanes(X& x, const Compute& compute) {
+    const auto b = get<Vectors<X>>(x, 1), a = get<Vectors<X>>(x, 0);
+    if constexpr (std::is_same_v<X, General>) {
+        Wide result;
+        for (unsigned lane = 0; lane < x.lanes(); ++lane)
+            result.lanes[lane] = compute(a.lanes[lane], b.lanes[lane], lane);
+        x.set(0, result);
+    } else {
+        x.set(0, compute(a, b, 0U));
+    }
 }
 
 } // namespace wp::x86

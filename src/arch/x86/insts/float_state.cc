@@ -1,75 +1,18 @@
-// Saving, restoring and controlling the x87 and SSE units.
+// Controlling the x87 and SSE units, and saving and restoring the former.
 
 #include "arch/x86/insts/handlers.hh"
 #include "arch/x86/insts/x87_image.hh"
+#include "arch/x86/soft_float.hh"
 
 namespace wp::x86 {
 
 namespace {
-
-constexpr u32 mxcsr_mask = 0xffff;
-
-struct FxsaveImage {
-    u16 control;
-    u16 status;
-    u16 in_use;
-    u16 opcode;
-    u64 instruction_pointer;
-    u64 data_pointer;
-    u32 mxcsr;
-    u32 mxcsr_mask;
-    Float80 stack[8];
-    Vec xmm[16];
-};
-static_assert(sizeof(FxsaveImage) == 416);
 
 void initialise(General& x) {
     x.require_x87();
     X87State fresh;
     std::copy_n(x.cpu.x87.physical, 8, fresh.physical);
     x.cpu.x87 = fresh;
-}
-
-VirtAddr image_address(General& x, Access access) {
-    x.require_x87();
-    x.cpu.require(x.address() % 16 == 0);
-    x.cpu.mmu.translate(x.address(), access);
-    x.cpu.mmu.translate(x.address() + 511, access);
-    return x.address();
-}
-
-void save_all(General& x) {
-    X87State& x87 = x.cpu.x87;
-    const u64 pointer_mask = low_bits(x.insn.width == 8 ? 64 : 32);
-    FxsaveImage image{x87.control,
-                      x87.status_word(),
-                      x87.in_use,
-                      x87.opcode,
-                      x87.instruction_pointer & pointer_mask,
-                      x87.data_pointer & pointer_mask,
-                      x.regs.mxcsr,
-                      mxcsr_mask,
-                      {},
-                      {}};
-    for (unsigned n = 0; n < 8; ++n) image.stack[n] = x87.st(n);
-    std::copy_n(x.regs.xmm, 16, image.xmm);
-    x.cpu.mmu.write(image_address(x, Access::Write), image);
-}
-
-void restore_all(General& x) {
-    const auto image = x.cpu.mmu.read<FxsaveImage>(image_address(x, Access::Read));
-    x.cpu.require(!(image.mxcsr & ~mxcsr_mask));
-    X87State& x87 = x.cpu.x87;
-    x87.set_control(image.control);
-    x87.status = image.status;
-    x87.in_use = image.in_use & 0xff;
-    x87.opcode = image.opcode & 0x7ff;
-    x87.instruction_pointer = image.instruction_pointer;
-    x87.data_pointer = image.data_pointer;
-    for (unsigned n = 0; n < 8; ++n)
-        x87.st(n) = {image.stack[n].mantissa, image.stack[n].sign_exponent};
-    x.regs.mxcsr = image.mxcsr;
-    std::copy_n(image.xmm, 16, x.regs.xmm);
 }
 
 // With a 16-bit operand size, each of the environment's doublewords shrinks to its low word.
@@ -139,15 +82,13 @@ void store_mxcsr(General& x) { x.set(0, x.regs.mxcsr); }
 
 void load_mxcsr(General& x) {
     const u32 value = get<u32>(x, 0);
-    x.cpu.require(!(value & ~mxcsr_mask));
+    x.cpu.require(!(value & ~mxcsr::defined));
     x.regs.mxcsr = value;
 }
 
 using namespace implicit;
 
 constexpr Row rows[] = {
-    {"fxsave,fxsave64", plain<save_all>, "w", 0, float_unit | vectors},
-    {"fxrstor,fxrstor64", plain<restore_all>, "r", float_unit | vectors, 0, trait::ChangesMode},
     {"fnstenv", plain<store_environment<false>>, "w", 0, float_unit},
     {"fnsave", plain<store_environment<true>>, "w", 0, float_unit},
     {"fldenv", plain<load_environment<false>>, "r", float_status, 0, trait::ChangesMode},
@@ -159,8 +100,8 @@ constexpr Row rows[] = {
     {"fnclex", plain<clear_exceptions>, ""},
     {"wait", plain<wait>, ""},
     {"emms", plain<leave_mmx>, ""},
-    {"stmxcsr", plain_vector<store_mxcsr>, "w", 0, vectors},
-    {"ldmxcsr", plain_vector<load_mxcsr>, "r", vectors, vectors},
+    {"stmxcsr,vstmxcsr", plain_vector<store_mxcsr>, "w", 0, vectors},
+    {"ldmxcsr,vldmxcsr", plain_vector<load_mxcsr>, "r", vectors, vectors},
 };
 
 } // namespace

@@ -45,7 +45,7 @@ template <class Body, class T> [[gnu::noinline]] VirtAddr run_general(Cpu& cpu, 
     General x{cpu, *insn};
     if constexpr (std::is_same_v<T, Vec>) {
         if (insn->uses_mmx()) x.wait_for_x87();
-        x.require_sse();
+        insn->vex ? x.require_avx() : x.require_sse();
         Body::template run<T>(x);
         if (insn->uses_mmx()) cpu.x87.enter_mmx();
     } else {
@@ -125,7 +125,8 @@ template <class Body, class T, unsigned Forms = 0, unsigned Variant = 0>
 Handler typed(const Shape& shape) {
     Handler handler = general<Body, T>;
     const bool part_of_vector = std::is_same_v<T, Vec> && shape.insn.memory_bytes % 16 != 0;
-    if (!shape.long_mode || !shape.simple_address || shape.insn.uses_mmx() || part_of_vector)
+    if (!shape.long_mode || !shape.simple_address || shape.insn.uses_mmx() || shape.insn.vex ||
+        part_of_vector)
         return handler;
 
     const auto offer = [&]<unsigned Pair, Form First, Form Second>() {

@@ -75,14 +75,14 @@ private:
         u8* to = mmu_.host_run(target(), bytes, Access::Write);
         if (!to) return false;
         if (What == Work::Fill) {
-            mmu_.announce(Effect::Store, target(), to, bytes);
+            mmu_.announce(Effect::Store, target(), to, bytes, sizeof(Vec));
             const T value = x_.reg<T>(Rax);
             for (u64 n = 0; n < count; ++n) store_bytes(to + n * sizeof(T), value);
             return true;
         }
         if (!from || (to > from && to < from + bytes)) return false; // it must see its own output
-        mmu_.announce(Effect::Load, source(), from, bytes);
-        mmu_.announce(Effect::Store, target(), to, bytes);
+        mmu_.announce(Effect::Load, source(), from, bytes, sizeof(Vec));
+        mmu_.announce(Effect::Store, target(), to, bytes, sizeof(Vec));
         std::memmove(to, from, bytes);
         return true;
     }

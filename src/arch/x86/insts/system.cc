@@ -16,7 +16,7 @@ void set_pair(General& x, u64 value) {
 
 void identify(General& x) {
     const CpuidResult result =
-        x.cpu.identity.cpuid(x.reg<u32>(Rax), x.reg<u32>(Rcx), x.cpu.apic_id);
+        x.cpu.identity.cpuid(x.reg<u32>(Rax), x.reg<u32>(Rcx), x.cpu.apic_id, x.cpu.system);
     x.regs[Rax] = result[0];
     x.regs[Rbx] = result[1];
     x.regs[Rcx] = result[2];
@@ -32,6 +32,29 @@ void read_tsc_and_cpu(General& x) {
     read_tsc(x);
     x.regs[Rcx] = static_cast<u32>(x.cpu.system.tsc_aux);
 }
+
+void read_counter(General& x) {
+    if (!(x.cpu.system.cr4 & cr4::pce)) x.require_ring_0();
+    const std::optional<u64> value = x.cpu.board.read_counter(x.reg<u32>(Rcx));
+    x.cpu.require(value.has_value());
+    set_pair(x, value.value_or(0));
+}
+
+// The same seed gives each CPU the same numbers, whenever it asks. They never run out.
+struct Random : Op {
+    static constexpr Then then = Then::Leave;
+    template <class T> static void run(General& x) {
+        const u64 stream = scrambled(scrambled(x.cpu.seed) + x.cpu.apic_id);
+        x.set(0, static_cast<T>(scrambled(stream + x.cpu.system.random_draws++)));
+        x.regs.flags.unpack(rflags::cf);
+    }
+
+    static u64 scrambled(u64 value) {
+        for (int round = 0; round < 3; ++round)
+            value = (value ^ value >> 31) * 0xd6e8feb86659fd93 + 0x9e3779b97f4a7c15;
+        return value ^ value >> 32;
+    }
+};
 
 void rdmsr(General& x) { set_pair(x, read_msr(x.cpu, x.reg<u32>(Rcx))); }
 void wrmsr(General& x) { write_msr(x.cpu, x.reg<u32>(Rcx), x.regs[Rdx] << 32 | x.reg<u32>(Rax)); }
@@ -202,7 +225,6 @@ void interrupt(General& x) { software_interrupt(x.cpu, get<u8>(x, 0), x.next_rip
 void breakpoint(General& x) { software_interrupt(x.cpu, 3, x.next_rip()); }
 void debug_trap(General& x) { software_interrupt(x.cpu, 1, x.next_rip(), false); }
 void undefined(General& x) { x.cpu.raise(Vector::InvalidOpcode); }
-void refused(General& x) { x.cpu.raise(Vector::GeneralProtection); }
 void hypercall(General& x) { x.cpu.board.hypercall(static_cast<u16>(x.insn.imm)); }
 
 using namespace implicit;
@@ -213,7 +235,8 @@ constexpr Row rows[] = {
     {"cpuid", alone<identify>, "", rax | rbx | rcx | rdx, rax | rcx, Alone | Serialises},
     {"rdtsc", alone<read_tsc>, "", rax | rdx, 0, Alone | ReadsTime},
     {"rdtscp", alone<read_tsc_and_cpu>, "", rax | rcx | rdx, 0, Alone | ReadsTimeInOrder},
-    {"rdpmc", alone<refused>, "", 0, 0, Privileged | Serialises},
+    {"rdpmc", alone<read_counter>, "", rax | rdx, rcx, Alone | ReadsTimeInOrder},
+    {"rdrand,rdseed", any_width<Random>, "w", flags, 0, Alone},
     {"rdmsr", privileged<rdmsr>, "", rax | rdx, rcx, Privileged | UsesMsr},
     {"wrmsr", privileged<wrmsr>, "", 0, rax | rcx | rdx, Privileged | UsesMsr},
     {"mov.from_cr", alone<from_control>, "w-", 0, 0, Privileged},

@@ -1,7 +1,7 @@
-// SSE floating point. The arithmetic itself runs on the host, with every exception masked; what
-// the guest has unmasked is raised here, before the destination changes.
+// The floating point of SSE and AVX. The arithmetic itself runs on the host's SSE unit.
 
 #include "arch/x86/insts/handlers.hh"
+#include "arch/x86/insts/mxcsr.hh"
 
 namespace wp::x86 {
 
@@ -11,50 +11,25 @@ using host::Simd;
 namespace sse = host::sse;
 using Arithmetic = Simd (*)(Simd, Simd);
 
-namespace mxcsr {
-constexpr u32 raised = 0x3f, masks = raised << 7, rounding = 3 << 13;
-constexpr u32 before_computing = 7, overflow = 8, underflow = 16, inexact = 32;
-constexpr u32 flush_to_zero = 1 << 15;
-} // namespace mxcsr
-
 Simd operand(const General& x, unsigned n) { return std::bit_cast<Simd>(get<Vec>(x, n)); }
 
-// Runs `compute` under a control word, and returns the exceptions flagged afterwards.
-template <class Compute> u32 on_host(Cpu& cpu, u32 control, const Compute& compute) {
-    if (cpu.host_mxcsr != control) host::set_sse_control(control);
-    compute();
-    cpu.host_mxcsr = host::sse_control();
-    return cpu.host_mxcsr & mxcsr::raised;
-}
+using Lanes = std::array<Simd, 2>;
+Lanes lanes_of(const General& x, unsigned n) { return std::bit_cast<Lanes>(get<Wide>(x, n)); }
 
-// Runs `compute` under the guest's MXCSR. `rounding` overrides its mode if it is not negative.
+// Both lanes raise their exceptions together.
 template <class Compute>
-auto checked(General& x, const Compute& compute, int rounding = -1, u32 ignored = 0) {
-    u32& guest = x.regs.mxcsr;
-    const u32 unmasked = ~guest >> 7 & mxcsr::raised;
-    u32 control = guest | mxcsr::masks;
-    if (rounding >= 0) control = (control & ~mxcsr::rounding) | static_cast<u32>(rounding) << 13;
-    if (unmasked) control &= ~mxcsr::raised;
-    // Unmasked, underflow means any tiny result, which is just what flushing to zero flags.
-    if (unmasked & mxcsr::underflow) control |= mxcsr::flush_to_zero;
-
-    decltype(compute()) result{};
-    u32 raised = on_host(x.cpu, control, [&] { result = compute(); }) & ~ignored;
-    if (raised & unmasked & mxcsr::before_computing) raised &= mxcsr::before_computing;
-    // Hardware may also flag an inexact result then; only a signal handler could tell.
-    if (raised & unmasked & (mxcsr::overflow | mxcsr::underflow)) raised &= ~mxcsr::inexact;
-    guest |= raised;
-    if (x.insn.uses_mmx()) x.cpu.x87.enter_mmx();
-    if (raised & unmasked)
-        x.cpu.raise(x.cpu.system.cr4 & cr4::osxmmexcpt ? Vector::SimdError : Vector::InvalidOpcode);
-    return result;
+Lanes computed(General& x, const Lanes& a, const Lanes& b, const Compute& compute,
+               int rounding = -1, u32 ignored = 0) {
+    const auto both = [&] {
+        return Lanes{compute(a[0], b[0]), x.insn.wide ? compute(a[1], b[1]) : Simd{}};
+    };
+    return checked(x, both, rounding, ignored);
 }
 
-void apply(General& x, Arithmetic compute, int rounding = -1, u32 ignored = 0) {
-    const Simd a = operand(x, 0);
-    const Simd b = operand(x, 1);
-    x.set(0, std::bit_cast<Vec>(checked(
-                 x, [&] { return compute(a, b); }, rounding, ignored)));
+template <class Compute>
+void apply(General& x, const Compute& compute, int rounding = -1, u32 ignored = 0) {
+    x.set(0, std::bit_cast<Wide>(
+                 computed(x, lanes_of(x, 0), lanes_of(x, 1), compute, rounding, ignored)));
 }
 
 // The row lists its mnemonics in the order of `Each`.
@@ -63,6 +38,21 @@ template <Arithmetic... Each> void one_of(General& x) {
     apply(x, all[x.variant()]);
 }
 
+// Each lane converts a half of the source.
+template <Arithmetic... Each> void widening(General& x) {
+    static constexpr Arithmetic all[] = {Each...};
+    const Simd source = operand(x, 1);
+    x.set(0, std::bit_cast<Wide>(computed(x, {}, {source, Simd{source[1]}}, all[x.variant()])));
+}
+
+template <Arithmetic... Each> void narrowing(General& x) {
+    static constexpr Arithmetic all[] = {Each...};
+    const Lanes halves = computed(x, {}, lanes_of(x, 1), all[x.variant()]);
+    x.set(0, std::bit_cast<Vec>(Simd{halves[0][0], halves[1][0]}));
+}
+
+// To the eight predicates of SSE, AVX adds a bit that reverses the answer for a NaN, and one that
+// reverses whether a quiet NaN is invalid.
 void compare(General& x) {
 #define WP_PREDICATES(s)                                                                           \
     {                                                                                              \
@@ -71,11 +61,24 @@ void compare(General& x) {
     }
     static constexpr Arithmetic all[4][8] = {WP_PREDICATES(ps), WP_PREDICATES(pd),
                                              WP_PREDICATES(ss), WP_PREDICATES(sd)};
-    apply(x, all[x.variant()][x.insn.imm & 7]);
+    const auto& predicates = all[x.variant()];
+    const unsigned base = x.insn.imm & 7, more = x.insn.vex ? x.insn.imm & 0x18 : 0;
+    if (!more) return apply(x, predicates[base]);
+
+    constexpr unsigned less = 1, unordered = 3;
+    const bool holds_for_nan = (base >= 3 && base <= 6) != ((more & 8) != 0);
+    const bool signals = (base % 4 == 1 || base % 4 == 2) != ((more & 16) != 0);
+    const Simd compared = std::array{~Simd{}, ~Simd{}, Simd{0xffffffff}, Simd{-1}}[x.variant()];
+    apply(x, [&](Simd a, Simd b) {
+        if (signals) predicates[less](a, b);
+        const Simd nan = predicates[unordered](a, b) & compared;
+        const Simd result = predicates[base](a & ~nan, b & ~nan);
+        return holds_for_nan ? result | nan : result & ~nan;
+    });
 }
 
-void round(General& x) {
-    static constexpr Arithmetic all[] = {sse::roundps, sse::roundpd, sse::roundss, sse::roundsd};
+template <Arithmetic... Each> void round(General& x) {
+    static constexpr Arithmetic all[] = {Each...};
     const auto control = static_cast<int>(x.insn.imm);
     apply(x, all[x.variant()], control & 4 ? -1 : control & 3, control & 8 ? mxcsr::inexact : 0);
 }
@@ -118,12 +121,11 @@ template <class Lane, Arithmetic Multiply, Arithmetic Add> void dot_product(Gene
             if (!(mask >> n & 1)) kept.set(n, Lane{0});
         return std::bit_cast<Simd>(kept);
     };
-    const Simd a = keep(operand(x, 0), x.insn.imm >> 4);
-    const Simd b = keep(operand(x, 1), x.insn.imm >> 4);
-    Simd total = checked(x, [&] { return Multiply(a, b); });
-    for (unsigned left = lanes; left > 1; left /= 2)
-        total = checked(x, [&] { return Add(total, total); });
-    x.set(0, std::bit_cast<Vec>(keep(total, x.insn.imm)));
+    Lanes total = computed(x, lanes_of(x, 0), lanes_of(x, 1), [&](Simd a, Simd b) {
+        return Multiply(keep(a, x.insn.imm >> 4), keep(b, x.insn.imm >> 4));
+    });
+    for (unsigned left = lanes; left > 1; left /= 2) total = computed(x, total, total, Add);
+    x.set(0, std::bit_cast<Wide>(Lanes{keep(total[0], x.insn.imm), keep(total[1], x.insn.imm)}));
 }
 
 #define WP_FOUR(stem) one_of<sse::stem##ps, sse::stem##pd, sse::stem##ss, sse::stem##sd>
@@ -146,19 +148,21 @@ constexpr Row rows[] = {
          one_of<sse::haddps, sse::haddpd, sse::hsubps, sse::hsubpd, sse::addsubps, sse::addsubpd>>,
      "mr"},
     {"cmp.ps,cmp.pd,cmp.ss,cmp.sd", plain_vector<compare>, "mr"},
-    {"roundps,roundpd,roundss,roundsd", plain_vector<round>, "mr-"},
+    {"roundps,roundpd", plain_vector<round<sse::roundps, sse::roundpd>>, "wr-"},
+    {"roundss,roundsd", plain_vector<round<sse::roundss, sse::roundsd>>, "mr-"},
     {"comiss,comisd,ucomiss,ucomisd", plain_vector<order>, "rr", flags},
     {"dpps", plain_vector<dot_product<u32, sse::mulps, sse::haddps>>, "mr-"},
     {"dppd", plain_vector<dot_product<u64, sse::mulpd, sse::haddpd>>, "mr-"},
     {"cvtss2sd,cvtsd2ss", plain_vector<one_of<sse::cvtss2sd, sse::cvtsd2ss>>, "mr"},
-    {"cvtps2pd,cvtpd2ps,cvtdq2ps,cvtps2dq,cvttps2dq,cvtdq2pd,cvtpd2dq,cvttpd2dq",
-     plain_vector<one_of<sse::cvtps2pd, sse::cvtpd2ps, sse::cvtdq2ps, sse::cvtps2dq, sse::cvttps2dq,
-                         sse::cvtdq2pd, sse::cvtpd2dq, sse::cvttpd2dq>>,
-     "wr"},
+    {"cvtdq2ps,cvtps2dq,cvttps2dq",
+     plain_vector<one_of<sse::cvtdq2ps, sse::cvtps2dq, sse::cvttps2dq>>, "wr"},
+    {"cvtps2pd,cvtdq2pd", plain_vector<widening<sse::cvtps2pd, sse::cvtdq2pd>>, "wr"},
+    {"cvtpd2ps,cvtpd2dq,cvttpd2dq",
+     plain_vector<narrowing<sse::cvtpd2ps, sse::cvtpd2dq, sse::cvttpd2dq>>, "wr"},
     {"cvtpi2ps,cvtps2pi,cvttps2pi,cvtpi2pd,cvtpd2pi,cvttpd2pi",
      plain_vector<one_of<low_half<sse::cvtdq2ps>, low_half<sse::cvtps2dq>, low_half<sse::cvttps2dq>,
                          sse::cvtdq2pd, sse::cvtpd2dq, sse::cvttpd2dq>>,
-     "mr"},
+     "mr", 0, 0, trait::NoVex},
     {"cvtss2si,cvttss2si,cvtsd2si,cvttsd2si", plain_vector<to_integer>, "wr"},
     {"cvtsi2ss,cvtsi2sd", plain_vector<from_integer>, "mr"},
 };

@@ -1,4 +1,4 @@
-// Packed integer arithmetic, on MMX and XMM registers alike.
+// Packed integer arithmetic, on MMX, XMM and YMM registers alike.
 
 #include <algorithm>
 #include <limits>
@@ -16,10 +16,12 @@ template <class Lane> Lane saturate(i64 value) {
 
 template <class Lane, auto Compute> struct Lanewise : Op {
     template <class T, class X> static void run(X& x) {
-        const auto a = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(get<Vec>(x, 0));
-        auto b = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(get<Vec>(x, 1));
-        for (unsigned n = 0; n < b.size(); ++n) b[n] = static_cast<Lane>(Compute(a[n], b[n]));
-        x.set(0, std::bit_cast<Vec>(b));
+        in_lanes(x, [](const Vec& first, const Vec& second, unsigned) {
+            const auto a = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(first);
+            auto b = std::bit_cast<std::array<Lane, 16 / sizeof(Lane)>>(second);
+            for (unsigned n = 0; n < b.size(); ++n) b[n] = static_cast<Lane>(Compute(a[n], b[n]));
+            return std::bit_cast<Vec>(b);
+        });
     }
 };
 
@@ -59,27 +61,38 @@ constexpr auto byte_distances = [](u64 a, u64 b) {
     return total;
 };
 
-template <class Lane, bool Left> void shift(General& x) {
-    const auto count = get<Vec>(x, 1).get<u64>(0);
-    Vec value = get<Vec>(x, 0);
+template <bool Left, class Lane> Lane shifted(Lane value, u64 count) {
     const u64 most = bits_of<Lane> - 1;
-    for (unsigned n = 0; n < 16 / sizeof(Lane); ++n) {
-        const Lane lane = value.get<Lane>(n);
-        const bool emptied = count > most && std::is_unsigned_v<Lane>;
-        const u64 by = std::min(count, most);
-        value.set(n, emptied ? Lane{0} : static_cast<Lane>(Left ? lane << by : lane >> by));
-    }
-    x.set(0, value);
+    if (count > most && std::is_unsigned_v<Lane>) return 0;
+    const u64 by = std::min(count, most);
+    return static_cast<Lane>(Left ? value << by : value >> by);
+}
+
+template <bool Left>
+constexpr auto shifted_by_own =
+    []<class L>(L a, L b) { return shifted<Left>(a, static_cast<std::make_unsigned_t<L>>(b)); };
+
+template <class Lane, bool Left> void shift(General& x) {
+    u64 count = 0;
+    in_lanes(x, [&](Vec value, const Vec& counts, unsigned lane) {
+        if (lane == 0) count = counts.get<u64>(0);
+        for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
+            value.set(n, shifted<Left>(value.get<Lane>(n), count));
+        return value;
+    });
 }
 
 // Calls `each(source, lane)` across both operands, laid end to end, and packs the results.
 template <class To, class Each> void across_both(General& x, const Each& each) {
-    const Vec sources[] = {get<Vec>(x, 0), get<Vec>(x, 1)};
     const unsigned half = x.vector_bytes() / sizeof(To) / 2;
-    Vec result;
-    for (unsigned n = 0; n < 2 * half; ++n)
-        result.set(n, static_cast<To>(each(sources[n / half], n % half)));
-    x.set(0, result);
+    in_lanes(x, [&](const Vec& a, const Vec& b, unsigned) {
+        Vec result;
+        for (unsigned n = 0; n < half; ++n) {
+            result.set(n, static_cast<To>(each(a, n)));
+            result.set(half + n, static_cast<To>(each(b, n)));
+        }
+        return result;
+    });
 }
 
 template <class From, class To> void pack(General& x) {
@@ -92,10 +105,15 @@ template <class Lane, auto Compute> void horizontal(General& x) {
     });
 }
 
-void test(General& x) {
-    const auto a = std::bit_cast<u128>(get<Vec>(x, 0));
-    const auto b = std::bit_cast<u128>(get<Vec>(x, 1));
-    x.regs.flags.unpack(((a & b) == 0 ? rflags::zf : 0) | ((~a & b) == 0 ? rflags::cf : 0));
+// `Tested` has the bits that count in each 64.
+template <u64 Tested> void test(General& x) {
+    const Wide a = get<Wide>(x, 0), b = get<Wide>(x, 1);
+    u64 common = 0, only_second = 0;
+    for (unsigned n = 0; n < 2 * x.lanes(); ++n) {
+        common |= a.get<u64>(n) & b.get<u64>(n) & Tested;
+        only_second |= ~a.get<u64>(n) & b.get<u64>(n) & Tested;
+    }
+    x.regs.flags.unpack((common ? 0 : rflags::zf) | (only_second ? 0 : rflags::cf));
 }
 
 void find_minimum(General& x) {
@@ -108,14 +126,15 @@ void find_minimum(General& x) {
 }
 
 void sliding_distances(General& x) {
-    const Vec a = get<Vec>(x, 0);
-    const Vec b = get<Vec>(x, 1);
-    const auto control = static_cast<unsigned>(x.insn.imm);
-    Vec result;
-    for (unsigned n = 0; n < 8; ++n)
-        result.set(n, static_cast<u16>(byte_distances(load_bytes<u32>(a.bytes + (control & 4) + n),
-                                                      b.get<u32>(control & 3))));
-    x.set(0, result);
+    in_lanes(x, [&](const Vec& a, const Vec& b, unsigned lane) {
+        const auto control = static_cast<unsigned>(x.insn.imm) >> 3 * lane;
+        Vec result;
+        for (unsigned n = 0; n < 8; ++n)
+            result.set(n,
+                       static_cast<u16>(byte_distances(load_bytes<u32>(a.bytes + (control & 4) + n),
+                                                       b.get<u32>(control & 3))));
+        return result;
+    });
 }
 
 // The four string comparisons of SSE4.2.
@@ -198,7 +217,7 @@ template <bool Explicit> void string_index(General& x) {
 }
 
 template <bool Explicit> void string_mask(General& x) {
-    x.regs.xmm[0] = StringComparison{x, Explicit}.mask();
+    x.set_ymm(0, {{StringComparison{x, Explicit}.mask(), {}}});
 }
 
 template <class Lane, auto Compute>
@@ -276,6 +295,11 @@ constexpr Row rows[] = {
     {"psrlq", plain_vector<shift<u64, false>>, "mr"},
     {"psraw", plain_vector<shift<i16, false>>, "mr"},
     {"psrad", plain_vector<shift<i32, false>>, "mr"},
+    {"vpsllvd", each<u32, shifted_by_own<true>>, "wrr"},
+    {"vpsllvq", each<u64, shifted_by_own<true>>, "wrr"},
+    {"vpsrlvd", each<u32, shifted_by_own<false>>, "wrr"},
+    {"vpsrlvq", each<u64, shifted_by_own<false>>, "wrr"},
+    {"vpsravd", each<i32, shifted_by_own<false>>, "wrr"},
     {"packsswb", plain_vector<pack<i16, i8>>, "mr"},
     {"packuswb", plain_vector<pack<i16, u8>>, "mr"},
     {"packssdw", plain_vector<pack<i32, i16>>, "mr"},
@@ -287,7 +311,9 @@ constexpr Row rows[] = {
     {"phsubd", plain_vector<horizontal<u32, difference>>, "mr"},
     {"phsubsw", plain_vector<horizontal<i16, clamped_difference>>, "mr"},
     {"phminposuw", plain_vector<find_minimum>, "wr"},
-    {"ptest", plain_vector<test>, "rr", flags},
+    {"ptest", plain_vector<test<~u64{0}>>, "rr", flags},
+    {"vtestps", plain_vector<test<bit(63) | bit(31)>>, "rr", flags},
+    {"vtestpd", plain_vector<test<bit(63)>>, "rr", flags},
     {"pcmpistri", plain_vector<string_index<false>>, "rr-", flags | rcx, 0, Unaligned},
     {"pcmpistrm", plain_vector<string_mask<false>>, "rr-", flags | xmm0, 0, Unaligned},
     {"pcmpestri", plain_vector<string_index<true>>, "rr-", flags | rcx, rax | rdx, Unaligned},

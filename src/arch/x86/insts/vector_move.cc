@@ -1,4 +1,4 @@
-// Moving and rearranging MMX and XMM data.
+// Moving and rearranging vectors, each lane by itself.
 
 #include "arch/x86/insts/handlers.hh"
 
@@ -8,7 +8,7 @@ namespace {
 
 template <bool Aligned> struct Move : Op {
     static constexpr bool aligned = Aligned;
-    template <class T, class X> static void run(X& x) { x.set(0, get<Vec>(x, 1)); }
+    template <class T, class X> static void run(X& x) { x.set(0, get<Vectors<X>>(x, 1)); }
 };
 
 template <class Lane> void move_low_and_clear(General& x) {
@@ -31,63 +31,64 @@ template <unsigned To, unsigned From> void move_half(General& x) {
     x.set(0, result);
 }
 
-// Builds each lane as `Pick(a, b, lane, lanes, immediate)`.
-template <class Lane, auto Pick, bool ReadsFirst = true> struct Arrange : Op {
+// Builds each element as `Pick(a, b, n, count, immediate, bit)`. It is number `n` of the `count` in
+// its lane. Where the immediate has a bit for each element, `bit` is that.
+template <class Lane, auto Pick> struct Arrange : Op {
     template <class T, class X> static void run(X& x) {
-        const Vec b = get<Vec>(x, 1);
-        const Vec a = ReadsFirst ? get<Vec>(x, 0) : b;
-        const unsigned lanes = x.vector_bytes() / sizeof(Lane);
-        Vec result;
-        for (unsigned n = 0; n < lanes; ++n)
-            result.set<Lane>(
-                n, Pick.template operator()<Lane>(a, b, n, lanes, static_cast<u8>(x.insn.imm)));
-        x.set(0, result);
+        const unsigned count = x.vector_bytes() / sizeof(Lane);
+        const auto imm = static_cast<u8>(x.insn.imm);
+        in_lanes(x, [&](const Vec& a, const Vec& b, unsigned lane) {
+            Vec result;
+            for (unsigned n = 0; n < count; ++n)
+                result.set<Lane>(n, Pick.template operator()<Lane>(
+                                        a, b, n, count, imm, imm >> (lane * count + n) % 8 & 1));
+            return result;
+        });
     }
 };
 
 #define WP_PICK                                                                                    \
     []<class L>([[maybe_unused]] const Vec& a, [[maybe_unused]] const Vec& b,                      \
-                [[maybe_unused]] unsigned n, [[maybe_unused]] unsigned lanes,                      \
-                [[maybe_unused]] unsigned imm) -> L
+                [[maybe_unused]] unsigned n, [[maybe_unused]] unsigned count,                      \
+                [[maybe_unused]] unsigned imm, [[maybe_unused]] unsigned bit) -> L
 
 constexpr auto interleave_low = WP_PICK { return (n & 1 ? b : a).get<L>(n / 2); };
-constexpr auto interleave_high = WP_PICK { return (n & 1 ? b : a).get<L>((lanes + n) / 2); };
+constexpr auto interleave_high = WP_PICK { return (n & 1 ? b : a).get<L>((count + n) / 2); };
 constexpr auto by_immediate = WP_PICK { return b.get<L>(imm >> (2 * n) & 3); };
 constexpr auto low_words = WP_PICK { return b.get<L>(n < 4 ? imm >> (2 * n) & 3 : n); };
 constexpr auto high_words = WP_PICK { return b.get<L>(n < 4 ? n : 4 + (imm >> (2 * n - 8) & 3)); };
 constexpr auto singles = WP_PICK { return (n < 2 ? a : b).get<L>(imm >> (2 * n) & 3); };
-constexpr auto doubles = WP_PICK { return (n == 0 ? a : b).get<L>(imm >> n & 1); };
+constexpr auto doubles = WP_PICK { return (n == 0 ? a : b).get<L>(bit); };
+constexpr auto by_bits = WP_PICK { return b.get<L>(bit); };
+constexpr auto by_elements = WP_PICK { return a.get<L>(b.get<L>(n) / (4 / count) % count); };
 constexpr auto even_lanes = WP_PICK { return b.get<L>(n & ~1U); };
 constexpr auto odd_lanes = WP_PICK { return b.get<L>(n | 1); };
-constexpr auto blend = WP_PICK { return (imm >> n & 1 ? b : a).get<L>(n); };
-constexpr auto by_bytes = WP_PICK { return b.bytes[n] & 0x80 ? 0 : a.bytes[b.bytes[n] % lanes]; };
+constexpr auto blend = WP_PICK { return (bit ? b : a).get<L>(n); };
+constexpr auto by_bytes = WP_PICK {
+    return b.bytes[n] & 0x80 ? 0 : a.bytes[b.bytes[n] & (count - 1)];
+};
 constexpr auto align = WP_PICK {
     const unsigned from = n + imm;
-    return from < lanes ? b.bytes[from] : from < 2 * lanes ? a.bytes[from - lanes] : 0;
+    return from < count ? b.bytes[from] : from < 2 * count ? a.bytes[from - count] : 0;
 };
+constexpr auto bytes_left = WP_PICK { return n >= imm ? a.bytes[n - imm] : 0; };
+constexpr auto bytes_right = WP_PICK { return n + imm < count ? a.bytes[n + imm] : 0; };
 
-template <bool Left> void shift_bytes(General& x) {
-    const Vec source = get<Vec>(x, 0);
-    const unsigned count = static_cast<u8>(x.insn.imm);
-    Vec result;
-    for (unsigned n = 0; n < 16; ++n)
-        if (const unsigned from = Left ? n - count : n + count; from < 16)
-            result.bytes[n] = source.bytes[from];
-    x.set(0, result);
-}
-
-template <class Lane> void blend_by_xmm0(General& x) {
-    Vec result = get<Vec>(x, 0);
-    const Vec source = get<Vec>(x, 1);
-    for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
-        if (sign_of(x.regs.xmm[0].get<Lane>(n))) result.set(n, source.get<Lane>(n));
-    x.set(0, result);
+// SSE has no immediate here, and so chooses by XMM0.
+template <class Lane> void blend_by_register(General& x) {
+    const Wide choices = x.ymm(static_cast<u8>(x.insn.imm) >> 4);
+    in_lanes(x, [&](Vec result, const Vec& source, unsigned lane) {
+        for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
+            if (sign_of(choices.lanes[lane].get<Lane>(n))) result.set(n, source.get<Lane>(n));
+        return result;
+    });
 }
 
 template <class From, class To> void widen(General& x) {
     const Vec source = get<Vec>(x, 1);
-    Vec result;
-    for (unsigned n = 0; n < 16 / sizeof(To); ++n) result.set(n, To{source.get<From>(n)});
+    Wide result;
+    for (unsigned n = 0; n < sizeof result / sizeof(To); ++n)
+        result.set(n, To{source.get<From>(n)});
     x.set(0, result);
 }
 
@@ -119,47 +120,43 @@ void insert_single(General& x) {
 
 template <class Lane> struct GatherSigns : Op {
     template <class T, class X> static void run(X& x) {
-        const Vec source = get<Vec>(x, 1);
+        const auto source = get<Vectors<X>>(x, 1);
         u64 signs = 0;
         if constexpr (sizeof(Lane) == 1) {
-            // One multiplication moves the eight sign bits of a half into its top byte.
-            for (unsigned half = 0; half < 2; ++half)
-                signs |= (source.get<u64>(half) & 0x8080808080808080) * 0x0002040810204081 >>
-                         56 << (8 * half);
+            // One multiplication moves the sign bits of eight bytes into the top one.
+            for (unsigned n = 0; n < 2 * x.lanes(); ++n)
+                signs |= (source.template get<u64>(n) & 0x8080808080808080) * 0x0002040810204081 >>
+                         56 << (8 * n);
         } else {
-            for (unsigned n = 0; n < 16 / sizeof(Lane); ++n)
-                signs |= u64{sign_of(source.get<Lane>(n))} << n;
+            for (unsigned n = 0; n < x.lanes() * (16 / sizeof(Lane)); ++n)
+                signs |= u64{sign_of(source.template get<Lane>(n))} << n;
         }
         x.set(0, signs);
     }
 };
 
-void masked_store(General& x) {
-    const Vec data = get<Vec>(x, 0);
-    const Vec mask = get<Vec>(x, 1);
-    const VirtAddr address = x.regs[x.insn.segment] + (x.regs[Rdi] & x.address_mask());
-    Vec merged;
-    x.cpu.mmu.read_for_merging(address, &merged, x.vector_bytes());
-    for (unsigned n = 0; n < x.vector_bytes(); ++n)
-        if (sign_of(mask.bytes[n])) merged.bytes[n] = data.bytes[n];
-    x.cpu.mmu.write(address, &merged, x.vector_bytes());
-}
-
 constexpr unsigned moves = forms::XX | forms::XM | forms::MX;
 template <class Lane, auto Pick>
 constexpr Binder combine = typed<Arrange<Lane, Pick>, Vec, forms::XX>;
-template <class Lane, auto Pick>
-constexpr Binder permute = typed<Arrange<Lane, Pick, false>, Vec, forms::XX>;
+template <class Lane, auto Pick> constexpr Binder rare = typed<Arrange<Lane, Pick>, Vec>;
+
+// VPERMILPS and VPERMILPD take their choices from an immediate or from a vector.
+template <class Lane, auto ByImmediate> Handler permute(const Shape& shape) {
+    return (shape.kind(2) == Kind::Imm ? rare<Lane, ByImmediate> : rare<Lane, by_elements>)(shape);
+}
 
 using namespace implicit;
 using namespace trait;
 
 constexpr Row rows[] = {
-    {"movntps,movntpd,movntdq,movntq", typed<Move<true>, Vec, moves>, "wr", 0, 0, BypassesCaches},
-    {"movaps,movapd,movdqa,movntdqa", typed<Move<true>, Vec, moves>, "wr"},
+    {"movntps,movntpd,movntdq", typed<Move<true>, Vec, moves>, "wr", 0, 0,
+     Aligned | BypassesCaches},
+    {"movntq", typed<Move<true>, Vec>, "wr", 0, 0, NoVex | BypassesCaches},
+    {"movaps,movapd,movdqa,movntdqa", typed<Move<true>, Vec, moves>, "wr", 0, 0, Aligned},
     {"movups,movupd,movdqu,lddqu", typed<Move<false>, Vec, moves>, "wr", 0, 0, Unaligned},
     {"movd", plain_vector<move_low_and_clear<u32>>, "wr"},
-    {"movq,movq2dq,movdq2q", plain_vector<move_low_and_clear<u64>>, "wr"},
+    {"movq", plain_vector<move_low_and_clear<u64>>, "wr"},
+    {"movq2dq,movdq2q", plain_vector<move_low_and_clear<u64>>, "wr", 0, 0, NoVex},
     {"movss", plain_vector<move_scalar<u32>>, "sr"},
     {"movsd", plain_vector<move_scalar<u64>>, "sr"},
     {"movlps,movlpd", plain_vector<move_half<0, 0>>, "pr"},
@@ -174,25 +171,28 @@ constexpr Row rows[] = {
     {"punpckhwd", combine<u16, interleave_high>, "mr"},
     {"punpckhdq,unpckhps", combine<u32, interleave_high>, "mr"},
     {"punpckhqdq,unpckhpd", combine<u64, interleave_high>, "mr"},
-    {"pshufd", permute<u32, by_immediate>, "wr-"},
-    {"pshufw", permute<u16, low_words>, "wr-"},
-    {"pshuflw", permute<u16, low_words>, "wr-"},
-    {"pshufhw", permute<u16, high_words>, "wr-"},
+    {"pshufd", combine<u32, by_immediate>, "wr-"},
+    {"pshufw", combine<u16, low_words>, "wr-", 0, 0, NoVex},
+    {"pshuflw", combine<u16, low_words>, "wr-"},
+    {"pshufhw", combine<u16, high_words>, "wr-"},
     {"pshufb", combine<u8, by_bytes>, "mr"},
     {"palignr", combine<u8, align>, "mr-"},
     {"shufps", combine<u32, singles>, "mr-"},
     {"shufpd", combine<u64, doubles>, "mr-"},
-    {"movsldup", permute<u32, even_lanes>, "wr"},
-    {"movshdup", permute<u32, odd_lanes>, "wr"},
-    {"movddup", permute<u64, even_lanes>, "wr"},
+    {"vpermilps", permute<u32, by_immediate>, "wrr"},
+    {"vpermilpd", permute<u64, by_bits>, "wrr"},
+    {"movsldup", combine<u32, even_lanes>, "wr"},
+    {"movshdup", combine<u32, odd_lanes>, "wr"},
+    {"movddup", combine<u64, even_lanes>, "wr"},
     {"pblendw", combine<u16, blend>, "mr-"},
     {"blendps", combine<u32, blend>, "mr-"},
+    {"vpblendd", rare<u32, blend>, "wrr"},
     {"blendpd", combine<u64, blend>, "mr-"},
-    {"pblendvb", plain_vector<blend_by_xmm0<u8>>, "mr", 0, xmm0},
-    {"blendvps", plain_vector<blend_by_xmm0<u32>>, "mr", 0, xmm0},
-    {"blendvpd", plain_vector<blend_by_xmm0<u64>>, "mr", 0, xmm0},
-    {"pslldq", plain_vector<shift_bytes<true>>, "m-"},
-    {"psrldq", plain_vector<shift_bytes<false>>, "m-"},
+    {"pblendvb", plain_vector<blend_by_register<u8>>, "mr", 0, xmm0},
+    {"blendvps", plain_vector<blend_by_register<u32>>, "mr", 0, xmm0},
+    {"blendvpd", plain_vector<blend_by_register<u64>>, "mr", 0, xmm0},
+    {"pslldq", rare<u8, bytes_left>, "m-"},
+    {"psrldq", rare<u8, bytes_right>, "m-"},
     {"pmovsxbw", plain_vector<widen<i8, i16>>, "wr"},
     {"pmovsxbd", plain_vector<widen<i8, i32>>, "wr"},
     {"pmovsxbq", plain_vector<widen<i8, i64>>, "wr"},
@@ -217,7 +217,6 @@ constexpr Row rows[] = {
     {"pmovmskb", typed<GatherSigns<u8>, Vec, forms::RX>, "wr"},
     {"movmskps", typed<GatherSigns<u32>, Vec>, "wr"},
     {"movmskpd", typed<GatherSigns<u64>, Vec>, "wr"},
-    {"maskmovq,maskmovdqu", plain_vector<masked_store>, "rr", 0, rdi, Pushes | ComputesAddress},
 };
 
 } // namespace

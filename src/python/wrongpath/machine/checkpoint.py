@@ -30,7 +30,7 @@ MAGIC = b"wrongpath checkpoint\n"
 FORMAT = 1
 # Raise this when the layout of a cache, a predictor or the pipeline changes. Older checkpoints
 # still open, with those cold.
-TIMING_MODEL = 4
+TIMING_MODEL = 5
 FILE_NAME = "m5.cpt"
 PREAMBLE = struct.Struct("<IQ32s")  # format, then the length and SHA-256 of the rest
 LARGEST_FIELD = 3 * 2**30

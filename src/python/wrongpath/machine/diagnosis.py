@@ -13,6 +13,10 @@ NOBODY_LISTENS = (
     f"the program was stopped: it has printed {HostOutput.MOST_UNHEARD // MIB} MiB since the "
     "reader of its output went away"
 )
+BLIND_COUNTER = (
+    "a performance counter stayed at zero: only cycles and instructions are counted without "
+    "detailed timing, and only the events in docs/guest.md with it"
+)
 
 # What Linux logs when it kills for memory, panics for it, refuses it, or cannot unpack the files.
 OUT_OF_MEMORY = (

@@ -144,6 +144,8 @@ class Simulation:
         self._fire_events()
         if timed and machine.timed_loads:
             self.warn_once(diagnosis.timed_loads(self.setup))
+        if machine.counted_blindly:
+            self.warn_once(diagnosis.BLIND_COUNTER)
         if self._steps_without_user_code > MOST_WITHOUT_USER_CODE:
             self._can_go_on = False
             self.end(Status.FAILED, f"the guest kernel loops for ever, at {self._where()}")

@@ -11,6 +11,7 @@ from wrongpath.parameters.profile import Profile
 
 Table = dict[tuple[int, int], tuple[int, int, int, int]]
 ANY_SUBLEAF = 0xFFFF_FFFF
+WITH_SUBLEAVES = (7, features.STATE)
 LINE = 1 << LINE_BITS
 CACHES = [("l1d", 1, 1), ("l1i", 1, 2), ("l2", 2, 3), ("l3", 3, 3)]  # with level and type
 
@@ -43,9 +44,10 @@ def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
         leaves[leaf][register] |= 1 << bit
     if features.LEAF_7_2 in leaves:
         leaves[7][0] = 2
+    _add_state_leaves(leaves, profile)
 
     table: Table = {
-        (leaf % 2**32, leaf >> 32 if leaf % 2**32 == 7 else ANY_SUBLEAF): (eax, ebx, ecx, edx)
+        (leaf % 2**32, leaf >> 32 if leaf % 2**32 in WITH_SUBLEAVES else ANY_SUBLEAF): (eax, ebx, ecx, edx)
         for leaf, (eax, ebx, ecx, edx) in leaves.items()
     }
     table[0xB, 0] = (thread_bits, threads, 1 << 8, 0)
@@ -76,12 +78,28 @@ def with_bits(table: Table, bits: Iterable[tuple[int, int, int, int]]) -> Table:
     return {key: (eax, ebx, ecx, edx) for key, (eax, ebx, ecx, edx) in leaves.items()}
 
 
+def _add_state_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
+    """The parts of XSAVE's image, and their sizes."""
+    extensions = profile.items("identity.extensions")
+    if "xsave" not in extensions:
+        return
+    parts, size = 0b11, 576
+    if "avx" in extensions:
+        leaves[features.STATE_OF_AVX] = [256, size, 0, 0]
+        parts, size = 0b111, size + 256
+    leaves[features.STATE] = [parts, size, size, 0]
+    leaves[features.STATE_1][1] = size if "xsavec" in extensions else 0
+
+
 def _add_intel_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
     crystal = profile.number("clock.crystal_hz")
     ratio = Fraction(profile.number("clock.tsc_hz"), crystal).limit_denominator(100)
     mhz = profile.number("clock.core_hz") // 10**6
     leaves[0][0], leaves[0x8000_0000][0] = 0x16, 0x8000_0008
     leaves[2] = [0xFF01, 0, 0, 0]  # see leaf 4
+    if profile["identity.counters"]:
+        # Version 2: four general and three fixed counters of 48 bits, and no event for bus cycles.
+        leaves[0xA] = [7 << 24 | 48 << 16 | 4 << 8 | 2, 1 << 2, 0, 48 << 5 | 3]
     leaves[0x15] = [ratio.denominator, ratio.numerator, crystal, 0]
     leaves[0x16] = [mhz, mhz, 100, 0]
 
@@ -89,6 +107,7 @@ def _add_intel_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
 def _add_amd_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
     leaves[0][0], leaves[0x8000_0000][0] = 0xD, 0x8000_0021
     leaves[0x8000_0001][0] = _signature(profile)
+    leaves[0x8000_0001][2] = bool(profile["identity.counters"]) << 23
     for register, name in ((2, "l1d"), (3, "l1i")):
         kib = min(profile.number(f"{name}.size") // 1024, 0xFF)
         leaves[0x8000_0005][register] = kib << 24 | profile.number(f"{name}.ways") << 16 | LINE
@@ -114,6 +133,7 @@ def _features(profile: Profile) -> list[tuple[int, int, int]]:
     places = features.OPTIONAL_FEATURES | (features.AMD_FEATURES if is_amd(profile) else {})
     bits = [*features.BASE_FEATURES.values()]
     bits += [places[str(name)] for name in profile.items("identity.features")]
+    bits += [features.EXTENSIONS[str(name)] for name in profile.items("identity.extensions")]
     has_ibrs = profile["spec_ctrl.ibrs"] != "absent"
     if is_amd(profile):
         return [*bits, features.AMD_TOPOLOGY, *[features.AMD_IBRS] * has_ibrs]

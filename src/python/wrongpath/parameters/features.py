@@ -3,6 +3,8 @@
 EAX, EBX, ECX, EDX = range(4)
 EXTENDED, SPECULATION = 0x8000_0001, 0x8000_0008
 LEAF_7_2 = 7 | 2 << 32  # the subleaf goes above the leaf
+STATE = 0xD  # of XSAVE
+STATE_1, STATE_OF_AVX = STATE | 1 << 32, STATE | 2 << 32
 
 # Every profile has these: x86-64-v2, and the platform that the machine provides.
 BASE_FEATURES = {
@@ -67,6 +69,33 @@ OPTIONAL_FEATURES = {
     "auto_ibrs": (0x8000_0021, EAX, 8),
     "rrsba_ctrl": (LEAF_7_2, EDX, 2),
     "bhi_ctrl": (LEAF_7_2, EDX, 4),
+}
+
+# Instructions for vectors and cryptography, and for saving their state. A profile lists its own.
+EXTENSIONS = {
+    "pclmulqdq": (1, ECX, 1),
+    "fma": (1, ECX, 12),
+    "aes": (1, ECX, 25),
+    "xsave": (1, ECX, 26),
+    "avx": (1, ECX, 28),
+    "f16c": (1, ECX, 29),
+    "rdrand": (1, ECX, 30),
+    "avx2": (7, EBX, 5),
+    "rdseed": (7, EBX, 18),
+    "adx": (7, EBX, 19),
+    "sha": (7, EBX, 29),
+    "vaes": (7, ECX, 9),
+    "vpclmulqdq": (7, ECX, 10),
+    "xsaveopt": (STATE_1, EAX, 0),
+    "xsavec": (STATE_1, EAX, 1),
+    "xgetbv1": (STATE_1, EAX, 2),
+    "xsaves": (STATE_1, EAX, 3),
+}
+# The extensions that cannot be had without each of these.
+DEPENDANTS = {
+    "xsave": ("avx", "xsaveopt", "xsavec", "xgetbv1"),
+    "xsavec": ("xsaves",),
+    "avx": ("fma", "f16c", "avx2", "vaes", "vpclmulqdq"),
 }
 
 # Intel announces IBRS and IBPB with one bit. The bit for "ibpb" above is AMD's, for IBPB alone.

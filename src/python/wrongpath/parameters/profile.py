@@ -8,7 +8,7 @@ from typing import Any
 
 from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
-from wrongpath.parameters.features import FROM_MICROCODE, OF_SPEC_CTRL
+from wrongpath.parameters.features import DEPENDANTS, FROM_MICROCODE, OF_SPEC_CTRL
 from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Kind, Value
 from wrongpath.parameters.schema import CACHES, OF_A_UNIT, SCHEMA, TARGET_TABLES, TLBS
@@ -314,6 +314,11 @@ def _checked(profile: Profile) -> Profile:
     for key in ("scheduler", "vector_scheduler", "memory_scheduler"):
         if 0 < number(f"core.{key}_entries") < 8:
             raise RequestError(f"core.{key}_entries must be 0, or at least 8")
+    extensions = profile.items("identity.extensions")
+    for needed, dependants in DEPENDANTS.items():
+        for name in dependants:
+            if name in extensions and needed not in extensions:
+                raise RequestError(f"identity.extensions cannot have {name} without {needed}")
     if number("system.memory") % 2**20:
         raise RequestError("system.memory must be a whole number of MiB")
     return profile

@@ -1,6 +1,6 @@
 """Every parameter, declared once."""
 
-from wrongpath.parameters.features import OPTIONAL_FEATURES
+from wrongpath.parameters.features import EXTENSIONS, OPTIONAL_FEATURES
 from wrongpath.parameters.kinds import (
     BYTES,
     COUNTS,
@@ -67,6 +67,13 @@ SCHEMA: dict[str, Param] = {
         "features beyond x86-64-v2",
         traits=IDENTITY,
     ),
+    "identity.extensions": Param(
+        ListOf(Choice(*EXTENSIONS), 0, len(EXTENSIONS)),
+        "instructions for vectors and cryptography",
+        (),
+        traits=IDENTITY,
+    ),
+    "identity.counters": Param(FLAG, "it has performance counters", False, traits=IDENTITY),
     "identity.arch_capabilities": Param(
         Hex(0, 2**64 - 1), "value of IA32_ARCH_CAPABILITIES", traits=IDENTITY
     ),

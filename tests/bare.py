@@ -39,6 +39,10 @@ stay_in_kernel:
     jmp *%rcx
 start:
 """
+ENABLE_AVX = """
+    mov %cr4, %rax; bts $18, %rax; mov %rax, %cr4
+    mov $7, %eax; xor %ecx, %ecx; xor %edx, %edx; xsetbv
+"""
 
 
 @functools.cache

@@ -6,7 +6,7 @@ flags up now and then, so that a wrong one shows in the final state.
 
 import random
 
-from bare import DATA, PAGE
+from bare import DATA, ENABLE_AVX, PAGE
 
 # fmt: off
 REGISTERS = [
@@ -22,13 +22,18 @@ VECTOR = [
     "pcmpgtd", "pminub", "pmaxub", "paddb", "paddw", "paddd", "paddq", "psubb", "psubd", "psubq",
     "punpcklbw", "punpcklwd", "punpckldq", "punpcklqdq", "movaps", "movdqa", "pmuludq", "addpd",
 ]
+MORE_VECTOR = [
+    "punpckhbw", "punpckhwd", "punpckhdq", "punpckhqdq", "unpcklpd", "unpckhpd", "pcmpeqw",
+    "pcmpgtw", "psubw", "pmaddwd", "andps", "orps", "orpd", "pshufb",
+]
 # fmt: on
 SUFFIXES = "bwlq"
 NEXT_BITS = "imul $0x2545f491, %r14, %r14; ror $23, %r14; inc %r14"
 
 
 class Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, avx=False):
+        self.avx = avx
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.labels = 0
@@ -113,6 +118,34 @@ class Writer:
             ]
         )
 
+    def wide(self):
+        pick, size = self.pick, self.pick([2, 3])
+        x, others = self.vector(), [self.vector(), self.vector(), self.vector()]
+        a, b, c = pick([others, [name.replace("x", "y") for name in others]])
+        source = pick([c, self.memory()])
+        low, integer = pick([("vmovd", 2), ("vmovq", 3)])
+        binary = pick([name for name in VECTOR + MORE_VECTOR if not name.startswith("mov")])
+        return pick(
+            [
+                *[f"v{binary} {source}, {b}, {a}"] * 4,
+                f"{binary} {self.vector()}, {x}",
+                f"vmovdqu {source}, {a}",
+                f"vmovups {a}, {self.memory()}",
+                f"vmovdqa {a}, {pick([0, 32, PAGE])}(%r13); vmovaps {pick([0, 32])}(%r13), {b}",
+                f"{low} {self.operand(integer)}, {x}",
+                f"{low} {x}, {self.operand(integer)}",
+                f"vmovsd {self.memory()}, {x}; vmovsd {self.vector()}, {self.memory()}",
+                f"vpmovmskb {a}, {self.register(2)}",
+                f"vpbroadcastb {pick([x, self.memory()])}, {a}",
+                f"vfmadd231pd {source}, {b}, {a}",
+                f"vpmaskmovd {a}, {b}, {self.memory()}; vpmaskmovq {self.memory()}, {b}, {c}",
+                "vpsrld $26, %ymm1, %ymm4; vpgatherdd %ymm2, (%r13,%ymm4,4), %ymm3",
+                f"tzcnt {self.operand(size)}, {self.register(size)}",
+                f"{pick(['shlx', 'shrx', 'sarx'])} {self.register(size)}, {self.operand(size)}, {self.register(size)}",
+                "vzeroupper",
+            ]
+        )
+
     def late_index(self):
         """It comes from a line that is seldom cached, so loads pass the stores that use it."""
         return (
@@ -121,6 +154,7 @@ class Writer:
 
     def straight(self, most=6):
         kinds = [self.binary] * 8 + [self.other] * 8 + [self.floats] * 3 + [self.late_index]
+        kinds += [self.wide] * 12 * self.avx
         return "\n".join(self.pick(kinds)() for _ in range(self.random.randint(1, most)))
 
     def piece(self):
@@ -154,11 +188,11 @@ class Writer:
             {place}: add $1, %r12; {self.straight()}; {end}:"""
 
 
-def random_program(seed, rounds=150, pieces=40, self_modifying=False):
-    writer = Writer(seed)
+def random_program(seed, rounds=150, pieces=40, self_modifying=False, avx=False):
+    writer = Writer(seed, avx)
     kinds = [writer.piece] * 6 + [writer.self_modifying] * self_modifying
     body = "\n".join(writer.pick(kinds)() for _ in range(pieces))
-    return f"""
+    return f"""{ENABLE_AVX * avx}
         mov ${DATA + 4 * PAGE}, %r13; mov ${seed}, %r14; mov ${rounds}, %r15d; xor %edi, %edi
         .set NOWHERE, DATA + {PAGE}; movq $-{PAGE}, NOWHERE
         round: {body}

@@ -155,14 +155,14 @@ def test_doctor_names_what_is_missing_and_how_to_install_it(tmp_path):
 
 
 def test_a_patch_needs_all_its_context(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel, "PATCHES", kernel.PATCHES[:1])
+    monkeypatch.setattr(kernel_build, "PATCHES", kernel.PATCHES[:1])
     for name in re.findall(r"^--- a/(\S+)", kernel.PATCHES[0].read_text(), re.MULTILINE):
         write(tmp_path / name, "".join(f"{number}\n" for number in range(400)))
     with pytest.raises(WrongpathError, match="FAILED"):
-        kernel.apply_patches(tmp_path)
+        kernel_build.apply_patches(tmp_path)
 
 
-@pytest.mark.parametrize("version", ["6.1.100", "6.6.200", "5.1.190"])
+@pytest.mark.parametrize("version", ["6.1.100", "6.6.200", "6.12.3", "5.1.190"])
 def test_a_kernel_of_another_version_is_named(tmp_path, empty_cache, version):
     numbers = zip(("VERSION", "PATCHLEVEL", "SUBLEVEL"), version.split("."), strict=True)
     write(tmp_path / "linux" / "Makefile", "".join(f"{k} = {v}\n" for k, v in numbers))

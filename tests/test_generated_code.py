@@ -56,6 +56,15 @@ def test_random_programs_run_alike(timing, self_modifying):
         compare(random_program(seed, self_modifying=self_modifying), skylake(), timing)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "timing"),
+    [("skylake", "fast"), ("skylake", "warming"), ("skylake", "detailed"), ("zen3", "detailed")],
+)
+def test_random_programs_with_avx_run_alike(cpu, timing):
+    for seed in range(30 if timing == "fast" else 8):
+        compare(random_program(seed, avx=True), load_profile(cpu), timing)
+
+
 @pytest.mark.parametrize("cpu", CPUS)
 def test_random_programs_take_the_same_cycles_on(cpu):
     for seed in range(100, 104):

@@ -15,8 +15,7 @@ SOURCES = Path(__file__).with_name("bare_metal")
 FLAGS = "-O1 -ffreestanding -fpie -mno-red-zone -mgeneral-regs-only -fno-stack-protector -Werror"
 LOAD_ADDRESS = 0x100000
 GP = "vector d error 0"
-# The host confirms the first three, and a bare-metal check the last.
-ALWAYS_FAULT = {"ud0", "ud1", "ud2", "rdpmc"}
+ALWAYS_FAULT = {"ud0", "ud1", "ud2"}
 # Where QEMU 7.2 departs from Intel's manual.
 QEMU_DIFFERS = {
     "modify_reports_a_write": "it faults on the read half first",
@@ -95,10 +94,10 @@ def test_the_speculation_msrs_exist_only_when_cpuid_announces_them(image):
 
 
 def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(image):
-    done = subprocess.run([NATIVE / "isa_compare", "500000", "1"], capture_output=True, text=True)
+    done = subprocess.run([NATIVE / "isa_compare", "800000", "1"], capture_output=True, text=True)
     assert re.findall(r"^difference.*", done.stdout, re.MULTILINE) == []
     assert done.returncode == 0
-    assert int(re.search(r"total: (\d+) cases", done.stdout)[1]) >= 500_000
+    assert int(re.search(r"total: (\d+) cases", done.stdout)[1]) >= 800_000
 
     tallies = re.findall(r"^mnemonic (\S+): (\d+) compared, (\d+) completed", done.stdout, re.M)
     assert len(tallies) > 500
@@ -106,4 +105,4 @@ def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(
     run_checks(image, skylake(), executed=on_bare_metal)
     never_completed = {name for name, _, completed in tallies if completed == "0"} - on_bare_metal
     assert never_completed == ALWAYS_FAULT
-    assert {name for name, compared, _ in tallies if compared == "0"} - on_bare_metal == {"rdpmc"}
+    assert {name for name, compared, _ in tallies if compared == "0"} - on_bare_metal == set()

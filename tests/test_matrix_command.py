@@ -27,7 +27,7 @@ def test_the_script_prints_one_table_and_writes_results_that_do_not_depend_on_jo
     for cell in results["cells"]:
         assert cell["loss_percent"] > 50
         assert cell["seconds"] == pytest.approx(cell["cycles"] / 3.2e9)
-        assert cell["kernel"].startswith("6.1.")
+        assert cell["kernel"].startswith("6.12.")
         files = {path.name for path in (tmp_path / "m5out" / cell["folder"]).iterdir()}
         assert files >= {"stats.txt", "config.json", "console.log"}
 

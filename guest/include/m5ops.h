@@ -117,5 +117,10 @@ static inline uint64_t wp_first_mode(void) { return M5_CALL2(0x770a, 0, 0); }
 static inline int64_t wp_read_secret(void* buffer, uint64_t length, uint64_t offset) {
     return (int64_t)M5_CALL(0x770b, buffer, length, offset, 0, 0, 0);
 }
+/* The same for a file that did not fit into the initramfs. */
+static inline int64_t wp_read_late_file(uint64_t number, void* buffer, uint64_t length,
+                                        uint64_t offset) {
+    return (int64_t)M5_CALL(0x7711, number, buffer, length, offset, 0, 0);
+}
 /* Makes these 64 KiB of a file answer as the window of m5ops does, wherever they are mapped. */
 static inline void wp_stand_in_for_window(void* pages) { M5_CALL2(0x7710, pages, 0); }

@@ -7,6 +7,15 @@
 /* A file of strings that each end in NUL, as an array that ends in NULL. */
 char** read_list(const char* name);
 
+/* The start of a file, or "" if it cannot be read. It lasts until the next call. */
+const char* text_of(int folder, const char* name);
+
+/* Terminals, the loopback network and huge pages. */
+void start_services(void);
+
+/* Takes from the host the contents of the files that did not fit into the initramfs. */
+void fill_late_files(void);
+
 /* Takes the mode and the secret from the host, and tells it what kind of guest this is. */
 void take_settings(void);
 

@@ -14,7 +14,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -42,8 +41,6 @@ static void become(char** command, char** environment, int pipes[3][2], int on_c
 static int open_terminal(int ends[2]) {
     const struct winsize size = {.ws_row = 24, .ws_col = 80};
     struct termios settings;
-    mkdir("/dev/pts", 0755);
-    mount("devpts", "/dev/pts", "devpts", MS_SILENT, NULL);
     if (openpty(&ends[0], &ends[1], NULL, NULL, &size) != 0) {
         warn("this kernel has no terminals");
         return 0;

@@ -37,7 +37,8 @@ static void mount_file_systems(void) {
     for (size_t n = 0; n < sizeof mounts / sizeof *mounts; ++n)
         if (mount(mounts[n][0], mounts[n][1], mounts[n][0], MS_SILENT, NULL) != 0)
             warn("%s", mounts[n][1]);
-    mkdir("/dev/shm", 0755);
+    mkdir("/dev/shm", 0);
+    chmod("/dev/shm", 01777);
     for (size_t n = 0; n < sizeof links / sizeof *links; ++n)
         if (symlink(links[n][0], links[n][1]) != 0) warn("%s", links[n][1]);
 }
@@ -99,7 +100,9 @@ int main(void) {
     link_applets(TOOLS, applets);
     link_applets("/bin", applets);
     free(applets);
+    start_services();
     take_settings();
+    fill_late_files();
     stand_in_for_dev_mem();
 
     if (access(JOB "/switchable", F_OK) == 0) run_script("switcher");

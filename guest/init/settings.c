@@ -16,8 +16,7 @@
 #define SYSCTL "/proc/sys/machdep/spectre_mitigation"
 #define VULNERABILITIES "/sys/devices/system/cpu/vulnerabilities"
 
-/* The start of a file, or "" if it cannot be read. It lasts until the next call. */
-static const char* text_of(int folder, const char* name) {
+const char* text_of(int folder, const char* name) {
     static char text[4096];
     const int file = openat(folder, name, O_RDONLY);
     const ssize_t length = read(file, text, sizeof text - 1);

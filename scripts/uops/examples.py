@@ -26,7 +26,7 @@ SLOT = 32
 
 @dataclass(frozen=True)
 class Example:
-    """An operand is a key of REGISTERS, a memory size such as "m32", "vsibx", "vsiby" or literal text.
+    """An operand is a key of REGISTERS, a memory operand such as "m32" or "vsibx", or literal text.
 
     In LEA's address, "{b}" and "{i}" stand for the base and the index.
     """

@@ -6,7 +6,17 @@ pair has which is recalled.
 
 from collections.abc import Mapping
 
-from kinds import DIVIDE, FLOAT_DIVIDE, GATHER, MEMORY, SHIFT_BY_CL, TO_MEMORY, VECTOR, is_a, register_forms
+from kinds import (
+    DIVIDE,
+    FLOAT_DIVIDE,
+    GATHER,
+    MEMORY,
+    SHIFT_BY_CL,
+    TO_MEMORY,
+    VECTOR,
+    is_a,
+    register_forms,
+)
 from published import Row
 from timing import Core, Timing
 

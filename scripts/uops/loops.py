@@ -15,7 +15,7 @@ UNMEASURED = {
     PRIVILEGED: "privileged",
     BRANCH + "|loop": "a branch, whose published figures depend on prediction",
     GATHER: "it clears its own mask",
-    r"rep |xsave|xrstor|enter|leave|ver[rw]|lar |lsl ": "depends on operands that are not published",
+    r"rep |xsave|xrstor|enter|leave|ver[rw]|lar |lsl ": "its operands are not published",
     r"(xchg|xadd) r8h?,r8h|(xchg|xadd) r8h,r8": "too few registers",
 }
 IMPLICIT_TARGET = r"(i?div|mul|imul\.wide) "
@@ -28,7 +28,9 @@ BREAKERS = {
     r"cwd$": ("xor edx, edx",),
     r"adc|sbb|adcx|adox|cmc|sahf|rc[lr] |ro[lr] |bt|sh[lr]d? .*,cl|sar .*,cl": ("test ecx, ecx",),
 }
-NO_RESULT = r"cmp |test |bt |v?u?comis|v?ptest|v?pcmp.str|nop|push|v?maskmov|prefetch|clflush|v?ld|vtest"
+NO_RESULT = (
+    r"cmp |test |bt |v?u?comis|v?ptest|v?pcmp.str|nop|push|v?maskmov|prefetch|clflush|v?ld|vtest"
+)
 ONLY_WRITES = (
     r"mov(?!s[sd] x,x|[lh]p. x|lh|hl)|lea|set|pop|[lt]zcnt|bls|andn |bextr|bzhi|pdep|pext|mulx"
     r"|(sh[lr]|sar|ror)x|imul .*,i|pshuf[dwlh]|pabs|pmov|cvt(?!si2|sd2ss|ss2sd|pi2ps)|v"

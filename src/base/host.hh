@@ -37,6 +37,18 @@ private:
     void* data_;
 };
 
+// The same as an array.
+template <class T> class ZeroTable {
+public:
+    explicit ZeroTable(std::size_t count) : pages_(count * sizeof(T)) {}
+
+    T& operator[](std::size_t n) const { return reinterpret_cast<T*>(pages_.data())[n]; }
+    void clear() { pages_.clear(); }
+
+private:
+    ZeroPages pages_;
+};
+
 using Simd = long long __attribute__((vector_size(16)));
 
 // Eight small counts.

@@ -364,6 +364,10 @@ void Thread::pred_cmd_written(u64 value) {
 void Thread::privilege_changed() {
     if (cpu_.system.user() == predictor_.domain().user) return;
     load_timing_.stop_watching();
+    if (!cpu_.system.user())
+        system_call_ = cpu_.regs[x86::Rax];
+    else if (missing_paths)
+        missing_paths->returned(cpu_, system_call_);
     ++(cpu_.system.user() ? kernel_exits_ : kernel_entries_);
     charged_ += predictor_.set_privilege(cpu_.system.user());
     record(Event::Privilege, cpu_.system.cpl);

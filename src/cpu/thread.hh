@@ -3,6 +3,7 @@
 #include "arch/x86/code_cache.hh"
 #include "cpu/call_gate.hh"
 #include "cpu/load_timing.hh"
+#include "cpu/missing_paths.hh"
 #include "cpu/wrong_path.hh"
 
 namespace wp {
@@ -76,6 +77,7 @@ public:
 
     BlockListener* listener = nullptr;
     const CallGate* gate = nullptr;
+    MissingPaths* missing_paths = nullptr;
 
 private:
     void spec_ctrl_written(u64 value) override;
@@ -123,6 +125,7 @@ private:
     Cycle clock_ = 0;
     u64 instructions_ahead_ = 0; // see ThreadParts
     Cycle charged_ = 0;          // by the policies, for the instruction that is executing
+    u64 system_call_ = 0;        // RAX at the last entry to the kernel
     u32 unfinished_ = 0;         // instructions left of a block
     u32 begun_bytes_ = 0;        // of those before them
 

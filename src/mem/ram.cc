@@ -6,7 +6,7 @@ namespace wp {
 
 std::vector<PhysAddr> Ram::recent_pages(u64 most) const {
     std::vector<PhysAddr> pages;
-    for (u64 frame = 0; frame < last_used_.size(); ++frame)
+    for (u64 frame = 0; frame < frames(); ++frame)
         if (last_used_[frame]) pages.emplace_back(frame * page_size);
     std::ranges::stable_sort(pages, {},
                              [&](PhysAddr page) { return last_used_[page.value() / page_size]; });
@@ -36,27 +36,28 @@ void Ram::serialize_redirections(const Archive& archive) {
 
 // Only pages that hold something are stored: their frame numbers, then their contents.
 void Ram::serialize(const Archive& archive) {
-    std::string frames;
+    std::string numbers;
     std::string contents;
     if (!archive.restoring()) {
         static const u8 blank[page_size] = {};
-        for (u64 frame = 0; frame < size() / page_size; ++frame) {
+        for (u64 frame = 0; frame < frames(); ++frame) {
             const u8* page = at(PhysAddr{frame * page_size});
-            if (std::memcmp(page, blank, page_size) == 0) continue;
-            frames.append(reinterpret_cast<const char*>(&frame), sizeof frame);
+            if (!holds(PhysAddr{frame * page_size}) || std::memcmp(page, blank, page_size) == 0)
+                continue;
+            numbers.append(reinterpret_cast<const char*>(&frame), sizeof frame);
             contents.append(reinterpret_cast<const char*>(page), page_size);
         }
     }
-    archive.field("frames", frames);
+    archive.field("frames", numbers);
     archive.field("contents", contents);
     if (!archive.restoring()) return;
 
-    const std::size_t count = frames.size() / sizeof(u64);
+    const std::size_t count = numbers.size() / sizeof(u64);
     archive.require(contents.size() == count * page_size, "contents");
     pages_.clear();
     for (std::size_t n = 0; n < count; ++n) {
-        const auto frame = load_bytes<u64>(&frames[n * sizeof(u64)]);
-        archive.require(frame < size() / page_size, "frames");
+        const auto frame = load_bytes<u64>(&numbers[n * sizeof(u64)]);
+        archive.require(frame < frames() && holds(PhysAddr{frame * page_size}), "frames");
         std::memcpy(at(PhysAddr{frame * page_size}), &contents[n * page_size], page_size);
     }
 }

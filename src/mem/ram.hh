@@ -8,14 +8,20 @@
 
 namespace wp {
 
-// Guest memory, from physical address zero.
+// Guest memory, from physical address zero. What does not fit below the devices goes on at 4 GiB.
 class Ram {
 public:
-    explicit Ram(u64 size) : pages_(size), last_used_((size + page_mask) / page_size) {}
+    static constexpr u64 devices = 3 * bit(30), above_devices = bit(32);
 
-    u64 size() const { return pages_.size(); }
+    explicit Ram(u64 size)
+        : low_(std::min(size, devices)), high_(size - low_),
+          pages_(high_ ? above_devices + high_ : low_), last_used_(frames()) {}
+
+    // Up to the last, with those of the devices.
+    u64 frames() const { return (pages_.size() + page_mask) / page_size; }
     bool holds(PhysAddr address, u64 length = 1) const {
-        return address.value() < size() && length <= size() - address.value();
+        const u64 at = address.value(), beyond = at - above_devices;
+        return at < low_ ? length <= low_ - at : beyond < high_ && length <= high_ - beyond;
     }
     // The caller has checked holds().
     u8* at(PhysAddr address) const { return pages_.data() + address.value(); }
@@ -46,8 +52,10 @@ private:
 
     PhysAddr look_up(PhysAddr address) const;
 
+    u64 low_;
+    u64 high_;
     host::ZeroPages pages_;
-    std::vector<u32> last_used_; // by frame: an epoch, or 0
+    host::ZeroTable<u32> last_used_; // by frame: an epoch, or 0
     u32 epoch_ = 0;
     std::array<Redirection, 16> redirections_{}; // by the device's frame; unused if that is zero
     std::bitset<1024> may_be_redirected_;

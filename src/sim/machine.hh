@@ -77,6 +77,7 @@ public:
     x86::Identity identity;
     Instruments instruments;
     CallGate call_gate;
+    MissingPaths missing_paths{ram};
     Tracer tracer;
     BlockCounter block_counter;
     IoApic io_apic;

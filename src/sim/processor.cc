@@ -21,6 +21,7 @@ Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
              stats),
       apic(params, machine, id), counters(params, machine.identity, stats), machine_(machine) {
     thread.gate = &machine.call_gate;
+    thread.missing_paths = &machine.missing_paths;
 }
 
 Cycle Processor::next_time() const {

@@ -181,6 +181,8 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
     X(supervisor_state_comes_back, 0, enable_state(7), GET("vpcmpeqb %%ymm3, %%ymm3, %%ymm3; mov $7, %%eax; xor %%edx, %%edx; xsaves 0x9000; vzeroall; xrstors64 0x9000; xsaves64 0x9000; vzeroall; xrstors 0x9000; vpmovmskb %%ymm3, %%eax")) \
     X(supervisor_state_in_user_mode, 3, enable_state(7), GET("xsaves 0x9000")) \
     X(supervisor_state_has_no_parts, 0, NOTHING, write_msr(0xda0, 0x100)) \
+    X(performance_counter_reads_back, 3, set_cr4(0x100); write_msr(0xc2, 0x77), GET("mov $1, %%ecx; rdpmc")) \
+    X(performance_counter_absent, 0, NOTHING, GET("mov $4, %%ecx; rdpmc")) \
     X(m5op, 0, NOTHING, GET(".byte 0x0f, 0x04, 0x23, 0")) \
     X(pcid_needs_enabling, 0, NOTHING, WRITE(cr3, READ(cr3) | 1UL << 63)) \
     X(pcid_in_cr3, 0, set_cr4(PCIDE), WRITE(cr3, READ(cr3) | 1UL << 63 | 5); value = READ(cr3) & ~0xfffff000UL) \

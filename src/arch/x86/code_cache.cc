@@ -43,8 +43,7 @@ bool overlaps(const Block& block, PhysAddr address, u64 bytes) {
 } // namespace
 
 CodeCache::CodeCache(Ram& ram, u64 capacity)
-    : ram_(ram), capacity_(capacity), buckets_(bit(bucket_bits)),
-      lines_with_code_(ram.size() / page_size) {}
+    : ram_(ram), capacity_(capacity), buckets_(bit(bucket_bits)), lines_with_code_(ram.frames()) {}
 
 Block*& CodeCache::bucket(PhysAddr address) {
     return buckets_[(address.value() ^ address.value() >> bucket_bits) & low_bits(bucket_bits)];
@@ -178,7 +177,7 @@ void CodeCache::collect() {
 
 void CodeCache::clear() {
     std::fill(buckets_.begin(), buckets_.end(), nullptr);
-    std::fill(lines_with_code_.begin(), lines_with_code_.end(), 0);
+    lines_with_code_.clear();
     pages_.clear();
     abandoned_frames_.clear();
     blocks_.clear();

@@ -74,7 +74,7 @@ private:
     Decoder decoder_;
     std::vector<Cpu*> cpus_;
     std::vector<Block*> buckets_;
-    std::vector<u64> lines_with_code_; // for each frame, a bit for each 64 bytes
+    host::ZeroTable<u64> lines_with_code_; // for each frame, a bit for each 64 bytes
     std::unordered_map<u64, Page> pages_;
     std::vector<u64> abandoned_frames_;
     Arena blocks_;

@@ -25,6 +25,8 @@ void bind_services(nb::module_& module, nb::class_<Machine>& machine) {
         .value("DATA_SET_READY", Uart::Line::DataSetReady)
         .value("RING", Uart::Line::Ring);
     module.attr("M5_WINDOW_BYTES") = Processor::m5_window_bytes;
+    module.attr("DEVICES") = Ram::devices;
+    module.attr("ABOVE_DEVICES") = Ram::above_devices;
     module.attr("HELD_NUMBERS") = CallGate::numbers;
 
     machine.def("answer", [](Machine& self, u64 result) { self.current().answer(result); })
@@ -40,6 +42,15 @@ void bind_services(nb::module_& module, nb::class_<Machine>& machine) {
                      [](Machine& self) { return self.current().thread.address_space(); })
         .def("hold_system_calls", hold_system_calls, "calls"_a, "exempt"_a)
         .def("pulse", [](Machine& self, Uart::Line line) { self.uart.pulse(line); })
+        .def("holds", [](const Machine& self, u64 address,
+                         u64 length) { return self.ram.holds(PhysAddr{address}, length); })
+        .def("take_missing_paths",
+             [](Machine& self) {
+                 nb::list paths;
+                 for (const std::string& path : std::exchange(self.missing_paths.paths, {}))
+                     paths.append(nb::bytes{path.data(), path.size()});
+                 return paths;
+             })
         .def_prop_ro("counted_blindly",
                      [](const Machine& self) {
                          return std::ranges::any_of(self.processors,

@@ -1,6 +1,7 @@
 """wrongpath doctor, wrongpath cache and wrongpath guest"""
 
 import os
+import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +11,14 @@ from rich.console import Console
 from typer import Argument, Option
 
 from wrongpath.cli import options
-from wrongpath.errors import choose
+from wrongpath.errors import RequestError, choose
 from wrongpath.guest import inventory, needs
 from wrongpath.guest.bundle import export_guest, import_guest
 from wrongpath.guest.cache import cache_root
 from wrongpath.guest.checkup import kernel_is_ready, missing_tools, required_tools
 from wrongpath.guest.image import own_tools
-from wrongpath.guest.kernel import SOURCE, chosen_source, patched_kernel, ready_kernel
+from wrongpath.guest.kernel import chosen_source, installed_source, patched_kernel, ready_kernel
+from wrongpath.labs.confinement import require_confinement
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
 
@@ -36,19 +38,24 @@ def doctor(kernel_source: options.KernelSource = None) -> None:
     _line(writable, f"a cache that can be written: {cache_root()}", "set WRONGPATH_CACHE")
     if kernel_is_ready(kernel_source):
         _line(True, f"the guest kernel: {ready_kernel(source=kernel_source)}")
-    elif SOURCE.is_file() or chosen_source(kernel_source):
+    elif installed_source() or chosen_source(kernel_source):
         _line(True, "the kernel's source; the first run builds it, which takes minutes")
     else:
         print(
             "note     the kernel's source is not here, so the first run downloads it "
             "from kernel.org. Or:\n"
-            "         sudo apt-get install linux-source-6.1\n"
+            "         sudo apt-get install linux-source-6.12\n"
             "         wrongpath guest build --kernel-source TARBALL\n"
             "         wrongpath guest import FILE"
         )
     for purpose, wanted in needs.OPTIONAL.items():
         if lacking := [need for need in wanted if not need.is_met()]:
             print(f"note     only for {purpose}: {needs.install_command(lacking)}")
+    if shutil.which("bwrap"):
+        try:
+            require_confinement()
+        except RequestError as error:
+            print(printable(f"note     only for wrongpath lab grade: {error}"))
     if missing:
         print(f"\nRun: {needs.install_command(missing)}")
     raise typer.Exit(1 if missing or not writable else 0)

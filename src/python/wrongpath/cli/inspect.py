@@ -148,7 +148,7 @@ def _subjects(
         if name
     ]
     if command:
-        subjects.append(Subject.of_job(given.setup(Job.of_host(command))))
+        subjects.append(Subject.of_job(given.setup(given.job(command))))
     return subjects
 
 

@@ -90,7 +90,7 @@ def run(
     if restore:
         checkpoint, setup = _restored(context, given, restore)
         _conclude(run_alone(setup, folder, streams, halts, checkpoint), folder)
-    setup = given.setup(Job.of_host(command or []))
+    setup = given.setup(given.job(command or []))
     if sampling:
         _conclude(sample_alone(setup, folder, streams, sampling, jobs), folder)
     _conclude(run_alone(setup, folder, streams, halts), folder)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -43,6 +43,10 @@ class Given:
                 given = (self.options.get(o.name, o.default) for o in field.traits.options)
                 values[field.name] = field.traits.read(*given)
         return values
+
+    def job(self, command: Sequence[str]) -> Job:
+        """For a program that the command line names."""
+        return Job.of_host(command, self.options.get("root"))
 
     def setup(self, job: Job) -> Setup:
         return Setup.of(job, self.fields())

@@ -16,7 +16,7 @@ from wrongpath.files import atomically, check_format, make_folder, validated
 from wrongpath.guest import elf
 from wrongpath.guest.busybox import applets, busybox
 from wrongpath.guest.cache import cache_root, cached_as
-from wrongpath.guest.kernel import PATCHES, patched_kernel, recipe
+from wrongpath.guest.kernel import PATCHES, imported_guest, patched_kernel, recipe
 
 FORMAT = 1
 INDEX = "bundle.json"
@@ -83,7 +83,7 @@ def read_bundle(path: Path) -> tuple[Index, dict[str, bytes]]:
 
 
 def import_guest(path: Path) -> tuple[Path, bool]:
-    """Returns its vmlinux, and whether that has this version's patches and is now the default."""
+    """Returns its vmlinux, and whether that is now the default."""
     index, parts = read_bundle(path)
 
     def unpack(folder: Path) -> None:
@@ -91,7 +91,7 @@ def import_guest(path: Path) -> tuple[Path, bool]:
             (folder / name).write_bytes(content)
 
     folder = cached_as(cache_root() / f"imported-{index.recipe}", unpack, again=True)
-    return folder / "vmlinux", index.recipe == recipe()
+    return folder / "vmlinux", folder == imported_guest()
 
 
 def _member(archive: zipfile.ZipFile, name: str, largest: int) -> bytes:

@@ -70,10 +70,18 @@ def cached_as(folder: Path, build: Callable[[Path], None], again: bool = False) 
 
 
 def run_tool(
-    command: Sequence[str | Path], cwd: Path | None = None, env: dict[str, str] | None = None
+    command: Sequence[str | Path],
+    cwd: Path | None = None,
+    env: dict[str, str] | None = None,
+    hear: Callable[[str], None] | None = None,
 ) -> str:
-    """The output of a build tool. If it fails, the error ends with what it printed."""
-    return _output_of(command, cwd, env, functools.partial(end_with, os.getpid(), signal.SIGTERM))
+    """The output of a build tool. If it fails, the error ends with what it printed.
+
+    `hear` gets each line as it comes.
+    """
+    return _output_of(
+        command, cwd, env, functools.partial(end_with, os.getpid(), signal.SIGTERM), hear
+    )
 
 
 def ask_tool(command: Sequence[str | Path]) -> str:
@@ -86,6 +94,7 @@ def _output_of(
     cwd: Path | None,
     env: dict[str, str] | None,
     prepare: Callable[[], None] | None,
+    hear: Callable[[str], None] | None = None,
 ) -> str:
     try:
         tool = subprocess.Popen(
@@ -102,13 +111,19 @@ def _output_of(
         )
     except FileNotFoundError:
         raise RequestError(f"{command[0]} is not installed; see `wrongpath doctor`") from None
+    lines = []
     with tool:
         try:
-            output = tool.communicate()[0]
+            for line in tool.stdout or ():
+                lines.append(line)
+                if hear:
+                    hear(line)
+            tool.wait()
         except BaseException:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(tool.pid, signal.SIGKILL)
             raise
+    output = "".join(lines)
     if tool.returncode:
         tail = "\n".join(output.splitlines()[-25:])
         raise WrongpathError(f"{' '.join(map(str, command))} failed:\n{tail}")

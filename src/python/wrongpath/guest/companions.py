@@ -1,11 +1,17 @@
-"""What well-known programs need besides their shared libraries, so that they just run."""
+"""What programs need besides their shared libraries, so that they just run.
 
+That is whatever their package lists. Two programs need what no package of theirs does: Python its
+compiled modules, and gcc the assembler, the linker and the C library.
+"""
+
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from wrongpath.guest.cache import ask_tool
+from wrongpath.guest.packages import packaged_files
 
 NOT_THE_LIBRARY = re.compile(r"test|idlelib|ensurepip|lib2to3|(site|dist)-packages|config-.*")
 COMPILER_PASSES = ("cc1", "as", "collect2", "ld")
@@ -21,7 +27,13 @@ def companions(program: Path) -> list[Path]:
         return list(_python_library(real))
     if is_system_gcc(real):
         return [*compiler_passes(real), *_linker_inputs(real), *_system_headers()]
-    return []
+    listed = packaged_files(real)
+    return [p for p in listed if os.access(p, os.R_OK) and (p.is_symlink() or p.is_file())]
+
+
+def package_folders(program: Path) -> list[Path]:
+    """Those that its package ships empty. Here they may have filled with logs or users' data."""
+    return [path for path in packaged_files(program) if path.is_dir() and not path.is_symlink()]
 
 
 def is_system_gcc(real: Path) -> bool:

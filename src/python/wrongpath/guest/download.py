@@ -13,7 +13,7 @@ from wrongpath.errors import WrongpathError
 from wrongpath.guest.cache import cached
 
 MIRROR = "https://cdn.kernel.org/pub/linux/kernel/v6.x"
-TARBALL = "linux-6.1.195.tar.xz"
+TARBALL = "linux-6.12.122.tar.xz"
 CHECKSUMS = "sha256sums.asc"
 TIMEOUT_SECONDS = 30
 
@@ -35,7 +35,7 @@ def _download(folder: Path) -> None:
                 shutil.copyfileobj(answer, file)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise WrongpathError(
-                f"cannot download {mirror}/{name}: {error}. Install Debian's linux-source-6.1, "
+                f"cannot download {mirror}/{name}: {error}. Install Debian's linux-source-6.12, "
                 "give --kernel-source TARBALL, or use `wrongpath guest import FILE`"
             ) from None
     listing = (folder / CHECKSUMS).read_text(errors="replace")

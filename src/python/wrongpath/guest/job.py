@@ -22,6 +22,12 @@ def parse_fetch(paths: Iterable[Path] | None) -> tuple[str, ...]:
     return tuple(os.path.normpath(Path(path).absolute()) for path in paths or ())
 
 
+def parse_root(path: Path | None) -> Path | None:
+    if path and not Path(path).exists():
+        raise RequestError(f"--root {path}: no such file or folder")
+    return Path(path).absolute() if path else None
+
+
 def wants_terminal(choice: str) -> bool:
     choice = choose("terminal setting", choice, ["auto", "on", "off"])
     return os.isatty(1) if choice == "auto" else choice == "on"
@@ -37,6 +43,13 @@ COPY = Option(
 )
 ENV = Option(
     "environment", list[str] | None, None, "NAME=VALUE", "Set an environment variable.", "--env"
+)
+ROOT = Option(
+    "root",
+    Path | None,
+    None,
+    "FILE|DIR",
+    "Take the guest's programs from this root file system, or a tar archive of one.",
 )
 FETCH = Option(
     "fetch",
@@ -74,12 +87,16 @@ class Job:
     switchable: bool = False  # the host can change the mode while the program runs
     # Its standard output is a terminal, so C's stdio writes line by line.
     terminal: Annotated[bool, Traits((TERMINAL,), wants_terminal)] = False
+    # The guest's user space, instead of what its program needs of the host's.
+    root: Annotated[Path | None, Traits((ROOT,), parse_root)] = None
 
     @classmethod
-    def of_host(cls, command: Sequence[str | Path]) -> "Job":
-        """One of this machine's programs with its arguments, in the working folder."""
+    def of_host(cls, command: Sequence[str | Path], root: Path | None = None) -> "Job":
+        """A program of this machine's or of `root`'s, with its arguments, in the working folder."""
         if not (words := tuple(map(str, command))):
             raise RequestError("name a program to run: wrongpath run [OPTIONS] -- PROGRAM [ARG...]")
+        if root:
+            return cls(words[0], words, folder=str(Path.cwd()), root=parse_root(root))
         return cls(str(locate(words[0])), words, from_host=True, folder=str(Path.cwd()))
 
     def extended(self, values: Mapping[str, Any]) -> "Job":

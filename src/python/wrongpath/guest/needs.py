@@ -41,7 +41,7 @@ FOR_PROGRAMS = [
     ),
 ]
 FOR_THE_KERNEL = [
-    *map(program, ("gcc", "make", "bc", "bison", "flex", "patch", "tar")),
+    *map(program, ("gcc", "make", "bc", "bison", "flex", "gzip", "patch", "tar")),
     program("xz", "xz-utils"),
     Need("libelf's headers", "libelf-dev", functools.partial(_compiles, "#include <gelf.h>", "-E")),
 ]

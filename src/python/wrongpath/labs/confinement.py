@@ -68,5 +68,6 @@ def require_confinement() -> None:
     done = subprocess.run(Confinement().command(["true"]), capture_output=True, text=True)
     if done.returncode:
         raise RequestError(
-            f"students' code cannot be confined on this machine: {done.stderr.strip()}"
+            f"students' code cannot be confined on this machine: {done.stderr.strip()}. "
+            "bubblewrap needs user namespaces, which containers and Ubuntu's AppArmor may forbid"
         )

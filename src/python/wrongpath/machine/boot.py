@@ -13,6 +13,7 @@ from wrongpath.errors import RequestError
 from wrongpath.files import read_bytes
 from wrongpath.guest import elf
 from wrongpath.machine import firmware
+from wrongpath.machine.memory import physical_ranges
 from wrongpath.parameters.schema import MIB
 
 GDT, ZERO_PAGE, SETUP_DATA, COMMAND_LINE, PAGE_TABLES = 0x500, 0x7000, 0x8000, 0x9000, 0x10000
@@ -78,9 +79,13 @@ def _from_bzimage(data: bytes) -> Kernel:
     return Kernel([(LOAD_ADDRESS, payload)], LOAD_ADDRESS + 0x200, end, header)
 
 
-def memory_needed(kernel: Kernel, initramfs: bytes) -> int:
-    """The archive and its unpacked files exist side by side, and the files may fill only half."""
-    return kernel.end + 3 * len(initramfs) + 32 * MIB
+def memory_needed(kernel: Kernel, initramfs: bytes, late_bytes: int = 0) -> int:
+    """The archive and its unpacked files exist side by side, and the files may fill only half.
+
+    Late files come once the archive is gone, and may fill nine tenths.
+    """
+    files = max(3 * len(initramfs), (len(initramfs) + late_bytes) * 10 // 9)
+    return kernel.end + files + 32 * MIB
 
 
 def boot(
@@ -92,16 +97,17 @@ def boot(
     initramfs: bytes,
     command_line: str,
     entropy: bytes,
+    late_bytes: int = 0,
 ) -> None:
     """Prepares `machine` to run the kernel's first instruction."""
     text = os.fsencode(command_line)
     if len(text) > LONGEST_COMMAND_LINE:
         raise RequestError(f"the kernel's command line exceeds {LONGEST_COMMAND_LINE} bytes")
-    if memory < (needed := memory_needed(kernel, initramfs)):
+    if memory < (needed := memory_needed(kernel, initramfs, late_bytes)):
         raise RequestError(
             f"the kernel and files need system.memory={needed // MIB + 1}MiB or more"
         )
-    initramfs_at = (memory - max(len(initramfs), 1)) // 4096 * 4096
+    initramfs_at = (physical_ranges(memory)[0].stop - max(len(initramfs), 1)) // 4096 * 4096
     rng_seed = 9
 
     for address, piece in kernel.pieces:
@@ -138,7 +144,10 @@ def _zero_page(kernel: Kernel, memory: int, initramfs_at: int, initramfs_size: i
     memory_map = [
         (0, firmware.MP_TABLE, usable),
         (firmware.MP_TABLE, MIB - firmware.MP_TABLE, reserved),
-        (MIB, memory - MIB, usable),
+        *(
+            (max(part.start, MIB), part.stop - max(part.start, MIB), usable)
+            for part in physical_ranges(memory)
+        ),
     ]
     page[0x1E8] = len(memory_map)
     for n, region in enumerate(memory_map):

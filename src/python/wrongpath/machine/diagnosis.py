@@ -1,14 +1,18 @@
 """Puts into words why a guest has stopped, or cannot do what was asked of it."""
 
-from collections.abc import Callable, Mapping
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from wrongpath._engine import Stop
+from wrongpath.guest.filesystem import KERNEL_FOLDERS
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.streams import HostOutput
-from wrongpath.parameters.schema import GIB, MIB
+from wrongpath.parameters.schema import MIB, MOST_MEMORY
 
 CONSOLE_TAIL_BYTES, CONSOLE_TAIL_LINES = 16384, 12
-MOST_MEMORY = 3 * GIB
+MOST_PATHS_NAMED = 3
 NOBODY_LISTENS = (
     f"the program was stopped: it has printed {HostOutput.MOST_UNHEARD // MIB} MiB since the "
     "reader of its output went away"
@@ -76,6 +80,20 @@ def timed_loads(setup: Setup) -> str:
         f"the program times its own loads, but {where} without caches, so the times that it sees "
         f"mean nothing; run it {cure}"
     )
+
+
+def left_on_the_host(setup: Setup, missed: Sequence[bytes]) -> str:
+    """Of the paths that a program has not found, the last few that this machine has."""
+    paths = (os.path.normpath(Path(setup.job.folder, os.fsdecode(p))) for p in missed[::-1])
+    here = [
+        path
+        for path in dict.fromkeys(paths)
+        if path.split("/")[1] not in KERNEL_FOLDERS and os.access(path, os.R_OK)
+    ][:MOST_PATHS_NAMED]
+    if not here:
+        return ""
+    cure = " ".join(f"--copy {shlex.quote(path)}" for path in here)
+    return f"the program failed after looking for what only this machine has; try {cure}"
 
 
 def still_running(setup: Setup, where: str) -> str:

@@ -33,7 +33,9 @@ EFFECTS: dict[str, dict[str, tuple[str, str] | None]] = {
     },
     "spec_store_bypass_disable": {
         **dict.fromkeys(["off", "auto"]),
-        **dict.fromkeys(["on", "prctl", "seccomp"], (SSB, "Store Bypass disabled")),
+        "on": (SSB, "Store Bypass disabled\n"),
+        "prctl": (SSB, "Store Bypass disabled via prctl"),
+        "seccomp": (SSB, "Store Bypass disabled via prctl and seccomp"),
     },
     "retbleed": {
         **dict.fromkeys(["off", "auto", "auto,nosmt"]),
@@ -86,7 +88,8 @@ def ignored_options(cmdline: str, facts: Mapping[str, str]) -> Iterator[str]:
     on = [
         f"{flaw} ({line.removeprefix('Mitigation: ')})"
         for flaw, line in lines.items()
-        if line.startswith("Mitigation") or "IBPB: always-on" in line
+        if (line.startswith("Mitigation") and not line.endswith("via prctl"))
+        or "IBPB: always-on" in line
     ]
     options = options_in(cmdline)
     for name, value in options.items():
@@ -106,7 +109,7 @@ def _advice(name: str, value: str, lines: Mapping[str, str], all_off: bool) -> s
     if value not in EFFECTS[name]:
         return f"its values are {' | '.join(sorted(EFFECTS[name]))}"
     effect = EFFECTS[name][value]
-    if effect is None or effect[1] in lines.get(effect[0], effect[1]):
+    if effect is None or effect[1] in lines.get(effect[0], effect[1]) + "\n":
         return ""
     if all_off:
         return "it works only without mitigations=off"

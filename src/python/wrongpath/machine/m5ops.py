@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from wrongpath._engine import M5_WINDOW_BYTES, Machine
 from wrongpath.files import confined
+from wrongpath.guest.late_files import LateFile
 from wrongpath.machine import diagnosis, memory
 from wrongpath.machine.meter import Meter
 from wrongpath.machine.setup import Setup
@@ -39,6 +40,7 @@ class Served(Protocol):
     meter: Meter
     state: State
     fetched: bytearray
+    late_files: Sequence[LateFile]
 
     @property
     def core_hz(self) -> int: ...
@@ -257,7 +259,7 @@ def _watch(sim: Served, start: int, length: int) -> int:
 
 @_m5op(0x7705)
 def _watch_physical(sim: Served, start: int, length: int) -> None:
-    if start + length > sim.setup.profile.number("system.memory"):
+    if not sim.machine.holds(start, length):
         raise memory.BadAddress
     sim.machine.watch(start, length)
     sim.state.watched = start, length
@@ -332,3 +334,13 @@ def _stand_in_for_window(sim: Served, pages: int) -> int:
     for number, (physical, _) in enumerate(pieces):
         sim.machine.redirect_to_m5_window(physical, number * memory.PAGE)
     return 0
+
+
+@_m5op(0x7711)
+def _read_late_file(sim: Served, number: int, buffer: int, length: int, offset: int) -> int:
+    """Only init may ask."""
+    if sim.state.started or number >= len(sim.late_files):
+        return REFUSED
+    data = sim.late_files[number].read(offset, min(length, memory.LONGEST_TRANSFER))
+    memory.write(sim.machine, buffer, data)
+    return len(data)

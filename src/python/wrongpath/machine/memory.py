@@ -1,13 +1,19 @@
 """The guest's virtual memory, as the CPU that ran last sees it."""
 
+from wrongpath._engine import ABOVE_DEVICES, DEVICES, Machine
 from wrongpath._engine import PAGE as PAGE
-from wrongpath._engine import Machine
 
 LONGEST_TRANSFER = 2**30
 
 
 class BadAddress(Exception):
     """The range is not all mapped to RAM."""
+
+
+def physical_ranges(size: int) -> list[range]:
+    """Where so many bytes of RAM lie."""
+    both = range(min(size, DEVICES)), range(ABOVE_DEVICES, ABOVE_DEVICES + size - DEVICES)
+    return [each for each in both if each]
 
 
 def pieces(machine: Machine, address: int, length: int) -> list[tuple[int, int]]:

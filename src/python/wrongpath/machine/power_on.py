@@ -12,7 +12,7 @@ from wrongpath.machine.boot import Kernel, boot, memory_needed, read_kernel
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
-from wrongpath.parameters.schema import GIB, MIB
+from wrongpath.parameters.schema import MIB, MOST_MEMORY
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ class Guest:
     @functools.cached_property
     def hashes(self) -> tuple[tuple[str, str], ...]:
         kernel = digest([self.kernel.setup_header, *(piece for _, piece in self.kernel.pieces)])
-        return ("kernel", kernel), ("files", digest([self.image.initramfs]))
+        return ("kernel", kernel), (
+            "files",
+            digest([self.image.initramfs, *(file.digest() for file in self.image.late_files)]),
+        )
 
     @property
     def digest(self) -> str:
@@ -75,6 +78,7 @@ def booted(
         initramfs=guest.image.initramfs,
         command_line=setup.command_line(),
         entropy=setup.entropy(),
+        late_bytes=guest.image.late_bytes,
     )
     return simulation_of(setup, machine, folder, streams or Streams(), guest)
 
@@ -84,11 +88,12 @@ def with_enough_memory(setup: Setup, guest: Guest) -> Setup:
 
     They leave a program about 256 MiB, and more with many CPUs.
     """
-    roomy = memory_needed(guest.kernel, guest.image.initramfs) + max(256, 64 * setup.cpus) * MIB
+    needed = memory_needed(guest.kernel, guest.image.initramfs, guest.image.late_bytes)
+    roomy = needed + max(256, 64 * setup.cpus) * MIB
     memory = setup.profile.setting("system.memory")
     if memory.mark != "default" or roomy <= setup.profile.number(memory.key):
         return setup
-    grown = min(-(-roomy // (512 * MIB)) * 512 * MIB, 3 * GIB)
+    grown = min(-(-roomy // (512 * MIB)) * 512 * MIB, MOST_MEMORY)
     return replace(setup, profile=setup.profile.changed({memory.key: grown}))
 
 
@@ -98,6 +103,7 @@ def simulation_of(
     """For a machine that has the guest in its memory."""
     simulation = Simulation(setup, machine, folder, streams)
     simulation.state.kernel, simulation.state.programs = guest.kernel_file, guest.image.programs
+    simulation.late_files = guest.image.late_files
     simulation.on_checkpoint = _save_checkpoint
     return simulation
 

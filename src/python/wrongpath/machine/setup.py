@@ -130,7 +130,7 @@ class Setup:
             record=lambda setup: {"policy": setup.policy.name if setup.policy else BUILT_IN},
         ),
     ] = None
-    # A tarball of Linux 6.1 to build our own kernel from, instead of Debian's.
+    # A tarball of Linux to build our own kernel from, instead of Debian's.
     kernel_source: Annotated[
         Path | None,
         Traits((options.KERNEL_SOURCE,), options.parse_file, inherited=False, by_content=True),

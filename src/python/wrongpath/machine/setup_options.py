@@ -27,7 +27,7 @@ KERNEL = Option(
     "kernel", Path | None, None, "FILE", "A bzImage or vmlinux to boot instead of ours."
 )
 KERNEL_SOURCE = Option(
-    "kernel_source", Path | None, None, "TARBALL", "Build the guest from this Linux 6.1."
+    "kernel_source", Path | None, None, "TARBALL", "Build the guest from this Linux 6.12 or 6.1."
 )
 CORES = Option("cores", int, 1, "N", "Cores.")
 THREADS = Option(

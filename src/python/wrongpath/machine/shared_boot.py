@@ -4,12 +4,13 @@ Linux boots under fast timing, which consults no cache or predictor, and init as
 the secret only at the end. So runs that differ in nothing but those can go on from one snapshot.
 """
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wrongpath._engine import Machine, Stop
-from wrongpath.machine.memory import PAGE
+from wrongpath.machine.memory import PAGE, physical_ranges
 from wrongpath.machine.power_on import Guest, booted, simulation_of, with_enough_memory
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
@@ -72,7 +73,7 @@ def _pages_of(machine: Machine, size: int) -> dict[int, bytes]:
     blank = bytes(CHUNK)
     distinct: dict[bytes, bytes] = {}
     pages = {}
-    for start in range(0, size, CHUNK):
+    for start in itertools.chain(*(part[::CHUNK] for part in physical_ranges(size))):
         chunk = machine.read(start, CHUNK)
         for offset in range(0, CHUNK, PAGE) if chunk != blank else ():
             if not blank.startswith(page := chunk[offset : offset + PAGE]):

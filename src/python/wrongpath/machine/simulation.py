@@ -3,13 +3,14 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wrongpath._engine import Machine, Stop, disassemble
 from wrongpath.files import append, make_folder, write_atomically
+from wrongpath.guest.late_files import LateFile
 from wrongpath.machine import diagnosis, gem5_files, m5ops, memory
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_BYTES as CONSOLE_TAIL_BYTES
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_LINES as CONSOLE_TAIL_LINES
@@ -47,6 +48,7 @@ class Simulation:
         self.meter = Meter(machine)
         self.state = State()
         self.fetched = bytearray()
+        self.late_files: Sequence[LateFile] = ()
         self.on_checkpoint: Callable[[Simulation], object] = lambda simulation: None
         self.on_console: Callable[[bytes], object] = lambda text: None
         self._ending: tuple[Status, str] | None = None
@@ -95,7 +97,7 @@ class Simulation:
         return self._symbols
 
     def code_page(self, physical: int) -> bytes:
-        if physical >= self.setup.profile.number("system.memory"):
+        if not self.machine.holds(physical, 1):
             return b""
         return self.machine.read(physical - physical % memory.PAGE, memory.PAGE)
 
@@ -190,6 +192,7 @@ class Simulation:
             for warning in ignored_options(self.setup.chosen_options, self.facts):
                 self.warn_once(warning)
         self.state.started = True
+        self.machine.take_missing_paths()
         self.machine.detailed = self.setup.detailed
         self.meter.reset()
 
@@ -197,6 +200,9 @@ class Simulation:
         self.state.ended = True
         self.state.exit_status = exit_status
         self.state.events.clear()
+        missed = self.machine.take_missing_paths() if exit_status else []
+        if advice := diagnosis.left_on_the_host(self.setup, missed):
+            self.warn_once(advice)
         self.meter.end()
         self.machine.detailed = False
         if not self.setup.job.fetch:
@@ -235,7 +241,7 @@ class Simulation:
             text = disassemble(memory.read_some(self.machine, detail, 15), detail)
             self.warn_once(
                 f"the guest got #UD for `{text}` at {self._where(detail)}, which the engine does "
-                "not implement; rebuild the program with -march=x86-64-v2"
+                "not implement; rebuild the program with -march=x86-64-v3"
             )
         elif stop not in (Stop.LIMIT, Stop.IDLE):
             cause = diagnosis.cause_of_death(stop, self._console_tail, self._where)

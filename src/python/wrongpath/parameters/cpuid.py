@@ -47,7 +47,12 @@ def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
     _add_state_leaves(leaves, profile)
 
     table: Table = {
-        (leaf % 2**32, leaf >> 32 if leaf % 2**32 in WITH_SUBLEAVES else ANY_SUBLEAF): (eax, ebx, ecx, edx)
+        (leaf % 2**32, leaf >> 32 if leaf % 2**32 in WITH_SUBLEAVES else ANY_SUBLEAF): (
+            eax,
+            ebx,
+            ecx,
+            edx,
+        )
         for leaf, (eax, ebx, ecx, edx) in leaves.items()
     }
     table[0xB, 0] = (thread_bits, threads, 1 << 8, 0)

@@ -19,6 +19,7 @@ from wrongpath.parameters.param import Param as Param
 from wrongpath.parameters.units import UNITS
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+MOST_MEMORY = 16 * 2**30
 MOST_CPUS = 64
 CACHES = {"l1i": "L1 instruction", "l1d": "L1 data", "l2": "L2", "l3": "shared last-level"}
 TLBS = {"itlb": "instruction", "dtlb": "data", "stlb": "second-level"}
@@ -411,7 +412,7 @@ SCHEMA: dict[str, Param] = {
         SMALL, "the share of their history-indexed and alias entries that it takes", 25
     ),
     "system.memory": Param(
-        Integer(16 * MIB, 3 * GIB, BYTES), "guest RAM", 512 * MIB, traits=PLATFORM
+        Integer(16 * MIB, MOST_MEMORY, BYTES), "guest RAM", 512 * MIB, traits=PLATFORM
     ),
     "sim.speculation": Param(
         Choice("off", "on", "random"),

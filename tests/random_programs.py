@@ -122,7 +122,7 @@ class Writer:
         pick, size = self.pick, self.pick([2, 3])
         x, others = self.vector(), [self.vector(), self.vector(), self.vector()]
         a, b, c = pick([others, [name.replace("x", "y") for name in others]])
-        source = pick([c, self.memory()])
+        source, shift = pick([c, self.memory()]), pick(["shlx", "shrx", "sarx"])
         low, integer = pick([("vmovd", 2), ("vmovq", 3)])
         binary = pick([name for name in VECTOR + MORE_VECTOR if not name.startswith("mov")])
         return pick(
@@ -141,7 +141,7 @@ class Writer:
                 f"vpmaskmovd {a}, {b}, {self.memory()}; vpmaskmovq {self.memory()}, {b}, {c}",
                 "vpsrld $26, %ymm1, %ymm4; vpgatherdd %ymm2, (%r13,%ymm4,4), %ymm3",
                 f"tzcnt {self.operand(size)}, {self.register(size)}",
-                f"{pick(['shlx', 'shrx', 'sarx'])} {self.register(size)}, {self.operand(size)}, {self.register(size)}",
+                f"{shift} {self.register(size)}, {self.operand(size)}, {self.register(size)}",
                 "vzeroupper",
             ]
         )

@@ -14,7 +14,7 @@ import zipfile
 import pytest
 from support import WRONGPATH, results_in, write, wrongpath
 from wrongpath.errors import RequestError, WrongpathError
-from wrongpath.guest import download, kernel
+from wrongpath.guest import download, kernel, kernel_build
 
 BUILD = """
     import os, sys, time
@@ -63,7 +63,8 @@ def test_without_debians_source_one_is_downloaded_and_built_once(mirror, tmp_pat
         (folder / "vmlinux").touch()
 
     monkeypatch.setattr(kernel, "SOURCE", tmp_path / "not there")
-    monkeypatch.setattr(kernel, "_build", build)
+    monkeypatch.setattr(kernel, "OLDER_SOURCE", tmp_path / "not there")
+    monkeypatch.setattr(kernel, "build", build)
     assert kernel.patched_kernel() == kernel.patched_kernel() == kernel.ready_kernel()
     monkeypatch.setenv("WRONGPATH_KERNEL_SOURCE", str(write(tmp_path / "own.tar", "my own")))
     own = kernel.patched_kernel()

@@ -42,8 +42,8 @@ def given_up(folder, leak):
 @pytest.mark.parametrize(
     ("meets", "changes", "cause"),
     [
-        ("avx", {}, "`vmovdqu xmm0, xmmword ptr [rdi]`, which the engine lacks, at gadget_with"),
-        ("garbage-after-secret", {}, "`vzeroupper`, which the engine lacks"),
+        ("avx", {}, "`vmovdqu64 zmm0, zmmword ptr [rdi]`, which the engine lacks, at gadget_with"),
+        ("garbage-after-secret", {}, "`kxorw k1, k1, k1`, which the engine lacks"),
         ("long-string", {"dram__latency": 2000}, "a limit of the engine, at long_string"),
     ],
     ids=["gadget", "garbage after the secret", "limit"],

@@ -11,6 +11,8 @@ from wrongpath.guest import filesystem
 from wrongpath.guest.image import Job, build_image
 
 PERL = "use strict; use List::Util 'sum'; use Data::Dumper; print Dumper([sum(1 .. 10)])"
+GCM = f"""/usr/bin/openssl mac -cipher AES-128-GCM -in /usr/bin/openssl
+-macopt hexkey:{"1f" * 16} -macopt hexiv:{"2e" * 12} GMAC"""
 V2 = "/sys/devices/system/cpu/vulnerabilities/spectre_v2"
 
 
@@ -37,13 +39,8 @@ def test_sysfs_tells_the_mode(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command",
-    [
-        ["/usr/bin/perl", "-e", PERL],
-        ["/usr/bin/openssl", "mac", "-cipher", "AES-128-GCM", "-macopt", f"hexkey:{'1f' * 16}", "-macopt", f"hexiv:{'2e' * 12}", "-in", "/usr/bin/openssl", "GMAC"],
-    ],
-    ids=["perl", "openssl"],
-)  # fmt: skip
+    "command", [["/usr/bin/perl", "-e", PERL], GCM.split()], ids=["perl", "openssl"]
+)
 def test_a_packaged_program_needs_no_copy(tmp_path, command):
     native = subprocess.run(command, capture_output=True, check=True).stdout
     assert wrongpath("run", "--timing", "fast", "--", *command, cwd=tmp_path).stdout == native

@@ -132,10 +132,10 @@ def test_with_input_still_open_a_reader_waits_and_a_deadlock_is_reported(tmp_pat
 
 
 def test_an_unimplemented_instruction_is_named_with_its_place_and_the_cure(tmp_path):
-    program = compile_c(tmp_path, 'int main(void) { __asm__("vpaddd %ymm1, %ymm2, %ymm3"); }')
+    program = compile_c(tmp_path, 'int main(void) { __asm__("vpaddd %zmm1, %zmm2, %zmm3"); }')
     done = wrongpath("run", program, cwd=tmp_path)
     assert done.returncode == 128 + 4
-    for expected in (b"`vpaddd ymm3, ymm2, ymm1`", b"main+0x4 (program)", b"-march=x86-64-v2"):
+    for expected in (b"`vpaddd zmm3, zmm2, zmm1`", b"main+0x4 (program)", b"-march=x86-64-v3"):
         assert expected in done.stderr
 
 

@@ -106,9 +106,11 @@ def test_a_wrong_path_fills_the_cache_and_leaves_the_registers(access):
             vpcmpeqb %ymm2, %ymm2, %ymm2; mfence; call 1f
             {transient}; vpcmpeqb %ymm3, %ymm3, %ymm3; vmovdqu %ymm3, 64 * 20(%rbx); vzeroupper
             2: lfence; jmp 2b
-            1: lea 3f(%rip), %rax; mov {DATA + 20 * PAGE}, %rcx; add %rcx, %rax; mov %rax, (%rsp); ret
+            1: lea 3f(%rip), %rax; mov {DATA + 20 * PAGE}, %rcx; add %rcx, %rax
+            mov %rax, (%rsp); ret
             3: mfence; lap; mov (%rbx), %eax; lfence; lap
-            vpmovmskb %ymm2, %eax; vpmovmskb %ymm3, %ecx; sub %rcx, %rax; add 64 * 20 + 24(%rbx), %rax""",
+            vpmovmskb %ymm2, %eax; vpmovmskb %ymm3, %ecx; sub %rcx, %rax
+            add 64 * 20 + 24(%rbx), %rax""",
             skylake(),
         )
         (cycles,) = run_laps(machine)

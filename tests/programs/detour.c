@@ -17,10 +17,10 @@ detour gadget_with_avx, garbage, garbage_after_secret, long_string;
             "3: ret\n"                                                                             \
             ".size " #name ", . - " #name)
 
-/* The constant's bytes are those of VZEROUPPER. */
-#define INTO_A_CONSTANT "jmp 4f + 2; .fill 160, 1, 0x90; 4: movabsq $0x909090909077f8c5, %rax"
+/* The constant's bytes are those of AVX-512's KXORW. */
+#define INTO_A_CONSTANT "jmp 4f + 2; .fill 160, 1, 0x90; 4: movabsq $0x90909090c947f4c5, %rax"
 
-DETOUR(gadget_with_avx, "vmovdqu (%rdi), %xmm0");
+DETOUR(gadget_with_avx, "vmovdqu64 (%rdi), %zmm0");
 DETOUR(garbage, INTO_A_CONSTANT);
 DETOUR(garbage_after_secret, "movzbl (%rdi), %eax;" INTO_A_CONSTANT);
 DETOUR(long_string, "movl $65536, %ecx; rep lodsb");

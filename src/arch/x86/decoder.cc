@@ -214,13 +214,14 @@ i64 take_constant(u8* code, ConstantField field) {
     return (old & magnitude) - 1;
 }
 
-// Given REX.W, and in the groups 0F AE and 0F C7, Capstone skips a selecting prefix that makes no
-// instruction.
+// Given REX.W, in the groups 0F AE and 0F C7, and before SHA's opcodes, Capstone skips a selecting
+// prefix that makes no instruction.
 bool has_doubtful_selector(const Stripped& stripped, const Prefixes& prefixes) {
     const std::size_t opcode = prefixes.count - stripped.dropped;
     if (!stripped.has_selector) return false;
-    const u8 second = stripped.bytes[opcode + 1];
-    return prefixes.rex_w() || second == 0xae || second == 0xc7;
+    const u8 second = stripped.bytes[opcode + 1], third = stripped.bytes[opcode + 2];
+    const bool sha = (second == 0x38 || second == 0x3a) && (third & 0xf8) == 0xc8;
+    return prefixes.rex_w() || second == 0xae || second == 0xc7 || sha;
 }
 
 } // namespace

@@ -13,6 +13,13 @@ bool takes_no_mandatory_prefix(u8 opcode) {
         ranges, [opcode](auto range) { return range.first <= opcode && opcode <= range.second; });
 }
 
+// VEX.W makes no other instruction of these, but Capstone refuses it.
+bool is_known_only_without_w(unsigned map, u8 opcode) {
+    if (map == 1) return opcode == 0xc4 || opcode == 0xc5;
+    if (map == 2) return opcode == 0x06 || opcode == 0x2b;
+    return opcode == 0x14 || opcode == 0x15 || opcode == 0x20 || (opcode & 0xfc) == 0x60;
+}
+
 } // namespace
 
 Prefixes prefixes_of(std::span<const u8> bytes, bool long_mode) {
@@ -76,8 +83,10 @@ Stripped without_idle_prefixes(std::span<const u8> bytes, const Prefixes& prefix
         escaped && !counts_bits && at(1) != 0x1e && (keeps_repeat || (keeps_66 && !is_size));
     stripped.dropped = prefixes.count - stripped.size;
     for (const u8 byte : rest) keep(true, byte);
+    const std::size_t opcode = prefixes.count - stripped.dropped;
+    if (prefixes.vex_w && opcode + 3 < stripped.size && is_known_only_without_w(at(1) & 31, at(3)))
+        stripped.bytes[opcode + 2] &= 0x7f;
     if (hint) {
-        const std::size_t opcode = prefixes.count - stripped.dropped;
         stripped.bytes[opcode + 1] = 0x1f;
         if (opcode + 2 < stripped.size) stripped.bytes[opcode + 2] &= 0xc7;
     }

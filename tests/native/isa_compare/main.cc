@@ -87,6 +87,10 @@ bool is_unspecified(const Case& test, const State& after) {
     const Insn& insn = test.decoded.insn;
     if (!host_has(name, insn.wide) || (!host_is_intel() && depends_on_the_vendor(test, after)))
         return true;
+    // Intel's parts refuse these, and the engine follows AMD's.
+    if (host_is_intel() && name.starts_with("sha") && insn.memory_bytes &&
+        test.operand_address() % 16 != 0)
+        return true;
     // Each checks an alignment that its accesses do not tell, or none where they do.
     if (test.state.flags & rflags::ac &&
         (name == "enter" || name == "maskmovq" || name.ends_with("maskmovdqu") ||

@@ -153,13 +153,13 @@ constexpr Row rows[] = {
     {"aesimc", each<unmix>, "wr"},
     {"aeskeygenassist", each<expand_key>, "wr-"},
     {"pclmulqdq", each<carryless_product>, "mr-"},
-    {"sha1rnds4", each<sha1_rounds>, "mr-", 0, 0, NoVex},
-    {"sha1nexte", each<sha1_next_e>, "mr", 0, 0, NoVex},
-    {"sha1msg1", each<sha1_schedule>, "mr", 0, 0, NoVex},
-    {"sha1msg2", each<sha1_finish_schedule>, "mr", 0, 0, NoVex},
-    {"sha256rnds2", each<sha256_rounds>, "mr", 0, implicit::xmm0, NoVex},
-    {"sha256msg1", each<sha256_schedule>, "mr", 0, 0, NoVex},
-    {"sha256msg2", each<sha256_finish_schedule>, "mr", 0, 0, NoVex},
+    {"sha1rnds4", each<sha1_rounds>, "mr-", 0, 0, NoVex | Unaligned},
+    {"sha1nexte", each<sha1_next_e>, "mr", 0, 0, NoVex | Unaligned},
+    {"sha1msg1", each<sha1_schedule>, "mr", 0, 0, NoVex | Unaligned},
+    {"sha1msg2", each<sha1_finish_schedule>, "mr", 0, 0, NoVex | Unaligned},
+    {"sha256rnds2", each<sha256_rounds>, "mr", 0, implicit::xmm0, NoVex | Unaligned},
+    {"sha256msg1", each<sha256_schedule>, "mr", 0, 0, NoVex | Unaligned},
+    {"sha256msg2", each<sha256_finish_schedule>, "mr", 0, 0, NoVex | Unaligned},
 };
 
 } // namespace

@@ -22,8 +22,8 @@ from wrongpath.guest.host_programs import (
     program_folders,
 )
 from wrongpath.guest.job import Job as Job
-from wrongpath.guest.shadowing import let_copies_win, warn_of_unreachable
 from wrongpath.guest.late_files import LateFile
+from wrongpath.guest.shadowing import let_copies_win, warn_of_unreachable
 
 TOOLS = "/wrongpath/bin"
 SECRET = "/wrongpath/secret"

@@ -14,7 +14,7 @@ CONFIG = ROOT / "guest" / "kernel" / "config"
 PATCHES = sorted((ROOT / "guest" / "kernel" / "patches").glob("*.patch"))
 # The first sublevel of each series that has every mitigation that our rows name.
 OLDEST_SUBLEVELS = {"6.12": 47, "6.1": 170}
-USUAL_OBJECTS = {"6.12": 1100, "6.1": 1000}
+USUAL_OBJECTS = {"6.12": 800, "6.1": 760}
 # Two thirds of the tree, none of which this configuration builds.
 UNUSED = (
     *(f"*/{folder}/*.[ch]" for folder in ("drivers/gpu/drm", "drivers/net/*", "drivers/media")),

@@ -29,7 +29,7 @@ def test_a_counter_that_fast_timing_cannot_serve_is_warned_of(tmp_path):
 
 
 def test_perf_stat_counts_a_child(tmp_path):
-    script = "m5 work_begin; seq 30000 | sort -r >/dev/null; m5 work_end"
+    script = "m5 workbegin; seq 6000 | sort -r >/dev/null; m5 workend"
     perf = ["perf", "stat", "-x,", "-e", "cycles,instructions", "busybox", "sh", "-c", script]
     done = wrongpath("run", "--", *perf, cwd=tmp_path)
     cycles, instructions = (int(line.split(b",")[0]) for line in done.stderr.splitlines()[:2])

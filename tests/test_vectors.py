@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 from bare import DATA, ENABLE_AVX, PAGE, laps, loaded, run_laps
-from support import booted, executable, finish, program_job, shell_job, simulate, skylake, wrongpath
+from support import (
+    booted,
+    executable,
+    finish,
+    program_job,
+    results_in,
+    shell_job,
+    simulate,
+    skylake,
+    wrongpath,
+)
 from wrongpath.errors import RequestError
 from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
 from wrongpath.machine.streams import Streams
@@ -67,7 +77,7 @@ def test_sha_gives_the_known_digest_whether_the_host_has_it_or_not(tmp_path, nam
         words = ["--cpu", cpu, "--timing", "fast", "--copy", "data", "--", "openssl", name, "data"]
         done = wrongpath("run", *words, cwd=tmp_path)
         assert done.stdout.split()[-1].decode() == hashlib.new(name, data).hexdigest()
-        counts.append(int(done.stderr.split()[1].replace(b",", b"")))
+        counts.append(results_in(tmp_path)["cells"][0]["instructions"])
     assert counts[0] + 4 * len(data) < counts[1]
 
 

@@ -7,7 +7,8 @@ enum { SIZE = 48, CELLS = SIZE * SIZE };
 static double left[CELLS], right[CELLS], product[CELLS];
 static int32_t order[CELLS], table[CELLS];
 
-#define FOR_HASWELL __attribute__((target("arch=haswell"), optimize("O3"), noinline))
+#define FOR_HASWELL                                                                                \
+    __attribute__((target("avx2,fma,f16c,bmi2,tune=haswell"), optimize("O3"), noinline))
 
 FOR_HASWELL static void multiply(void) {
     for (int row = 0; row < SIZE; ++row)

@@ -143,7 +143,7 @@ template <Words (*Compute)(Words, Words, const General&)> void on_words(General&
 template <Words (*Compute)(Words, Words, const General&)>
 constexpr Binder each = plain_vector<on_words<Compute>>;
 
-using trait::NoVex;
+using trait::NoVex, trait::Unaligned;
 
 constexpr Row rows[] = {
     {"aesenc", each<aes_round<false, false>>, "mr"},

@@ -113,6 +113,7 @@ static inline void wp_mode_refused(void) { M5_CALL2(0x7707, 0, 0); }
 /* For init. Until wp_booted(), nothing in the guest depends on the mode or on the secret. */
 static inline void wp_booted(void) { M5_CALL2(0x7709, 0, 0); }
 static inline uint64_t wp_first_mode(void) { return M5_CALL2(0x770a, 0, 0); }
+static inline uint64_t wp_seed(void) { return M5_CALL2(0x7712, 0, 0); }
 /* As m5_read_file(), but refused once the program has started. */
 static inline int64_t wp_read_secret(void* buffer, uint64_t length, uint64_t offset) {
     return (int64_t)M5_CALL(0x770b, buffer, length, offset, 0, 0, 0);

@@ -31,3 +31,6 @@ void attend(const int input[2]);
 /* Carries the host's standard input into a pipe until it ends, and closes that. */
 enum { INPUT_BYTES = 1 << 16 }; /* as many as a pipe holds */
 void feed(int pipe, char buffer[INPUT_BYTES]);
+
+/* placement.c */
+void vary_placement(void);

@@ -3,7 +3,8 @@
  * standard streams carried to and from the host, and tells the host when it starts and ends.
  *
  * JOB holds `command` (the folder to run in, the program, then its argv) and `environment`, each a
- * list of strings that end in NUL. It holds `terminal` if the program is to print to one, and
+ * list of strings that end in NUL. It holds `terminal` if the program is to print to one,
+ * `stdin` if it is to read that file, and
  * `console` if it is to have the serial port for all three streams.
  */
 #include <err.h>
@@ -30,6 +31,8 @@ static void become(char** command, char** environment, int pipes[3][2], int on_c
     setsid();
     const int console = on_console ? open("/dev/ttyS0", O_RDWR | O_CLOEXEC) : -1;
     for (int n = INPUT; n <= ERRORS; ++n) dup2(on_console ? console : pipes[n][n != INPUT], n);
+    const int input = open("stdin", O_RDONLY | O_CLOEXEC);
+    if (input >= 0) dup2(input, INPUT);
     if (on_console) ioctl(0, TIOCSCTTY, 1);
     if (!command[0] || !command[1]) errx(1, "the job has no command");
     if (chdir(command[0]) == 0) execve(command[1], command + 2, environment);

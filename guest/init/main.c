@@ -101,6 +101,7 @@ int main(void) {
     link_applets("/bin", applets);
     free(applets);
     start_services();
+    vary_placement();
     take_settings();
     fill_late_files();
     stand_in_for_dev_mem();

@@ -33,6 +33,7 @@ public:
     LruSets& operator=(const LruSets&) = delete;
 
     u64 sets() const { return sets_; }
+    unsigned ways() const { return ways_; }
     // Empty slots hold a default-constructed Entry.
     std::span<Slot> set(u64 index) { return {&slots_[first_of(index)], ways_}; }
 

@@ -115,7 +115,12 @@ private:
         });
     }
 
-    void hint(const Effect& effect, Cycle start) {
+    void hint(Effect effect, Cycle start) {
+        if (flight_.guarded && start < squash_) {
+            const Shadows::Ruling ruling = pipeline_.shadows.rule(effect, flight_.pc, start);
+            start = ruling.start;
+            if (Transient && ruling.quiet) effect.target = Effect::Target::Forbidden;
+        }
         const bool flushes = flow_.role == Role::Flushes;
         const Cycle done = memory_.hint({effect, step_, flight_.pc, flight_.earliest(), start},
                                         flushes ? &timing_ : nullptr, squash_);

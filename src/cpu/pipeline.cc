@@ -8,6 +8,7 @@ Pipeline::Pipeline(const Params& params, Core& core, Lowering& lowering, const R
     : stalls(stats), translator(params, core, ram, cpu.system, stalls, stats),
       front_end(params, core, translator, domain.thread, stats),
       memory(params, core, translator, cpu.system, cpu.regs, domain.thread, stats),
+      shadows(core, translator, domain, params.flag("core.stores_fetch_early")),
       window_(params, core, domain.thread), core_(core), lowering_(lowering), cpu_(cpu),
       domain_(domain), witness_(witness), recorder_(recorder), noise_(params),
       shortcuts_(params.flag("sim.shortcuts")),
@@ -67,6 +68,9 @@ template <bool Transient, bool Shared, Pipeline::Shape Known>
 
     const unsigned index = code.block.count - step.remaining;
     const u64 fills = any ? core_.caches.data_fills() : 0;
+    flight.guarded = any && core_.predictor.guards_accesses();
+    if (any && flight.guarded) [[unlikely]]
+        shadows.begin(code.block.flows()[index], memory.addresses_known());
     if (any && step.flags & Step::Elaborate)
         run_elaborate<Transient, Shared>(flight, code.block, index, squash);
     else
@@ -75,6 +79,8 @@ template <bool Transient, bool Shared, Pipeline::Shape Known>
         progress_.passed = flight.passed;
         return false;
     }
+    if (any && flight.guarded) [[unlikely]]
+        end_guarded(flight, code.block, index, Transient);
     if (fused)
         window_.hold(flight.seat.renamed);
     else
@@ -106,7 +112,7 @@ template <bool Transient, bool Shared> void Pipeline::run(Stretch& stretch, Cycl
     const Step* step = steps + stretch.first;
     const Step* const end = steps + stretch.end;
     const Effect* effect = stretch.effects;
-    const bool quickly = shortcuts_ && !recorder_.on();
+    const bool quickly = shortcuts_ && !recorder_.on() && !core_.predictor.guards_accesses();
     progress_.completed = never;
     progress_.passed = nullptr;
     if (Transient) progress_.watched_read = 0, progress_.full = false;

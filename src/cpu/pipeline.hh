@@ -4,6 +4,7 @@
 #include "cpu/front_end.hh"
 #include "cpu/load_store_unit.hh"
 #include "cpu/noise.hh"
+#include "cpu/shadows.hh"
 #include "cpu/uops/lowering.hh"
 #include "cpu/window.hh"
 #include "cpu/witness.hh"
@@ -90,6 +91,7 @@ public:
     Translator translator;
     FrontEnd front_end;
     LoadStoreUnit memory;
+    Shadows shadows;
 
 private:
     friend class jit::WindowCode;
@@ -112,6 +114,7 @@ private:
         Cycle done = 0;
         Cycle read_at = never; // when its last load issued
         bool watched = false;
+        bool guarded = false; // a policy judges its accesses
         LoadStoreUnit::Store* passed = nullptr;
 
         Cycle earliest() const { return whole(seat.renamed) + 1; }
@@ -130,6 +133,15 @@ private:
     void load(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
     template <bool Transient, bool Shared>
     void store(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
+    template <bool Transient, bool Shared>
+    void load_now(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
+    template <bool Transient, bool Shared>
+    void store_now(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
+
+    // See guarded.cc.
+    template <bool Transient, bool Shared>
+    void access_guarded(Flight& flight, const Effect& effect, Cycle address_ready, Cycle squash);
+    void end_guarded(Flight& flight, const x86::Block& block, unsigned index, bool transient);
 
     // A step that has been delivered would be in time for the squash, if the window had room.
     bool would_fit(const Step& step, Cycle squash) const {
@@ -166,8 +178,8 @@ private:
 };
 
 template <bool Transient, bool Shared>
-[[gnu::always_inline]] inline void Pipeline::load(Flight& flight, const Effect& effect,
-                                                  Cycle address_ready, Cycle squash) {
+[[gnu::always_inline]] inline void Pipeline::load_now(Flight& flight, const Effect& effect,
+                                                      Cycle address_ready, Cycle squash) {
     const LoadStoreUnit::Loaded loaded = memory.load<Transient, Shared>(
         {effect, flight.step, flight.pc, flight.earliest(), address_ready}, squash);
     flight.passed = loaded.passed;
@@ -180,13 +192,27 @@ template <bool Transient, bool Shared>
 }
 
 template <bool Transient, bool Shared>
-[[gnu::always_inline]] inline void Pipeline::store(Flight& flight, const Effect& effect,
-                                                   Cycle address_ready, Cycle squash) {
+[[gnu::always_inline]] inline void Pipeline::store_now(Flight& flight, const Effect& effect,
+                                                       Cycle address_ready, Cycle squash) {
     const Cycle data = flight.step.flags & Step::Calls ? flight.earliest() : flight.result;
     const LoadStoreUnit::Stored stored = memory.store<Transient, Shared>(
         {effect, flight.step, flight.pc, flight.earliest(), address_ready}, data, squash);
     flight.issued = std::max(flight.issued, stored.issued);
     flight.done = std::max(flight.done, stored.done);
+}
+
+template <bool Transient, bool Shared>
+[[gnu::always_inline]] inline void Pipeline::load(Flight& flight, const Effect& effect,
+                                                  Cycle address_ready, Cycle squash) {
+    flight.guarded ? access_guarded<Transient, Shared>(flight, effect, address_ready, squash)
+                   : load_now<Transient, Shared>(flight, effect, address_ready, squash);
+}
+
+template <bool Transient, bool Shared>
+[[gnu::always_inline]] inline void Pipeline::store(Flight& flight, const Effect& effect,
+                                                   Cycle address_ready, Cycle squash) {
+    flight.guarded ? access_guarded<Transient, Shared>(flight, effect, address_ready, squash)
+                   : store_now<Transient, Shared>(flight, effect, address_ready, squash);
 }
 
 } // namespace wp

@@ -65,6 +65,9 @@ void Pipeline::record(FrontEnd::Code code, unsigned index, const Flight& flight,
     }
     const bool watched = retired ? witness_.watches(PhysAddr{event.physical}) : flight.watched;
     event.flags |= (filled ? Event::Filled : 0) | (watched ? Event::Watched : 0);
+    if (flight.guarded)
+        event.flags |=
+            (shadows.delay() ? Event::Held : 0) | (shadows.was_quiet() ? Event::Quiet : 0);
     const bool reads = event.flags & (Event::Loads | Event::Flushes);
     if (!reads) event.physical = stored.value();
     event.issue = std::min(reads           ? flight.read_at

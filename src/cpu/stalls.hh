@@ -14,6 +14,7 @@ enum class Stall : u8 {
     Flush, // a branch of any kind whose entry was there until a flush
     Tlb,
     MemoryOrder,
+    Held, // accesses and branches that a policy holds back while they are speculative
     Count
 };
 
@@ -29,8 +30,9 @@ public:
     void charge(Stall cause, bool user, Cycle cycles) { (user ? user_ : kernel_)[cause] += cycles; }
 
 private:
-    static constexpr const char* names[] = {"msr",    "serialising", "direction", "indirect",
-                                            "return", "flush",       "tlb",       "memoryOrder"};
+    static constexpr const char* names[] = {"msr",      "serialising", "direction",
+                                            "indirect", "return",      "flush",
+                                            "tlb",      "memoryOrder", "held"};
 
     CounterVector<Stall> user_;
     CounterVector<Stall> kernel_;

@@ -21,6 +21,11 @@ public:
         return translate(core_.itlb, core_.second_itlb ? *core_.second_itlb : core_.stlb, address,
                          issued, squash, Tlb::Use::StoreOrFetch);
     }
+    // Whether the DTLB could answer at once. This changes nothing.
+    bool has_ready(VirtAddr address, Cycle now) {
+        const Tlb::Entry* entry = core_.dtlb.peek(address, context_);
+        return entry && entry->arrives <= now;
+    }
     // Where an address lies, if it is RAM that the running code may read.
     std::optional<PhysAddr> readable(VirtAddr address) const;
 

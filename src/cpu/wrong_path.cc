@@ -72,13 +72,16 @@ template <class Body> void Speculator::transiently(const Body& body) {
 
 // Runs a wrong path from wherever `start` leaves the CPU. If that returns false, it cannot.
 // NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
-template <class Start> void Speculator::explore(Cycle squash, const Start& start) {
+template <class Start> void Speculator::explore(u8 shadow, Cycle squash, const Start& start) {
     Snapshot saved{cpu_};
     const Pipeline::Mark mark = pipeline_.mark();
     const auto speculative_state = predictor_.checkpoint();
     x86::Effect* const effects = cpu_.mmu.effects.end();
     const Witness::Cause outer_cause = cause_;
 
+    const bool guarded = core_.predictor.guards_accesses();
+    if (guarded) [[unlikely]]
+        pipeline_.shadows.enter_wrong_path(shadow);
     ++recorder_.depth;
     ++walks_;
     const bool possible =
@@ -89,6 +92,8 @@ template <class Start> void Speculator::explore(Cycle squash, const Start& start
         recorder_.add(Event::Squash, predictor_.domain(), cpu_.regs.rip, squash)
             .set_text(end_names[static_cast<std::size_t>(end)]);
     --recorder_.depth;
+    if (guarded) [[unlikely]]
+        pipeline_.shadows.leave_wrong_path();
 
     cause_ = outer_cause;
     cpu_.mmu.rewind(effects);
@@ -167,7 +172,7 @@ void Speculator::pass_store(const Executed& executed, unsigned load, LoadStoreUn
         recorder_.add(Event::Bypass, predictor_.domain(), pc, pipeline_.next_dispatch()).address =
             effect->address;
     }
-    explore(squash, [&, first = first, effects = effects](Snapshot& saved) {
+    explore(pred::shadow::stores, squash, [&, first = first, effects = effects](Snapshot& saved) {
         cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
         saved.cover(cpu_, block);
         for (const x86::Effect* effect = mmu.effects.end(); effect-- != effects;)
@@ -196,10 +201,11 @@ void Speculator::run_past_fault() {
     // By then it has at least been to the cache.
     const Cycle noticed = pipeline_.next_dispatch() + 1 + core_.caches.l1d_latency();
     transiently([&] {
-        explore(squash_after(std::max(pipeline_.retired(), noticed)), [&](Snapshot&) {
-            cause_ = {pc, Witness::Start::Fault, predictor_.domain().user};
-            return true;
-        });
+        explore(pred::shadow::faults, squash_after(std::max(pipeline_.retired(), noticed)),
+                [&](Snapshot&) {
+                    cause_ = {pc, Witness::Start::Fault, predictor_.domain().user};
+                    return true;
+                });
     });
     cpu_.gate.fault = fault;
 }
@@ -251,7 +257,7 @@ void Speculator::warm_branch(const Resolved& resolved) {
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
 void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle squash) {
-    explore(squash, [&](Snapshot&) {
+    explore(pred::shadow::branches, squash, [&](Snapshot&) {
         blame(branch, prediction);
         steer(branch, prediction);
         cpu_.regs.rip = prediction.target;

@@ -66,10 +66,10 @@ public:
         archive.field("next_disturbance", next_disturbance_);
     }
     const Cycle& next_disturbance() const { return next_disturbance_; }
-    // Generated code does not record, and does not share a core.
+    // Generated code does not record, share a core or hold accesses back.
     bool can_use_runner() const {
         return runner && mode_ != Mode::Random && !core_.shared() && !recorder_.on() &&
-               !instruments_.crossings.on;
+               !instruments_.crossings.on && !core_.predictor.guards_accesses();
     }
 
     BlockRunner* runner = nullptr;
@@ -106,7 +106,7 @@ private:
                  const pred::Prediction& prediction, Cycle resolved);
     void disturb(Cycle now);
     template <class Body> void transiently(const Body& body);
-    template <class Start> void explore(Cycle squash, const Start& start);
+    template <class Start> void explore(u8 shadow, Cycle squash, const Start& start);
     void walk(const pred::Branch& branch, const pred::Prediction& prediction, Cycle squash);
     End run_until(Cycle squash, Snapshot& saved);
     Entered execute(FrontEnd::Code code, unsigned first, Cycle squash);

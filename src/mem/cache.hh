@@ -28,7 +28,7 @@ public:
           misses(stats, "overallMisses::total", "misses, wrong paths included"),
           writebacks(stats, "writebacks::total", "dirty lines evicted"),
           lines_(params[key + ".size"] / line_size, params.count(key + ".ways")),
-          scatters_(scatters) {}
+          scatters_(scatters), salt_(params.has("seed") ? params["seed"] << 32 : 0) {}
 
     [[gnu::always_inline]] Line* access(u64 number) {
         ++accesses;
@@ -67,13 +67,14 @@ private:
     // A guest that has just booted gets its pages in order, and so has no conflicts by itself.
     u64 index(u64 number) const {
         if (!scatters_) return number;
-        u64 hash = number / lines_per_page * 0x9e3779b97f4a7c15;
+        u64 hash = (number / lines_per_page ^ salt_) * 0x9e3779b97f4a7c15;
         hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
         return (hash >> 32) * lines_per_page + number % lines_per_page;
     }
 
     Lines lines_;
     const bool scatters_;
+    const u64 salt_;
 };
 
 // A line that is asked for at `issued` and comes at `arrives`.

@@ -53,6 +53,15 @@ public:
         return search(address, context, use);
     }
 
+    const Entry* peek(VirtAddr address, TlbContext context) {
+        for (const bool large : {false, true})
+            for (const u32 owner : {context.local, context.global})
+                if (const Entry* entry =
+                        entries_.peek(index(address, large), key(address, large, owner)))
+                    return entry;
+        return nullptr;
+    }
+
     void fill(VirtAddr address, TlbContext context, const Entry& entry) {
         entries_.insert(index(address, entry.large),
                         key(address, entry.large, entry.global ? context.global : context.local),

@@ -1,12 +1,5 @@
 #include "sim/plugin.hh"
 
-#include <csignal>
-#include <dlfcn.h>
-
-#include "base/host.hh"
-#include "sim/policy_hooks.hh"
-#include "sim/signal_traps.hh"
-
 namespace wp {
 
 namespace {
@@ -14,59 +7,18 @@ namespace {
 using namespace pred;
 using Name = HookCall::Name;
 
-// Runs a plug-in's own code, and blames it for whatever goes wrong.
-class Guard {
-public:
-    explicit Guard(Plugin::Host host) : host_(std::move(host)) { traps::arm(); }
-
-    template <class Call> [[gnu::noinline]] void operator()(const Name& hook, const Call& call) {
-        const host::PlainSseScope plain_arithmetic;
-        if (traps::overdue.load(std::memory_order_relaxed)) [[unlikely]] {
-            traps::overdue = false;
-            host_.handle_signals();
-        }
-        const HookCall shown{hook};
-        sigjmp_buf landing;
-        if (const int number = sigsetjmp(landing, 0))
-            return fail(hook,
-                        number == SIGINT ? "was interrupted"
-                                         : std::string{"crashed: "} + strsignal(number),
-                        anchor ? traps::stack_in(anchor) : std::vector<u64>{});
-        traps::hook_thread = pthread_self();
-        traps::landing = &landing;
-        try {
-            call();
-        } catch (const std::exception& error) {
-            return fail(hook, std::string{"threw: "} + error.what());
-        } catch (...) {
-            return fail(hook, "threw something that is no std::exception");
-        }
-        traps::landing = nullptr;
-    }
-
-    void fail(const Name& hook, const std::string& problem, const std::vector<u64>& stack = {}) {
-        traps::landing = nullptr;
-        failed = true;
-        host_.handle_signals();
-        host_.blame(hook.text, problem, stack);
-    }
-
-    const void* anchor = nullptr; // anywhere in the plug-in
-    bool failed = false;
-
-private:
-    Plugin::Host host_;
-};
-
 class GuardedPolicy final : public Policy {
 public:
     GuardedPolicy(CorePredictor& predictor, const Params& parameters, const PluginTable& table,
-                  const Plugin::Host& host)
+                  const PluginHost& host)
         : Policy(predictor, parameters), guard_(host), check_(predictor) {
         guard_.anchor = &table;
         guard_("constructor", [&] { inner_ = table.make(predictor, parameters).release(); });
         guard_("subscriptions",
                [&] { wanted_ = table.subscribes ? inner_->subscriptions() : table.by_default; });
+        if (!wanted_.branch_resolved) wanted_.branch_resolved = table.by_default.branch_resolved;
+        wanted_.loads = table.by_default.loads;
+        wanted_.stores = table.by_default.stores;
         guard_("storage_bits", [&] { storage_bits = inner_->storage_bits(); });
     }
     ~GuardedPolicy() override {
@@ -97,6 +49,21 @@ public:
     }
     bool rsb_underflow(const Query& query) override {
         return explained(ask("rsb_underflow", [&] { return inner_->rsb_underflow(query); }));
+    }
+    void branch_resolved(const Query& query, const BranchOutcome& outcome) override {
+        guard_("branch_resolved", [&] { inner_->branch_resolved(query, outcome); });
+    }
+    void speculative_load(MemoryAccess& access) override {
+        const MemoryAccess before = access;
+        guard_("speculative_load", [&] { inner_->speculative_load(access); });
+        if (const char* problem = ChangeCheck::judged(before, access, false))
+            guard_.fail("speculative_load", problem);
+    }
+    void speculative_store(MemoryAccess& access) override {
+        const MemoryAccess before = access;
+        guard_("speculative_store", [&] { inner_->speculative_store(access); });
+        if (const char* problem = ChangeCheck::judged(before, access, true))
+            guard_.fail("speculative_store", problem);
     }
     void spec_ctrl_written(const Domain& now) override {
         guard_("spec_ctrl_written", [&] { inner_->spec_ctrl_written(now); });
@@ -137,20 +104,14 @@ private:
     char reason_[16] = {};
 };
 
-const PluginTable* load(const std::string& path, const Plugin::Host& host) {
-    void* library = nullptr;
-    Guard{host}("initialisers", [&] { library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL); });
-    if (!library) throw std::invalid_argument(dlerror());
-    const void* table = dlsym(library, "wrongpath_policy");
-    if (!table) throw std::invalid_argument("it lacks the line WRONGPATH_POLICY(YourClass);");
-    return static_cast<const PluginTable*>(table);
-}
-
 } // namespace
 
-Plugin::Plugin(const std::string& path, const Host& host) : table_(load(path, host)) {}
+Plugin::Plugin(const std::string& path, const PluginHost& host)
+    : table_(static_cast<const PluginTable*>(
+          load_plugin(path, host, "wrongpath_policy", "WRONGPATH_POLICY"))) {}
 
-Plugin::Added Plugin::add_to(CorePredictor& core, const Params& params, const Host& host) const {
+Plugin::Added Plugin::add_to(CorePredictor& core, const Params& params,
+                             const PluginHost& host) const {
     auto policy = std::make_unique<GuardedPolicy>(core, params, *table_, host);
     const Added added{policy->storage_bits, policy->subscriptions()};
     core.add_policy(std::move(policy), table_->replaces);

@@ -2,31 +2,22 @@
 
 #include "cpu/pred/core_predictor.hh"
 #include "cpu/pred/plugin.hh"
+#include "sim/guard.hh"
 
 namespace wp {
 
-// A policy compiled into a shared library, which stays loaded.
+// A policy compiled into a shared library.
 class Plugin {
 public:
-    // Hears of a hook that went wrong, and must throw. A crash comes with the stack, as offsets
-    // into the library.
-    using Blame = std::function<void(const std::string& hook, const std::string& problem,
-                                     const std::vector<u64>& stack)>;
-
-    struct Host {
-        Blame blame;
-        std::function<void()> handle_signals; // throws if one ends the run
-    };
-
     struct Added {
         u64 storage_bits;
         pred::Subscriptions wanted;
     };
 
-    Plugin(const std::string& path, const Host& host);
+    Plugin(const std::string& path, const PluginHost& host);
 
     const pred::PluginTable& table() const { return *table_; }
-    Added add_to(pred::CorePredictor& core, const Params& params, const Host& host) const;
+    Added add_to(pred::CorePredictor& core, const Params& params, const PluginHost& host) const;
 
 private:
     const pred::PluginTable* table_;

@@ -21,9 +21,12 @@ const char* changed_bookkeeping(const Query& query, const Entry& before, const E
         return "changed entry.far, which only the BTB and the history-indexed table have";
     if (after.indirect != before.indirect && !in_table)
         return "changed entry.indirect, which only the BTB and the history-indexed table have";
-    if (after.target != before.target && query.structure == Structure::Direction)
-        return "changed entry.target, but the direction predictor holds no targets";
     return nullptr;
+}
+
+const char* changed_direction(const Entry& after) {
+    return after.target > 1 ? "changed entry.target to more than the 0 or 1 of a direction"
+                            : nullptr;
 }
 
 } // namespace
@@ -49,6 +52,7 @@ const char* ChangeCheck::allowed(const Query& query, const Entry& before, const 
         return "changed who trained the entry, which is not stored from here; do so in train()";
     if (const char* problem = changed_bookkeeping(query, before, after)) return problem;
     const u64 kept = core_.kept_target_bits(), changed = before.target ^ after.target;
+    if (query.structure == Structure::Direction) return changed_direction(after);
     if (!after.far && changed && !(changed & kept) && after.target & ~kept) count_cut();
     return nullptr;
 }
@@ -56,7 +60,20 @@ const char* ChangeCheck::allowed(const Query& query, const Entry& before, const 
 const char* ChangeCheck::trained(const Query& query, const Entry& before, const Entry& after) {
     if (query.structure == Structure::History && !same_trainer(before, after))
         return "changed who trained the entry, but the history takes only entry.target";
-    return changed_bookkeeping(query, before, after);
+    if (const char* problem = changed_bookkeeping(query, before, after)) return problem;
+    return query.structure == Structure::Direction ? changed_direction(after) : nullptr;
+}
+
+const char* ChangeCheck::judged(const MemoryAccess& before, const MemoryAccess& after, bool store) {
+    if (after.address != before.address || after.hits != before.hits ||
+        after.shadows != before.shadows || after.pc != before.pc)
+        return "changed a fact of the access, which only describes it";
+    if ((after.issue_after | after.forward_after | after.taint_until) & ~shadow::all)
+        return "named a shadow that does not exist";
+    if (store && (after.forward_after || after.taint_until))
+        return "held back the value of a store, which has none; set issue_after";
+    if (after.quiet && !after.hits) return "made a miss quiet, but only a hit can be";
+    return nullptr;
 }
 
 void ChangeCheck::count_cut() {

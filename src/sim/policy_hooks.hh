@@ -50,6 +50,8 @@ public:
                         const pred::Entry& after);
     const char* trained(const pred::Query& query, const pred::Entry& before,
                         const pred::Entry& after);
+    static const char* judged(const pred::MemoryAccess& before, const pred::MemoryAccess& after,
+                              bool store);
 
 private:
     void count_cut();

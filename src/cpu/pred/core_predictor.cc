@@ -22,30 +22,63 @@ void CorePredictor::add_policy(std::unique_ptr<Policy> policy, bool replaces) {
         replaced_ = true;
     }
     const Subscriptions wanted = policy->subscriptions();
-    for (const Hook hook : {&Subscriptions::shape, &Subscriptions::allow, &Subscriptions::train})
+    for (const Hook hook : {&Subscriptions::shape, &Subscriptions::allow, &Subscriptions::train,
+                            &Subscriptions::branch_resolved})
         subscriptions_.*hook |= wanted.*hook;
+    subscriptions_.loads |= wanted.loads;
+    subscriptions_.stores |= wanted.stores;
     policies_.push_back({std::move(policy), wanted});
+    note_needs();
+}
 
-    const auto [shape, allow, train] = subscriptions_;
+void CorePredictor::set_design(std::unique_ptr<DesignCalls> calls) {
+    const bool directs = calls->table().structure == Structure::Direction;
+    (directs ? direction_design_ : indirect_design_) = std::make_unique<Designed>(std::move(calls));
+    note_needs();
+}
+
+void CorePredictor::note_needs() {
+    const auto [shape, allow, train, resolved, loads, stores] = subscriptions_;
+    has_design_ = direction_design_ || indirect_design_;
+    learns_from_all_ = direction_design_ || resolved;
+    follows_slowly_ = has_design_ || (shape | train) & on({Structure::History});
+    sees_training_ = has_design_ || shape || train || resolved;
+    guards_accesses_ = loads || stores;
     if (allow & subscription(Structure::Direction, BranchKind::Conditional))
-        direction_entries_.resize(direction_.counters());
+        direction_design_ ? direction_design_->note_trainers()
+                          : direction_entries_.resize(direction_.counters());
     watched_kinds_ = 0;
     for (unsigned number = 0; number < static_cast<unsigned>(BranchKind::Count); ++number) {
         const auto kind = static_cast<BranchKind>(number);
         const u64 tables =
             x86::is_direct(kind) ? on({Structure::Btb, Structure::Direction}, {kind}) : 0;
-        const u64 stack = on({Structure::Rsb}, {kind}), history = on({Structure::History});
-        if ((shape | allow) & tables || (shape | allow | train) & stack ||
-            (shape | train) & history)
+        const u64 stack = on({Structure::Rsb}, {kind});
+        if ((shape | allow) & tables || (shape | allow | train) & stack || follows_slowly_ ||
+            learns_from_all_)
             watched_kinds_ |= 1U << number;
     }
 }
 
+u64 CorePredictor::storage_bits(Structure structure) const {
+    if (structure == Structure::Direction)
+        return direction_design_ ? direction_design_->storage_bits() : direction_.storage_bits();
+    return indirect_design_ ? indirect_design_->storage_bits()
+                            : indirect_.storage_bits(std::bit_width(target_mask_));
+}
+
+void CorePredictor::judge(MemoryAccess& access, bool stores) {
+    for (const auto& [policy, wanted] : policies_)
+        if (stores ? wanted.stores : wanted.loads)
+            stores ? policy->speculative_store(access) : policy->speculative_load(access);
+}
+
 Key CorePredictor::kept_bits(Structure structure) const {
     switch (structure) {
-    case Structure::Direction: return {static_cast<u32>(direction_.kept_address_bits()), 0};
+    case Structure::Direction:
+        return {direction_design_ ? ~u32{0} : static_cast<u32>(direction_.kept_address_bits()), 0};
     case Structure::Btb: return btb_.kept_bits();
-    case Structure::Indirect: return indirect_.kept_bits();
+    case Structure::Indirect:
+        return indirect_design_ ? Key{~u32{0}, ~u32{0}} : indirect_.kept_bits();
     case Structure::History: return {0xffff, 0};
     default: return {};
     }
@@ -78,16 +111,35 @@ void CorePredictor::flush(Structure structure, Scope scope, u8 thread, const Fil
     switch (structure) {
     case Structure::Direction:
         std::ranges::fill(direction_entries_, Entry{});
-        return direction_.clear();
+        return direction_design_ ? direction_design_->clear() : direction_.clear();
     case Structure::Btb: return btb_.flush(scope, filter);
-    case Structure::Indirect: return indirect_.flush(scope, filter);
+    case Structure::Indirect:
+        return indirect_design_ ? indirect_design_->flush_targets(filter)
+                                : indirect_.flush(scope, filter);
     case Structure::Rsb: return owner.rsb_.flush(filter);
-    case Structure::History: return owner.history_.bits().fill(0);
+    case Structure::History: return owner.lend_history().fill(0);
     default: throw std::invalid_argument("there is no such structure");
     }
 }
 
-HistoryBits& CorePredictor::history(u8 thread) { return member(thread).history_.bits(); }
+HistoryBits& CorePredictor::history(u8 thread) { return member(thread).lend_history(); }
+
+SavedDirections CorePredictor::save_directions(bool only_base) {
+    SavedDirections saved{only_base};
+    direction_design_ ? direction_design_->save(saved) : direction_.save(saved);
+    if (!direction_entries_.empty()) {
+        const auto trainers = std::span{direction_entries_}.first(direction_.counters(only_base));
+        saved.trainers.assign(trainers.begin(), trainers.end());
+    }
+    return saved;
+}
+
+void CorePredictor::restore_directions(const SavedDirections& saved) {
+    direction_design_ ? direction_design_->restore(saved) : direction_.restore(saved);
+    const std::size_t counters = direction_.counters(saved.only_base);
+    for (std::size_t n = 0; n < std::min(counters, direction_entries_.size()); ++n)
+        direction_entries_[n] = saved.trainer(n);
+}
 
 void CorePredictor::charge(Cycle cycles) {
     constexpr Cycle most = 1'000'000'000;
@@ -122,6 +174,9 @@ void CorePredictor::serialize(const Archive& archive) {
     direction_.serialize(archive.child("direction"));
     btb_.serialize(archive.child("btb"));
     indirect_.serialize(archive.child("indirect"));
+    for (ThreadPredictor* thread : members_) thread->settle_history();
+    if (direction_design_) direction_design_->serialize(archive.child("direction_design"));
+    if (indirect_design_) indirect_design_->serialize(archive.child("indirect_design"));
     archive.field("owed", owed_);
     archive.newer_field("in_barrier", in_barrier_);
 }

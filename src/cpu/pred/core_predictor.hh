@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/stats.hh"
+#include "cpu/pred/designed.hh"
 #include "cpu/pred/direction.hh"
 #include "cpu/pred/targets.hh"
 
@@ -19,10 +20,17 @@ public:
 
     // The profile's own controls come first, unless the new policy replaces them.
     void add_policy(std::unique_ptr<Policy> policy, bool replaces = false);
+    // It takes the place of the vendor's direction predictor, or of its history-indexed table.
+    void set_design(std::unique_ptr<DesignCalls> calls);
+    u64 storage_bits(Structure structure) const;
+    bool guards_accesses() const { return guards_accesses_; }
+    void judge(MemoryAccess& access, bool stores);
 
     std::span<const Domain> threads() const override { return {domains_.data(), members_.size()}; }
     void flush(Structure structure, Scope scope, u8 thread, const Filter& filter = {}) override;
     HistoryBits& history(u8 thread) override;
+    SavedDirections save_directions(bool only_base = false) override;
+    void restore_directions(const SavedDirections& saved) override;
     void charge(Cycle cycles) override;
     u64& counter(const std::string& name) override;
     // A thread is inside a barrier from its write until it next runs. The earliest thread always
@@ -75,6 +83,11 @@ private:
     bool would_serve(const Query& query, Entry entry);
     void train_direction(const DirectionPredictor::Ticket& ticket, bool taken, const Entry& entry);
     ThreadPredictor& member(u8 thread);
+    void note_needs();
+    template <class Call> void for_each_design(const Call& call) {
+        if (direction_design_) call(*direction_design_);
+        if (indirect_design_) call(*indirect_design_);
+    }
 
     DirectionPredictor direction_;
     TargetTable btb_;
@@ -85,6 +98,13 @@ private:
     u64 target_mask_;
     Subscriptions subscriptions_;
     u32 watched_kinds_ = 0; // a bit for each kind of branch whose usual prediction a policy sees
+    bool has_design_ = false;
+    bool learns_from_all_ = false; // even from a branch whose prediction is settled
+    bool follows_slowly_ = false;  // a design or a policy sees the history
+    bool sees_training_ = false;
+    bool guards_accesses_ = false;
+    std::unique_ptr<Designed> direction_design_;
+    std::unique_ptr<Designed> indirect_design_;
     std::vector<Member> policies_;
     bool replaced_ = false;
     Cycle owed_ = 0; // charged by the policies, and not yet taken by a thread

@@ -76,6 +76,7 @@ void DirectionPredictor::allocate(const Ticket& ticket, unsigned first_table, bo
         for (unsigned n = 0; n < ways; ++n) {
             Way& entry = candidates[(next_way_ + n) % ways];
             if (entry & useful) continue;
+            evictions_ += (entry & present) != 0;
             entry =
                 static_cast<Way>((taken ? 4 : 3) << counter_shift | useful | ticket.tags[table]);
             return;
@@ -83,6 +84,28 @@ void DirectionPredictor::allocate(const Ticket& ticket, unsigned first_table, bo
     }
     for (unsigned table = first_table; table < tables_; ++table)
         set(table, ticket)[next_way_ % ways] &= static_cast<Way>(~useful);
+}
+
+u64 DirectionPredictor::storage_bits(bool only_base) const {
+    return base_.size() * std::bit_width(base_most_) +
+           (only_base ? 0 : tagged_.size() * 8 * sizeof(Way));
+}
+
+void DirectionPredictor::save(SavedDirections& into) const {
+    const auto add = [&](std::span<const std::byte> table) {
+        into.tables.emplace_back(table.begin(), table.end());
+    };
+    add(std::as_bytes(std::span{base_}));
+    if (!into.only_base) add(std::as_bytes(std::span{tagged_}));
+    into.bits = storage_bits(into.only_base);
+}
+
+void DirectionPredictor::restore(const SavedDirections& saved) {
+    const auto take = [&](std::size_t number, std::span<std::byte> table) {
+        std::ranges::copy(saved.table(number, table.size()), table.begin());
+    };
+    take(0, std::as_writable_bytes(std::span{base_}));
+    if (!saved.only_base) take(1, std::as_writable_bytes(std::span{tagged_}));
 }
 
 bool DirectionPredictor::fits(const Ticket& ticket) const {

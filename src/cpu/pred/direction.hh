@@ -55,13 +55,19 @@ public:
 
     // Counters are numbered from 0, the base counters first. This is the one that answers.
     std::size_t provider(const Ticket& ticket) const;
-    std::size_t counters() const { return base_.size() + tagged_.size(); }
+    std::size_t counters(bool only_base = false) const {
+        return base_.size() + (only_base ? 0 : tagged_.size());
+    }
     bool base_always_learns() const { return base_predicts_first_; }
     // Leaves a counter leaning weakly that way, whatever it had learnt.
     void restart(std::size_t counter, bool taken);
     u64 kept_address_bits() const { return address_mask_ | (base_.size() - 1); }
 
     void train(const Ticket& ticket, bool taken);
+    u64 evictions() const { return evictions_; }
+    u64 storage_bits(bool only_base = false) const;
+    void save(SavedDirections& into) const;
+    void restore(const SavedDirections& saved);
     bool fits(const Ticket& ticket) const;
     void clear();
     void forget_some(std::minstd_rand& random, unsigned percent);
@@ -106,6 +112,7 @@ private:
     std::vector<u8> base_;
     std::vector<Way> tagged_;
     u32 next_way_ = 0;
+    u64 evictions_ = 0;
 };
 
 } // namespace wp::pred

@@ -57,7 +57,8 @@ public:
 
     explicit History(const Params& params)
         : first_word_(first_word(params)), last_word_(last_word_of(params)),
-          path_mask_(low_bits(2 * params.count("history.path_branches")) << 16) {}
+          path_mask_(low_bits(2 * params.count("history.path_branches")) << 16),
+          last_mask_(low_bits((params.count("history.bits") - 1) % 64 + 1)) {}
 
     bool has_directions() const { return first_word_ != 0; }
 
@@ -81,6 +82,13 @@ public:
     }
 
     HistoryBits& bits() { return words_; }
+    // Without what has been shifted beyond its length.
+    HistoryBits kept_bits() const {
+        HistoryBits kept{};
+        std::copy_n(words_.begin(), last_word_ + 1, kept.begin());
+        kept[last_word_] &= last_mask_;
+        return kept;
+    }
     void serialize(const Archive& archive) { archive.field("history", words_); }
 
 private:
@@ -106,6 +114,7 @@ private:
     u32 first_word_;
     u32 last_word_;
     u64 path_mask_;
+    u64 last_mask_;
 };
 
 } // namespace wp::pred

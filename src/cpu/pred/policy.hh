@@ -8,6 +8,7 @@
 #include <functional>
 #include <initializer_list>
 #include <span>
+#include <vector>
 
 #include "arch/x86/insn.hh"
 #include "base/params.hh"
@@ -43,7 +44,7 @@ struct Key {
     u32 tag = 0;
 };
 
-// A target in the BTB, the indirect predictor or the RSB.
+// A target in the BTB, the indirect predictor or the RSB. A direction's target is 1 for taken.
 struct Entry {
     // A flushed entry predicts nothing. It stays only so that a miss can be blamed on the flush.
     enum class State : u8 { Empty, Valid, Flushed };
@@ -69,6 +70,59 @@ struct Entry {
 // The path history, youngest bits first.
 using HistoryBits = std::array<u64, 7>;
 
+// What became of a committed branch.
+struct BranchOutcome {
+    VirtAddr predicted; // 0 if there was no prediction
+    VirtAddr actual;
+    // Entries of other branches that its training displaced.
+    unsigned evicted_targets;
+    unsigned evicted_directions;
+
+    bool mispredicted() const { return predicted != actual; }
+};
+
+// What can still squash an instruction: older ones of these kinds, which cast a shadow over it.
+namespace shadow {
+inline constexpr u8 branches = 1; // that have not resolved
+inline constexpr u8 stores = 2;   // whose addresses are not known
+inline constexpr u8 faults = 4;   // accesses that have not been checked
+inline constexpr u8 loads = 8;    // that have no data yet
+inline constexpr u8 all = 15;
+} // namespace shadow
+
+// A load, a prefetch or a store that could issue now, and is under a shadow. Nothing here tells
+// whether it is on a wrong path, since hardware would not know.
+struct MemoryAccess {
+    VirtAddr pc; // of its last byte
+    VirtAddr address;
+    Domain domain;
+    u8 shadows;
+    bool hits; // it needs nothing that the DTLB and the L1D lack
+
+    // A policy may name shadows in each. Until they have lifted:
+    u8 issue_after = 0;   // it does not issue
+    u8 forward_after = 0; // nothing can use its value
+    u8 taint_until = 0; // nothing that follows from its value makes an address, or decides a branch
+    bool quiet = false; // a hit leaves the L1D's order of replacement alone, unless it commits
+};
+
+// A copy of what the direction predictor has learnt.
+struct SavedDirections {
+    bool only_base = false; // the tables that go by address alone
+    u64 bits = 0;           // that hardware would need for it
+    std::vector<std::vector<std::byte>> tables = {};
+    std::vector<Entry> trainers = {};
+
+    const std::vector<std::byte>& table(std::size_t number, std::size_t bytes) const {
+        if (number >= tables.size() || tables[number].size() != bytes)
+            throw std::invalid_argument("that state was not saved from such a predictor");
+        return tables[number];
+    }
+    Entry trainer(std::size_t number) const {
+        return number < trainers.size() ? trainers[number] : Entry{};
+    }
+};
+
 // What a policy may do to a core's predictors.
 class Controls {
 public:
@@ -80,6 +134,9 @@ public:
     // The RSB and the history are the thread's own. A filter picks among entries with targets.
     virtual void flush(Structure structure, Scope scope, u8 thread, const Filter& filter = {}) = 0;
     virtual HistoryBits& history(u8 thread) = 0;
+    virtual SavedDirections save_directions(bool only_base = false) = 0;
+    // Tables that were not saved stay as they are.
+    virtual void restore_directions(const SavedDirections& saved) = 0;
     // An event's instruction takes so much longer. From any other hook, it delays fetch.
     virtual void charge(Cycle cycles) = 0;
     // A statistic, which exists from its first use.
@@ -105,11 +162,17 @@ inline constexpr u64 indirect_targets =
     on({Structure::Btb, Structure::Indirect},
        {BranchKind::IndirectJump, BranchKind::IndirectCall, BranchKind::Return});
 
-// The queries that each of three hooks wants to see.
+inline constexpr u64 every_branch =
+    on({Structure::Direction, Structure::Btb, Structure::Indirect, Structure::Rsb});
+
+// The queries that each of four hooks wants to see, and whether those for accesses are defined.
 struct Subscriptions {
     u64 shape = 0;
     u64 allow = 0;
     u64 train = 0;
+    u64 branch_resolved = 0;
+    bool loads = false;
+    bool stores = false;
 };
 
 // There is one instance for each core.
@@ -126,6 +189,11 @@ public:
     virtual bool train(const Query& /*query*/, Entry& /*entry*/) { return true; }
     // False keeps a return that the RSB has nothing for from the other predictors.
     virtual bool rsb_underflow(const Query& /*query*/) { return true; }
+    // After a committed branch has trained the predictors. The structure is that which predicted.
+    virtual void branch_resolved(const Query& /*query*/, const BranchOutcome& /*outcome*/) {}
+
+    virtual void speculative_load(MemoryAccess& /*access*/) {}
+    virtual void speculative_store(MemoryAccess& /*access*/) {}
 
     virtual void spec_ctrl_written(const Domain& /*now*/) {}
     virtual void pred_cmd_written(const Domain& /*now*/, u64 /*value*/) {}

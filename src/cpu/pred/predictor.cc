@@ -6,18 +6,8 @@ namespace {
 
 // Beside the structures: the BTB is to note that there is a branch, even if it gets no target.
 constexpr u8 presence = 1U << static_cast<unsigned>(Structure::Count);
-
-Entry trained_by(const Query& query, u64 target, bool far) {
-    return {.thread = query.domain.thread,
-            .state = Entry::State::Valid,
-            .indirect = !x86::is_direct(query.kind),
-            .far = far,
-            .target = target,
-            .pc = query.pc & low_bits(62),
-            .by_return = query.kind == BranchKind::Return,
-            .user = query.domain.user,
-            .address_space = query.domain.address_space};
-}
+// A policy is to hear what became of the branch.
+constexpr u8 report = presence << 1;
 
 } // namespace
 
@@ -45,6 +35,7 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
 }
 
 void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) {
+    settle_history();
     if (branch.kind == BranchKind::Conditional)
         predict_direction(branch, prediction);
     else if (x86::is_direct(branch.kind))
@@ -54,6 +45,7 @@ void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) 
         predict_return(branch, prediction);
     else
         predict_indirect(branch, prediction);
+    prediction.settled &= !core_.learns_from_all_;
 }
 
 Entry ThreadPredictor::return_entry(const Branch& branch) const {
@@ -87,7 +79,10 @@ inline bool ThreadPredictor::allowed(const Query& query, Prediction& prediction)
 
 inline bool ThreadPredictor::look_up(TargetTable& table, const Query& query, Key key,
                                      Prediction& prediction) {
-    const Entry* found = table.find(core_.shaped(query, key));
+    return use(table.find(core_.shaped(query, key)), query, prediction);
+}
+
+inline bool ThreadPredictor::use(const Entry* found, const Query& query, Prediction& prediction) {
     if (!found || found->indirect == x86::is_direct(query.kind)) return false;
     if (!found->valid()) [[unlikely]] {
         blame_flush(query, *found, prediction);
@@ -111,8 +106,20 @@ inline bool ThreadPredictor::knows(const Branch& branch) {
 inline DirectionPredictor::Guess
 ThreadPredictor::guess_direction(const Branch& branch, DirectionPredictor::Ticket& ticket) {
     const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
-    return core_.direction_.predict(core_.shaped(query, {static_cast<u32>(branch.pc), 0}).index,
-                                    history_, ticket);
+    const u32 address = core_.shaped(query, {static_cast<u32>(branch.pc), 0}).index;
+    if (!core_.direction_design_) [[likely]]
+        return core_.direction_.predict(address, history_, ticket);
+
+    Designed& design = *core_.direction_design_;
+    ticket.base = address;
+    if (!core_.watched(&Subscriptions::allow, query))
+        return {design.predict_direction(next_place(), address), false, false};
+    const auto allow = [&](Entry entry) {
+        const bool refused = core_.refuser(query, entry) != nullptr;
+        refused_ += refused;
+        return !refused;
+    };
+    return {design.predict_direction(next_place(), address, allow, last_entry_), false, false};
 }
 
 // Fetch runs straight through a conditional branch that the BTB does not know.
@@ -128,8 +135,10 @@ inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction&
     prediction.settled = guess.settled && !prediction.from_decode;
     prediction.overrides = guess.overrides;
     if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
-        last_entry_ = core_.direction_entries_[core_.direction_.provider(prediction.ticket)];
-        guess.taken &= allowed(query, prediction);
+        if (!core_.direction_design_)
+            last_entry_ = core_.direction_entries_[core_.direction_.provider(prediction.ticket)];
+        last_entry_.target = guess.taken;
+        guess.taken = allowed(query, prediction) && last_entry_.target & 1;
     }
     if (guess.taken) return;
     prediction.target = branch.next();
@@ -145,16 +154,27 @@ inline void ThreadPredictor::predict_direct(const Branch& branch, Prediction& pr
     prediction.target = branch.direct_target;
 }
 
+inline bool ThreadPredictor::look_up_by_history(const Query& query, Prediction& prediction) {
+    if (core_.indirect_design_) [[unlikely]] {
+        const u64 seen = core_.indirect_.seen_address(query.pc);
+        const Key key = core_.shaped(query, {static_cast<u32>(seen), static_cast<u32>(seen >> 32)});
+        return use(
+            core_.indirect_design_->predict_target(next_place(), u64{key.tag} << 32 | key.index),
+            query, prediction);
+    }
+    auto& [long_key, short_key] = prediction.history_keys;
+    long_key = core_.indirect_.key_by_history(query.pc, history_, core_.indirect_history_);
+    if (core_.short_history_)
+        short_key = core_.indirect_.key_by_history(~query.pc, history_, *core_.short_history_);
+    return look_up(core_.indirect_, query, long_key, prediction) ||
+           (core_.short_history_ && look_up(core_.indirect_, query, short_key, prediction));
+}
+
 void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& prediction) {
     Query query{Structure::Indirect, branch.kind, branch.pc, domain_};
     prediction.looked_up_targets = true;
-    auto& [long_key, short_key] = prediction.history_keys;
-    long_key = core_.indirect_.key_by_history(branch.pc, history_, core_.indirect_history_);
-    if (core_.short_history_)
-        short_key = core_.indirect_.key_by_history(~branch.pc, history_, *core_.short_history_);
     ++indirect_lookups_;
-    if (look_up(core_.indirect_, query, long_key, prediction) ||
-        (core_.short_history_ && look_up(core_.indirect_, query, short_key, prediction))) {
+    if (look_up_by_history(query, prediction)) {
         ++indirect_hits_;
         prediction.overrides = true;
     } else {
@@ -200,15 +220,6 @@ void ThreadPredictor::predict_return(const Branch& branch, Prediction& predictio
     if (prediction.made) predict_indirect(branch, prediction);
 }
 
-void ThreadPredictor::follow_under_policy(const Branch& branch, VirtAddr target, bool taken) {
-    const Query query{Structure::History, branch.kind, branch.pc, domain_};
-    Entry entry = trained_by(query, target, true);
-    if (!core_.may_train(query, entry)) return;
-    if (!taken) return history_.record_not_taken();
-    const Key key = core_.shaped(query, {core_.footprint_(branch.pc, entry.target), 0});
-    history_.record_taken(static_cast<u16>(key.index), branch.kind == BranchKind::Conditional);
-}
-
 void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, VirtAddr target,
                             Cycle when) {
     const bool wrong = !prediction.made || prediction.target != target;
@@ -230,16 +241,24 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     if (prediction.looked_up_targets) {
         structures |= mask_of(Structure::Btb);
         // History is spent only on branches that their address alone does not predict.
-        if (prediction.source == Structure::Indirect || (wrong && prediction.made))
+        if (prediction.source == Structure::Indirect || (wrong && prediction.made) ||
+            core_.indirect_design_)
             structures |= mask_of(Structure::Indirect);
     }
     if (prediction.source == Structure::Btb && !prediction.looked_up_targets) [[unlikely]] {
         const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
         core_.btb_.erase(core_.shaped(query, core_.btb_.key_by_address(branch.pc)));
     }
+    const Structure source = branch.kind == BranchKind::Conditional ? Structure::Direction
+                             : x86::is_direct(branch.kind)          ? Structure::Btb
+                                                                    : prediction.source;
+    if (core_.subscriptions_.branch_resolved & subscription(source, branch.kind))
+        structures |= report;
     if (structures == 0) return;
 
     Update& update = queue(branch, target, when, structures);
+    update.source = source;
+    update.predicted = prediction.made ? prediction.target : 0;
     if (structures & mask_of(Structure::Direction))
         update.ticket = prediction.unknown ? late_ticket : prediction.ticket;
     if (structures & mask_of(Structure::Indirect)) update.history_keys = prediction.history_keys;
@@ -260,13 +279,13 @@ ThreadPredictor::Update& ThreadPredictor::queue(const Branch& branch, VirtAddr t
     return update;
 }
 
-void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
-                            const Update& update) {
+template <class Store>
+void ThreadPredictor::store(Structure structure, const Update& update, const Store& put) {
     const Query query{structure, update.kind, update.pc, update.domain};
     const bool far = (update.target ^ query.pc) & ~core_.target_mask_;
     Entry entry = trained_by(query, far ? update.target : update.target & core_.target_mask_, far);
     if (!core_.may_train(query, entry)) return;
-    table.store(core_.shaped(query, key), entry);
+    put(query, entry);
     if (recorder_.on() && entry.indirect) [[unlikely]] {
         Event& event = recorder_.add(Event::Training, update.domain, update.pc, update.when);
         event.set_detail(structure, update.kind);
@@ -274,22 +293,37 @@ void ThreadPredictor::store(TargetTable& table, Structure structure, Key key,
     }
 }
 
-void ThreadPredictor::apply(const Update& update) {
-    if (update.structures & mask_of(Structure::Direction)) {
-        const Query query{Structure::Direction, update.kind, update.pc, update.domain};
-        const bool taken = update.target != update.pc + 1;
-        if (!core_.watched(&Subscriptions::train, query) &&
-            !core_.watched(&Subscriptions::allow, query)) [[likely]]
-            core_.direction_.train(update.ticket, taken);
-        else if (Entry entry = trained_by(query, 0, false); core_.may_train(query, entry))
-            core_.train_direction(update.ticket, taken, entry);
-    }
+inline void ThreadPredictor::train_direction(const Update& update, Designed::Place place) {
+    const Query query{Structure::Direction, update.kind, update.pc, update.domain};
+    const bool taken = update.target != update.pc + 1;
+    if (!core_.sees_training_ && !core_.watched(&Subscriptions::allow, query)) [[likely]]
+        return core_.direction_.train(update.ticket, taken);
+    Entry entry = trained_by(query, taken, false);
+    if (!core_.may_train(query, entry)) return;
+    if (!core_.direction_design_)
+        return core_.train_direction(update.ticket, entry.target & 1, entry);
+    designs_outcome_.evicted_directions +=
+        core_.direction_design_->train(place, entry, update.predicted != update.target);
+}
+
+void ThreadPredictor::apply(const Update& update, Designed::Place place) {
+    const auto store_in = [&](TargetTable& table, Structure structure, Key key) {
+        store(structure, update, [&](const Query& query, const Entry& entry) {
+            table.store(core_.shaped(query, key), entry);
+        });
+    };
+    if (update.structures & mask_of(Structure::Direction)) train_direction(update, place);
     if (update.structures & mask_of(Structure::Btb))
-        store(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc), update);
-    if (update.structures & mask_of(Structure::Indirect)) {
+        store_in(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc));
+    if (update.structures & mask_of(Structure::Indirect) && core_.indirect_design_) {
+        store(Structure::Indirect, update, [&](const Query&, const Entry& entry) {
+            designs_outcome_.evicted_targets +=
+                core_.indirect_design_->train(place, entry, update.predicted != update.target);
+        });
+    } else if (update.structures & mask_of(Structure::Indirect)) {
         if (core_.short_history_)
-            store(core_.indirect_, Structure::Indirect, update.history_keys[1], update);
-        store(core_.indirect_, Structure::Indirect, update.history_keys[0], update);
+            store_in(core_.indirect_, Structure::Indirect, update.history_keys[1]);
+        store_in(core_.indirect_, Structure::Indirect, update.history_keys[0]);
     }
     if (update.structures & presence && !knows({update.kind, update.pc, 0}))
         core_.btb_.store(
@@ -297,10 +331,27 @@ void ThreadPredictor::apply(const Update& update) {
             trained_by({Structure::Btb, BranchKind::Jump, update.pc, update.domain}, 0, false));
 }
 
+void ThreadPredictor::apply_and_report(const Update& update, Designed::Place place) {
+    const auto evicted_targets = [&] {
+        return core_.btb_.evictions() + core_.indirect_.evictions();
+    };
+    const u64 targets = evicted_targets(), directions = core_.direction_.evictions();
+    BranchOutcome& outcome = designs_outcome_ = {update.predicted, update.target, 0, 0};
+    apply(update, place);
+    outcome.evicted_targets += static_cast<unsigned>(evicted_targets() - targets);
+    outcome.evicted_directions += static_cast<unsigned>(core_.direction_.evictions() - directions);
+    const Query query{update.source, update.kind, update.pc, update.domain};
+    core_.consult(&Subscriptions::branch_resolved, query, [&](Policy& policy) {
+        policy.branch_resolved(query, outcome);
+        return true;
+    });
+}
+
 void ThreadPredictor::apply_oldest() {
-    const Update& update = pending_[oldest_++];
+    const Designed::Place place{domain_.thread, oldest_++};
+    const Update& update = pending_[place.slot];
     note_next_due();
-    apply(update);
+    update.structures& report ? apply_and_report(update, place) : apply(update, place);
 }
 
 void ThreadPredictor::cancel_updates(Structure structure) {
@@ -339,8 +390,8 @@ void ThreadPredictor::disturb(u64 seed, unsigned percent) {
     std::minstd_rand random{static_cast<u32>(seed)};
     core_.direction_.forget_some(random, percent);
     core_.indirect_.forget_some(random, percent);
-    for (u64& word : history_.bits())
-        word = u64{random()} << 33 ^ u64 { random() } << 16 ^ random();
+    core_.for_each_design([&](Designed& design) { design.forget_some(random, percent); });
+    for (u64& word : lend_history()) word = u64{random()} << 33 ^ u64 { random() } << 16 ^ random();
 }
 
 void ThreadPredictor::assume(Domain domain) {
@@ -356,7 +407,8 @@ void ThreadPredictor::serialize(const Archive& archive) {
     archive.field("newest_update", newest_);
     note_next_due();
     for (const Update& update : pending_)
-        archive.require(core_.direction_.fits(update.ticket) && update.kind < BranchKind::Count,
+        archive.require((core_.direction_design_ || core_.direction_.fits(update.ticket)) &&
+                            update.kind < BranchKind::Count && update.source < Structure::Count,
                         "updates");
 }
 

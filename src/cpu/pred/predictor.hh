@@ -35,6 +35,18 @@ struct Prediction {
     const char* refusal = nullptr;   // the control that withheld an entry
 };
 
+inline Entry trained_by(const Query& query, u64 target, bool far) {
+    return {.thread = query.domain.thread,
+            .state = Entry::State::Valid,
+            .indirect = !x86::is_direct(query.kind),
+            .far = far,
+            .target = target,
+            .pc = query.pc & low_bits(62),
+            .by_return = query.kind == BranchKind::Return,
+            .user = query.domain.user,
+            .address_space = query.domain.address_space};
+}
+
 // One thread's view. A branch goes through predict(), follow() and, if it commits, resolve().
 class ThreadPredictor {
 public:
@@ -63,10 +75,9 @@ public:
                                        VirtAddr target) {
         const bool conditional = branch.kind == BranchKind::Conditional;
         const bool taken = target != branch.next() || !conditional;
+        if (core_.follows_slowly_) [[unlikely]]
+            return follow_slowly(branch, prediction, target, taken);
         if (!taken && (prediction.unknown || !history_.has_directions())) return;
-        if ((core_.subscriptions_.shape | core_.subscriptions_.train) & on({Structure::History}))
-            [[unlikely]]
-            return follow_under_policy(branch, target, taken);
         if (!taken) return history_.record_not_taken();
         history_.record_taken(core_.footprint_(branch.pc, target), conditional);
     }
@@ -85,8 +96,15 @@ public:
     // Other software has run, and has taken this share of what was learnt about histories.
     void disturb(u64 seed, unsigned percent);
 
-    Checkpoint checkpoint() const { return {history_, rsb_.mark()}; }
+    // Each is followed by one squash(), the youngest first.
+    Checkpoint checkpoint() {
+        if (core_.has_design_) [[unlikely]]
+            push_design_histories();
+        return {history_, rsb_.mark()};
+    }
     void squash(const Checkpoint& checkpoint) {
+        if (core_.has_design_) [[unlikely]]
+            pop_design_histories();
         history_ = checkpoint.history;
         rsb_.repair(checkpoint.rsb);
     }
@@ -118,6 +136,9 @@ private:
         DirectionPredictor::Ticket ticket;
         BranchKind kind;
         u8 structures; // a bit for each that is still to be trained
+        // Only for a design, and for a policy that hears of resolutions.
+        Structure source;
+        VirtAddr predicted;
     };
 
     static constexpr u8 mask_of(Structure structure) {
@@ -129,7 +150,7 @@ private:
     [[gnu::always_inline]] bool predict_ordinary(const Branch& branch, Prediction& prediction) {
         constexpr u64 direct = on({Structure::Btb, Structure::Direction},
                                   {BranchKind::Conditional, BranchKind::Jump, BranchKind::Call});
-        if (!x86::is_direct(branch.kind) || !shortcuts_ ||
+        if (!x86::is_direct(branch.kind) || !shortcuts_ || core_.learns_from_all_ ||
             (core_.subscriptions_.shape | core_.subscriptions_.allow) & direct)
             return false;
         const bool conditional = branch.kind == BranchKind::Conditional;
@@ -173,11 +194,24 @@ private:
     Update& queue(const Branch& branch, VirtAddr target, Cycle when, u8 structures);
     template <class Hook> Cycle announce(const Hook& hook);
     void cancel_updates(Structure structure);
-    void follow_under_policy(const Branch& branch, VirtAddr target, bool taken);
+    void follow_slowly(const Branch& branch, const Prediction& prediction, VirtAddr target,
+                       bool taken);
+    // The designs catch up with whatever is done to the history, before they are next used.
+    HistoryBits& lend_history();
+    void settle_history() {
+        if (history_before_lending_) [[unlikely]]
+            replace_design_histories();
+    }
+    void replace_design_histories();
+    void push_design_histories();
+    void pop_design_histories();
+    Designed::Place next_place() const { return {domain_.thread, newest_}; }
     bool allowed(const Query& query, Prediction& prediction);
     bool override_return(const Branch& branch, Prediction& prediction);
     void blame_flush(const Query& query, const Entry& entry, Prediction& prediction);
     bool look_up(TargetTable& table, const Query& query, Key key, Prediction& prediction);
+    bool use(const Entry* found, const Query& query, Prediction& prediction);
+    bool look_up_by_history(const Query& query, Prediction& prediction);
     DirectionPredictor::Guess guess_direction(const Branch& branch,
                                               DirectionPredictor::Ticket& ticket);
     bool knows(const Branch& branch);
@@ -185,8 +219,10 @@ private:
     void predict_direct(const Branch& branch, Prediction& prediction);
     void predict_indirect(const Branch& branch, Prediction& prediction);
     void predict_return(const Branch& branch, Prediction& prediction);
-    void store(TargetTable& table, Structure structure, Key key, const Update& update);
-    void apply(const Update& update);
+    template <class Store> void store(Structure structure, const Update& update, const Store& put);
+    void train_direction(const Update& update, Designed::Place place);
+    void apply(const Update& update, Designed::Place place);
+    void apply_and_report(const Update& update, Designed::Place place);
     void apply_oldest();
     void note_next_due() { next_due_ = oldest_ == newest_ ? ~Cycle{0} : pending_[oldest_].when; }
     Entry return_entry(const Branch& branch) const;
@@ -197,6 +233,8 @@ private:
     const bool btb_overrides_returns_;
     const bool shortcuts_;
     History history_;
+    std::optional<HistoryBits> history_before_lending_;
+    BranchOutcome designs_outcome_{}; // counts their evictions
     Rsb rsb_;
     Entry last_entry_;
     std::array<Update, 256> pending_{};

@@ -57,6 +57,8 @@ struct Event {
         OtherThread = 1 << 10,
         Flushes = 1 << 11,
         ReadsTime = 1 << 12,
+        Held = 1 << 13,
+        Quiet = 1 << 14,
     };
 
     // `detail` has a kind of branch in so many bits, and a length or a structure above them.

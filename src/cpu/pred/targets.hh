@@ -48,7 +48,7 @@ public:
         Entry* const existing = find(key);
         const bool held = existing && existing->valid();
         const bool agrees = held && existing->target == entry.target;
-        if (!existing) entries_.insert(key.index, full(key), entry);
+        if (!existing) evictions_ += entries_.insert(key.index, full(key), entry).valid();
         if (!proven_.empty() && std::exchange(proven(*find(key)), agrees) && held && !agrees)
             return;
         if (existing) *existing = entry;
@@ -56,6 +56,12 @@ public:
         filled_[set / 64].any |= bit(set % 64);
         if (entry.indirect) filled_[set / 64].indirect |= bit(set % 64);
     }
+
+    u64 evictions() const { return evictions_; }
+    u64 storage_bits(unsigned target_bits) const {
+        return entries_.sets() * entries_.ways() * (tag_bits_ + target_bits) + proven_.size();
+    }
+    u64 seen_address(VirtAddr pc) const { return pc & address_mask_; }
 
     void erase(Key key) { entries_.erase(key.index, full(key)); }
 
@@ -113,6 +119,7 @@ private:
     u32 index_mixer_;
     unsigned tag_bits_;
     u32 tag_mask_;
+    u64 evictions_ = 0;
 };
 
 } // namespace wp::pred

@@ -39,11 +39,10 @@ void BranchCode::place_branch(Frame& frame) {
         *place++ = level.place_of(pc);
 }
 
-// False if a policy sees the training. It may charge for it, or throw, and no exception can pass
-// through generated code.
+// False if a policy or a design sees the training. It may charge for it, or throw, and no exception
+// can pass through generated code.
 bool BranchCode::catch_up(Frame& frame) {
-    const pred::Subscriptions& wanted = frame.core.predictor.subscriptions_;
-    if (wanted.shape | wanted.train) return false;
+    if (frame.core.predictor.sees_training_) return false;
     frame.predictor.catch_up(frame.pipeline.front_end.now());
     return true;
 }
@@ -52,7 +51,7 @@ bool BranchCode::catch_up(Frame& frame) {
 // for the same reason as catch_up().
 bool BranchCode::teach(Frame& frame, VirtAddr next) {
     pred::CorePredictor& tables = frame.core.predictor;
-    if (tables.subscriptions_.shape | tables.subscriptions_.train) return false;
+    if (tables.sees_training_) return false;
     const VirtAddr pc = next - 1, target = frame.cpu.regs.rip;
     if (frame.routine->pace == Pace::Warming) {
         DirectionPredictor::Ticket ticket;

@@ -18,6 +18,10 @@ LONGEST_INSTRUCTION: int
 IBRS: int  # this and the next two are bits of SPEC_CTRL
 STIBP: int
 SSBD: int
+BRANCHES: int  # this and the next three are the shadows of speculation
+STORES: int
+FAULTS: int
+LOADS: int
 LOCAL_APIC: int
 IO_APIC: int
 COM1_PORT: int
@@ -74,6 +78,8 @@ class EventFlag(enum.IntFlag):
     OTHER_THREAD = ...
     FLUSHES = ...  # CLFLUSH
     READS_TIME = ...
+    HELD = ...  # back by a policy
+    QUIET = ...  # a policy has kept its hit from changing the L1D, unless it commits
 
 class Value(enum.IntEnum):
     RSP = ...
@@ -116,7 +122,39 @@ class Entry:
     @property
     def pc(self) -> int: ...
 
+class BranchOutcome:
+    @property
+    def predicted(self) -> int | None: ...
+    @property
+    def actual(self) -> int: ...
+    @property
+    def mispredicted(self) -> bool: ...
+    @property
+    def evicted_targets(self) -> int: ...
+    @property
+    def evicted_directions(self) -> int: ...
+
+class MemoryAccess(Domain):
+    issue_after: int
+    forward_after: int
+    taint_until: int
+    quiet: bool
+    @property
+    def pc(self) -> int: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def shadows(self) -> int: ...
+    @property
+    def hits(self) -> bool: ...
+
+class SavedDirections:
+    @property
+    def bits(self) -> int: ...
+
 class Controls:
+    def save_directions(self, only_base: bool, /) -> SavedDirections: ...
+    def restore_directions(self, saved: SavedDirections, /) -> None: ...
     def threads(self) -> list[Domain]: ...
     def flush(
         self,
@@ -133,6 +171,19 @@ class Controls:
 
 class Predictor:
     def add_policy(self, make: Callable[[Controls], object], replaces: bool, /) -> None: ...
+    def storage_bits(self) -> tuple[int, int]: ...
+
+class DesignPlugin:
+    def __init__(self, path: str, blame: Callable[[str, str, list[int]], None], /) -> None: ...
+    @property
+    def structure(self) -> str: ...
+    def add_to(
+        self,
+        core: Predictor,
+        params: dict[str, int],
+        blame: Callable[[str, str, list[int]], None],
+        /,
+    ) -> None: ...
 
 class Plugin:
     def __init__(self, path: str, blame: Callable[[str, str, list[int]], None], /) -> None: ...

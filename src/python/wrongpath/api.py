@@ -10,6 +10,8 @@ from wrongpath.auditing.steering import try_steering
 from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments.alone import Halt, run_alone
 from wrongpath.experiments.matrix import Matrix, run_together
+from wrongpath.experiments.packing import pack
+from wrongpath.experiments.replaying import replay
 from wrongpath.experiments.results import Cell, Firmness, Flip, Leak, Results, read_results
 from wrongpath.experiments.sweep import Sweep
 from wrongpath.explaining.explain import explain
@@ -19,7 +21,13 @@ from wrongpath.guest.image import Job
 from wrongpath.guest.inventory import clear as clear_cache
 from wrongpath.guest.inventory import entries as cache_entries
 from wrongpath.guest.kernel import patched_kernel
-from wrongpath.guest.programs import GuestProgram, find_program, program_names
+from wrongpath.guest.programs import (
+    GuestProgram,
+    command_line,
+    find_program,
+    program_names,
+    suite_names,
+)
 from wrongpath.labs.catalogue import start_lab
 from wrongpath.labs.checking import check_lab
 from wrongpath.labs.grading import grade_class
@@ -33,6 +41,9 @@ from wrongpath.parameters import Profile, cpu_names, load_profile
 from wrongpath.policies import PolicyError, find_policy, policy_names
 from wrongpath.recording.subject import Subject
 from wrongpath.reports.changes import compare
+from wrongpath.reports.curves import crossings, curves
+from wrongpath.reports.means import row_means
+from wrongpath.reports.overview import mispredictions, normalised_times
 from wrongpath.reports.report import write_report
 from wrongpath.reports.tables import leak_grid, loss_matrices, loss_split, ranking
 from wrongpath.sampling.clustering import find_simpoints
@@ -68,9 +79,12 @@ __all__ = [
     "cache_entries",
     "check_lab",
     "clear_cache",
+    "command",
     "compare",
     "cpu",
     "cpu_names",
+    "crossings",
+    "curves",
     "examine",
     "explain",
     "export_guest",
@@ -84,18 +98,24 @@ __all__ = [
     "load_checkpoint",
     "loss_matrices",
     "loss_split",
+    "mispredictions",
     "missing_tools",
+    "normalised_times",
+    "pack",
     "patched_kernel",
     "policy_names",
     "program_names",
     "ranking",
     "read_results",
+    "replay",
     "restore",
+    "row_means",
     "run",
     "run_experiment",
     "run_together",
     "save_checkpoint",
     "start_lab",
+    "suite",
     "try_steering",
     "workload",
     "write_report",
@@ -111,6 +131,16 @@ def workload(name: str | Path, iterations: int | None = None) -> GuestProgram:
     """By name, or from a folder with a manifest."""
     found = find_program("workload", _named(name))
     return found if iterations is None else found.changed(iterations=iterations)
+
+
+def suite() -> list[GuestProgram]:
+    """The shipped real programs."""
+    return [workload(name) for name in suite_names()]
+
+
+def command(line: str) -> GuestProgram:
+    """A workload from a command line, which gets the files that its arguments name."""
+    return command_line(line, Path())
 
 
 def attack(name: str | Path, arguments: Sequence[str] | None = None) -> GuestProgram:

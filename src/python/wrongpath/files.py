@@ -89,9 +89,9 @@ def validated(path: Path, model: type[Model], data: object) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        raise RequestError(
-            f"{path}: {field}: {first['msg'][:1].lower()}{first['msg'][1:]}"
-        ) from None
+        problem = first["msg"].removeprefix("Value error, ")
+        said = (str(path), field, problem[:1].lower() + problem[1:])
+        raise RequestError(": ".join(filter(None, said))) from None
 
 
 def check_format(path: Path, version: object, newest: int) -> None:

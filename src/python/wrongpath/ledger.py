@@ -12,7 +12,16 @@ from wrongpath.files import write_atomically
 FORMAT = 1
 LEDGER, PLAN = ".written", ".plan"
 EARLIER, CELLS, FIGURES, TABLES, FETCHED = "earlier", "cells", "figures", "tables", "files"
-SUMMARIES = ("results.json", "results.csv", "provenance.json", "report.html", FIGURES, TABLES)
+EXPERIMENT = ".experiment"
+SUMMARIES = (
+    EXPERIMENT,
+    "results.json",
+    "results.csv",
+    "provenance.json",
+    "report.html",
+    FIGURES,
+    TABLES,
+)
 OF_ONE_RUN = ("stats.txt", "config.json", "console.log", "trace.txt", FETCHED)
 # A user may keep files in these too.
 SHARED = (FIGURES, TABLES, FETCHED, CELLS)

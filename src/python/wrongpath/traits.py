@@ -8,7 +8,7 @@ import dataclasses
 import enum
 import functools
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,24 @@ class Field:
 def fields_of(model: Any) -> tuple[Field, ...]:
     """Of a dataclass whose fields are `Annotated[TYPE, Traits(...)]`, or have plain types."""
     return _fields_of(model)
+
+
+def stored_types(model: Any) -> dict[str, Any]:
+    """The keys that hold its fields, as pydantic's create_model() takes them."""
+    return {
+        key: kind if isinstance(kind, tuple) else (kind, ...)
+        for each in fields_of(model)
+        for key, kind in each.stored.keys.items()
+    }
+
+
+def read_stored(holder: object, fields: Iterable[Field]) -> dict[str, Any]:
+    """The values of those fields that can be read back from an object with such keys."""
+    return {
+        each.name: each.stored.read(*(getattr(holder, key) for key in each.stored.keys))
+        for each in fields
+        if each.stored.read
+    }
 
 
 @functools.cache

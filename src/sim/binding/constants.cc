@@ -37,7 +37,9 @@ void bind_events(nb::module_& module) {
         .value("OTHER_PROCESS", Event::OtherProcess)
         .value("OTHER_THREAD", Event::OtherThread)
         .value("FLUSHES", Event::Flushes)
-        .value("READS_TIME", Event::ReadsTime);
+        .value("READS_TIME", Event::ReadsTime)
+        .value("HELD", Event::Held)
+        .value("QUIET", Event::Quiet);
     nb::enum_<x86::Value>(module, "Value", nb::is_arithmetic())
         .value("RSP", static_cast<x86::Value>(x86::Rsp))
         .value("CARRY", x86::Carry)
@@ -69,6 +71,11 @@ void bind_constants(nb::module_& module) {
     module.attr("IBRS") = x86::spec_ctrl::ibrs;
     module.attr("STIBP") = x86::spec_ctrl::stibp;
     module.attr("SSBD") = x86::spec_ctrl::ssbd;
+
+    module.attr("BRANCHES") = pred::shadow::branches;
+    module.attr("STORES") = pred::shadow::stores;
+    module.attr("FAULTS") = pred::shadow::faults;
+    module.attr("LOADS") = pred::shadow::loads;
 
     module.attr("LOCAL_APIC") = LocalApic::base;
     module.attr("IO_APIC") = IoApic::base;

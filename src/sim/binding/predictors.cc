@@ -2,6 +2,7 @@
 
 #include "cpu/pred/bench.hh"
 #include "sim/binding/binding.hh"
+#include "sim/design_plugin.hh"
 #include "sim/plugin.hh"
 #include "sim/policy_hooks.hh"
 
@@ -12,7 +13,7 @@ namespace {
 using namespace pred;
 using Values = std::map<std::string, u64>;
 
-Plugin::Host host_with(const Plugin::Blame& blame) {
+PluginHost host_with(const PluginHost::Blame& blame) {
     return {blame, [] {
                 if (PyErr_CheckSignals() != 0) throw nb::python_error();
             }};
@@ -28,7 +29,7 @@ void bind_plugin(nb::module_& module) {
     });
     nb::class_<Plugin>(module, "Plugin")
         .def("__init__",
-             [](Plugin* self, const std::string& path, const Plugin::Blame& blame) {
+             [](Plugin* self, const std::string& path, const PluginHost::Blame& blame) {
                  new (self) Plugin(path, host_with(blame));
              })
         .def_prop_ro("by_default",
@@ -41,9 +42,25 @@ void bind_plugin(nb::module_& module) {
                          return std::vector(self.table().cpuid.begin(), self.table().cpuid.end());
                      })
         .def("add_to", [](const Plugin& self, CorePredictor& core, Values values,
-                          const Plugin::Blame& blame) {
+                          const PluginHost::Blame& blame) {
             const auto added = self.add_to(core, Params{std::move(values)}, host_with(blame));
             return std::pair{added.storage_bits, listed(added.wanted)};
+        });
+}
+
+void bind_design(nb::module_& module) {
+    nb::class_<DesignPlugin>(module, "DesignPlugin")
+        .def("__init__",
+             [](DesignPlugin* self, const std::string& path, const PluginHost::Blame& blame) {
+                 new (self) DesignPlugin(path, host_with(blame));
+             })
+        .def_prop_ro("structure",
+                     [](const DesignPlugin& self) {
+                         return structure_names[static_cast<u8>(self.structure())];
+                     })
+        .def("add_to", [](const DesignPlugin& self, CorePredictor& core, Values values,
+                          const PluginHost::Blame& blame) {
+            self.add_to(core, Params{std::move(values)}, host_with(blame));
         });
 }
 
@@ -74,7 +91,12 @@ void bind_bench(nb::module_& module) {
 void bind_predictors(nb::module_& module) {
     nb::class_<CorePredictor> predictor(module, "Predictor");
     bind_python_policies(module, predictor);
+    predictor.def("storage_bits", [](const CorePredictor& self) {
+        return std::pair{self.storage_bits(Structure::Direction),
+                         self.storage_bits(Structure::Indirect)};
+    });
     bind_plugin(module);
+    bind_design(module);
     bind_bench(module);
 }
 

@@ -54,13 +54,19 @@ public:
           link_(std::make_shared<Handle::Link>(Handle::Link{&controls})) {
         try {
             const nb::object made = make(Handle{link_});
-            const auto [shape, allow, train] = nb::cast<std::array<u64, 3>>(made[1]);
-            wanted_ = {shape, allow, train};
+            auto masks = nb::cast<std::vector<u64>>(made[1]);
+            masks.resize(4);
             blame_ = made[2];
             for (Hook* hook : {&shape_, &allow_, &train_, &underflow_, &spec_ctrl_, &pred_cmd_,
-                               &privilege_, &address_space_})
+                               &privilege_, &address_space_, &resolved_, &load_, &store_})
                 if (nb::cast<nb::dict>(made[0]).contains(hook->name.text))
                     hook->call = made[0][hook->name.text];
+            wanted_ = {masks[0],
+                       masks[1],
+                       masks[2],
+                       masks[3],
+                       load_.call.is_valid(),
+                       store_.call.is_valid()};
         } catch (...) {
             link_->controls = nullptr;
             throw;
@@ -90,6 +96,11 @@ public:
     bool rsb_underflow(const Query& query) override {
         return !underflow_.call || run(underflow_, query.domain, query_.of(query));
     }
+    void branch_resolved(const Query& query, const BranchOutcome& outcome) override {
+        run(resolved_, query.domain, query_.of(query), outcome_.of(outcome));
+    }
+    void speculative_load(MemoryAccess& access) override { judge(load_, access); }
+    void speculative_store(MemoryAccess& access) override { judge(store_, access); }
     void spec_ctrl_written(const Domain& now) override { announce(spec_ctrl_, now); }
     void pred_cmd_written(const Domain& now, u64 value) override {
         announce(pred_cmd_, now, value);
@@ -127,6 +138,12 @@ private:
         if (problem) blame_(hook.name.text, problem, nb::none());
     }
 
+    void judge(const Hook& hook, MemoryAccess& access) {
+        run(hook, access.domain, access_.of(access));
+        refuse(hook, ChangeCheck::judged(access, access_.value(), &hook == &store_));
+        access = access_.value();
+    }
+
     template <class... More> void announce(const Hook& hook, const Domain& now, More... more) {
         if (hook.call) run(hook, now, domain_.of(now), more...);
     }
@@ -143,6 +160,11 @@ private:
     Hook pred_cmd_{"pred_cmd_written", true, false};
     Hook privilege_{"privilege_changed", true, false};
     Hook address_space_{"address_space_changed", true, false};
+    Hook resolved_{"branch_resolved", true, false};
+    Hook load_{"speculative_load", true, false};
+    Hook store_{"speculative_store", true, false};
+    Argument<BranchOutcome> outcome_;
+    Argument<MemoryAccess> access_;
     Argument<Query> query_;
     Argument<Key> key_;
     Argument<Entry> entry_;
@@ -199,6 +221,29 @@ void bind_arguments(nb::module_& module) {
         .def_ro("address_space", &Entry::address_space)
         .def_prop_ro("user", [](const Entry& self) { return self.user != 0; })
         .def_prop_ro("pc", &Entry::trainer);
+
+    nb::class_<BranchOutcome>(module, "BranchOutcome")
+        .def_prop_ro("predicted",
+                     [](const BranchOutcome& self) {
+                         return self.predicted ? std::optional{self.predicted} : std::nullopt;
+                     })
+        .def_ro("actual", &BranchOutcome::actual)
+        .def_prop_ro("mispredicted", &BranchOutcome::mispredicted)
+        .def_ro("evicted_targets", &BranchOutcome::evicted_targets)
+        .def_ro("evicted_directions", &BranchOutcome::evicted_directions);
+
+    nb::class_<MemoryAccess> access(module, "MemoryAccess");
+    def_domain(access, [](const MemoryAccess& self) { return self.domain; });
+    def_number(access, "issue_after", &MemoryAccess::issue_after);
+    def_number(access, "forward_after", &MemoryAccess::forward_after);
+    def_number(access, "taint_until", &MemoryAccess::taint_until);
+    access.def_ro("pc", &MemoryAccess::pc)
+        .def_ro("address", &MemoryAccess::address)
+        .def_ro("shadows", &MemoryAccess::shadows)
+        .def_ro("hits", &MemoryAccess::hits)
+        .def_rw("quiet", &MemoryAccess::quiet);
+
+    nb::class_<SavedDirections>(module, "SavedDirections").def_ro("bits", &SavedDirections::bits);
 }
 
 void flush(const Handle& self, u8 structure, bool direct, std::optional<u8> thread,
@@ -238,6 +283,14 @@ void bind_handle(nb::module_& module) {
                 self.core().history(self.thread(thread)) = bits;
             },
             nb::arg(), optional)
+        .def("save_directions",
+             [](const Handle& self, bool only_base) {
+                 return self.core().save_directions(only_base);
+             })
+        .def("restore_directions",
+             [](const Handle& self, const SavedDirections& saved) {
+                 self.core().restore_directions(saved);
+             })
         .def(
             "charge",
             [](const Handle& self, nb::handle cycles) {

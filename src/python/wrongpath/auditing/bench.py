@@ -26,8 +26,7 @@ class Bench:
 
     def __init__(self, setup: Setup) -> None:
         self._engine = PredictorBench(setup.profile.for_engine())
-        if setup.policy:
-            setup.policy.load().add_to(self._engine.predictor, setup.profile, setup.seed, 0)
+        setup.equip(self._engine.predictor)
         options = options_in(setup.command_line())
         self._mode = (
             setup.mode & ~(IBRS_IN_KERNEL | IBRS_ALWAYS) if "ibrs_once" in options else setup.mode

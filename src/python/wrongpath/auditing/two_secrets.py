@@ -116,11 +116,14 @@ def _accesses(events: Events) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
     events = events[positions]
     addresses = np.stack([events["pc"], events["address"], events["other"]], axis=1)
     lines = addresses[:, 0] >> np.uint64(LINE_BITS)
+    # A policy may hold an access back, or let it read the L1D without a trace.
+    traceless = has(events, Flag.QUIET) & (events["depth"] > 0)
+    reaches = (events["issue"] < NEVER) & ~traceless
     happens = [
         lines != np.concatenate([~lines[:1], lines[:-1]]),
-        has(events, Flag.LOADS | Flag.FLUSHES) & (events["issue"] < NEVER),
+        has(events, Flag.LOADS | Flag.FLUSHES) & reaches,
         # On a wrong path a store reaches the TLB, and on some cores the cache.
-        has(events, Flag.STORES) & ((events["issue"] < NEVER) | has(events, Flag.FILLED)),
+        has(events, Flag.STORES) & (reaches | has(events, Flag.FILLED)),
     ]
     chosen = np.stack(happens, axis=1)
     return positions[np.nonzero(chosen)[0]], addresses[chosen]

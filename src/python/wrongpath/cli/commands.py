@@ -26,6 +26,8 @@ COMMANDS = {
     "shell": ("shell", "Boot to a prompt, to switch modes and run attacks by hand."),
     "report": ("report", "Draw DIR's report.html, figures and tables again."),
     "compare": ("report", "Show what changed between two folders of results."),
+    "pack": ("artifacts", "Store the experiment in DIR, with all its inputs, in one file."),
+    "replay": ("artifacts", "Run a packed experiment again, and say which figures differ."),
     "cpus": ("cpus", "List the CPUs, or show one's parameters and their sources."),
     "probe": ("validate", "Compare microbenchmarks on hardware and in the guest."),
     "validate": ("validate", "Rerun every comparison with hardware, and print the errors."),

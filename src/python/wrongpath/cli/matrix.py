@@ -16,13 +16,14 @@ from wrongpath.cli import Invocation, options
 from wrongpath.cli.options import Item
 from wrongpath.cli.progress import progress_bar
 from wrongpath.cli.shared import Given, simulates, typed
+from wrongpath.cli.workloads import parse_workloads
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import AXES, Matrix
 from wrongpath.experiments.provenance import write_provenance
 from wrongpath.experiments.results import Results
-from wrongpath.experiments.sweep import SEED, Sweep
+from wrongpath.experiments.sweep import OF_A_POLICY, SEED, Sweep
 from wrongpath.folder import locked
-from wrongpath.guest.programs import GuestProgram, program_names
+from wrongpath.guest.programs import GuestProgram, program_names, suite_names
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.modes import parse_mode
 from wrongpath.parameters import Profile, load_profile
@@ -31,8 +32,9 @@ from wrongpath.parameters.kinds import COUNTS, Integer, Value
 from wrongpath.parameters.profile import kind_of
 from wrongpath.policies import find_policy, policy_names
 from wrongpath.reports.explanation import rates_table, split_table
+from wrongpath.reports.overview import print_results
 from wrongpath.reports.report import write_report
-from wrongpath.reports.terminal import print_matrix, print_table
+from wrongpath.reports.terminal import print_table
 from wrongpath.sampling.options import INTERVAL, MAX_K
 
 MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
@@ -64,9 +66,10 @@ Pti = Annotated[str, Option(metavar="off,on", help="Page-table isolation: either
 Workloads = Annotated[
     str,
     Option(
-        metavar="A,B|all|none",
-        help=f"Folders with a manifest, or: {', '.join(program_names('workload'))}. Each takes "
-        "an optional :ITERATIONS.",
+        metavar="A,B|suite|all|none",
+        help="Folders with a manifest, command lines in quotes, or names, each with an optional "
+        f":ITERATIONS. `all` is {', '.join(program_names('workload'))}. `suite` is the real "
+        f"programs: {', '.join(suite_names())}.",
     ),
 ]
 Attacks = Annotated[
@@ -88,7 +91,11 @@ Firmness = Annotated[
 ]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Vary = Annotated[
-    list[str] | None, Option(metavar="KEY=A,B,C", help="Values to try of a parameter, or of seed.")
+    list[str] | None,
+    Option(metavar="KEY=A,B,C", help="Values to try of a parameter, of policy.OPTION, or of seed."),
+]
+Seeds = Annotated[
+    int, Option(metavar="N", help="Run each workload under N seeds, for confidence intervals.")
 ]
 
 
@@ -113,6 +120,7 @@ def matrix(
     explain: Explain = False,
     policies: Policies = None,
     firmness: Firmness = True,
+    seeds: Seeds = 1,
 ) -> None:
     """Measure each IBRS and IBPB mode: its cost, and what leaks."""
     plan, sampling = _plan(context, given), options.parse_sampling(sample, interval, max_k)
@@ -143,6 +151,7 @@ def sweep(
     sample: options.Sample = None,
     interval: options.Interval = str(INTERVAL),
     max_k: options.MaxK = str(MAX_K),
+    seeds: Seeds = 1,
 ) -> None:
     """Run the matrix over a grid of parameters and seeds.
 
@@ -169,8 +178,9 @@ def _plan(context: typer.Context, given: Given) -> Matrix:
         "modes": lambda text: _list_or_none("--modes", text, parse_mode),
         "linux": lambda text: _list_or_none("--linux", _or_all(text, rows), parse_linux_row),
         "pti": lambda text: options.parse_list("--pti", text, options.parse_pti),
-        "workloads": functools.partial(_programs, "workload"),
-        "attacks": functools.partial(_programs, "attack"),
+        "workloads": lambda text: [] if _is_none(text) else parse_workloads(text),
+        "attacks": _attacks,
+        "seeds": int,
         "policies": lambda texts: list(dict.fromkeys(map(find_policy, texts or ["builtin"]))),
         "native_topology": bool,
         "firmness": bool,
@@ -187,9 +197,13 @@ def _plan(context: typer.Context, given: Given) -> Matrix:
     return replace(base, **chosen) if base else Matrix(**chosen)
 
 
-def _programs(kind: str, text: str) -> list[GuestProgram]:
-    names = _or_all(text, program_names(kind))
-    return _list_or_none(f"--{kind}s", names, lambda word: options.program_named(kind, word))
+def _attacks(text: str) -> list[GuestProgram]:
+    names = _or_all(text, program_names("attack"))
+    return _list_or_none("--attacks", names, lambda word: options.program_named("attack", word))
+
+
+def _is_none(text: str) -> bool:
+    return text.strip().lower() == "none"
 
 
 def _or_all(text: str, everything: Iterable[str]) -> str:
@@ -197,16 +211,17 @@ def _or_all(text: str, everything: Iterable[str]) -> str:
 
 
 def _list_or_none(option: str, text: str, parse: Callable[[str], Item]) -> list[Item]:
-    return [] if text.strip().lower() == "none" else options.parse_list(option, text, parse)
+    return [] if _is_none(text) else options.parse_list(option, text, parse)
 
 
-def _grid(assignments: list[str]) -> dict[str, list[Value]]:
+def _grid(assignments: list[str]) -> dict[str, list[Value | float]]:
     if not assignments:
         raise RequestError("a sweep needs at least one --vary KEY=A,B,C")
-    grid: dict[str, list[Value]] = {}
+    grid: dict[str, list[Value | float]] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
-        key = key.strip().lower()
+        family, dot, name = key.strip().partition(".")
+        key = family.lower() + dot + (name if family.lower() + dot == OF_A_POLICY else name.lower())
         values = _values(key, text) if equals and text.strip(", ") else []
         if not values or key in grid:
             raise RequestError(f"--vary takes KEY=A,B,C, once for each key, not {assignment!r}")
@@ -214,13 +229,27 @@ def _grid(assignments: list[str]) -> dict[str, list[Value]]:
     return grid
 
 
-def _values(key: str, text: str) -> Sequence[Value]:
+def _values(key: str, text: str) -> Sequence[Value | float]:
+    if key.startswith(OF_A_POLICY):
+        return _options_values(key, text)
     kind = SEEDS if key == SEED else kind_of(key)
     if isinstance(kind, Integer):
         return parse_numbers(key, text, kind, options.say)
     # A list is one value if it is in brackets.
     words = re.findall(r"\s*\[[^]]*\]|[^,]+", text)
     return [kind.read(key, word.strip()) for word in words if word.strip()]
+
+
+def _options_values(key: str, text: str) -> Sequence[Value | float]:
+    """Only the policy knows an option's type, so numbers are told by their looks."""
+    words = [word.strip() for word in text.split(",") if word.strip()]
+    if all(re.fullmatch(r"[-+]?\d*\.?\d+", word) for word in words) and re.search(r"[-.]", text):
+        return [float(word) if "." in word else int(word) for word in words]
+    return (
+        parse_numbers(key, text, SEEDS, options.say)
+        if all(w[0].isdigit() for w in words)
+        else words
+    )
 
 
 def _run_and_report(
@@ -243,8 +272,9 @@ def _run_and_report(
 
 def _print(results: Results, explain: bool) -> None:
     console = Console()
-    print_matrix(results, console)
-    for table in (split_table(results), rates_table(results)) if explain else ():
+    print_results(results, console)
+    first = results.first_seed()
+    for table in (split_table(first), rates_table(first)) if explain else ():
         if table.rows:
             console.print()
             print_table(table, console)

@@ -82,12 +82,10 @@ def parse_sampling(
 
 
 def program_named(kind: str, word: str) -> "GuestProgram":
-    """A workload may have :ITERATIONS after its name."""
-    from wrongpath.guest.programs import find_program
+    """A workload may have :ITERATIONS after its name, or be a command line."""
+    from wrongpath.guest.programs import find_program, workload_named
 
-    if kind == "workload" and (match := re.fullmatch(r"(.*):([^/]*)", word)):
-        return find_program(kind, match[1]).changed(iterations=parse_count("iterations", match[2]))
-    return find_program(kind, word)
+    return workload_named(word) if kind == "workload" else find_program(kind, word)
 
 
 def setup_from(given: Mapping[str, Any], job: Job) -> Setup:

@@ -1,7 +1,7 @@
 """One program on one machine, outside any matrix: from power-on, from a checkpoint, or sampled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,7 @@ def run_alone(
         checkpoint.check(setup)
     if setup.policy:
         setup.policy.load()
+    setup = replace(setup, designs=setup.designs_in_use)
     with claimed(folder, None):
         if checkpoint:
             simulation = checkpoint.restore(setup, folder, streams)

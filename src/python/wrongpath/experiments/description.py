@@ -24,6 +24,9 @@ ALONE: dict[str, Any] = {
     "sampled": None,
     "loss_percent": None,
     "loss_split": None,
+    "output": None,
+    "programs": [],
+    "harmonic_loss_percent": None,
 }
 
 
@@ -51,7 +54,7 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     fields: dict[str, Any] = _as_json(setup.recorded()) | {"shipped": _is_shipped(setup)}
     if outcome is None:
         return fields
-    region = outcome.region
+    region, storage = outcome.region, setup.storage_bits()
     vulnerabilities = {
         key.removeprefix("vulnerabilities/"): line
         for key, line in sorted(outcome.facts.items())
@@ -60,7 +63,8 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     return fields | {
         "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
         "warnings": [as_text(warning) for warning in outcome.warnings],
-        "policy_storage_bits": setup.policy.storage_bits(setup.profile) if setup.policy else 0,
+        "policy_storage_bits": storage.pop("policy"),
+        "predictor_storage_bits": storage,
         "policy_counts": region.policy_counts(),
         "unforeseen_inputs": _unforeseen(setup),
         "status": outcome.status,
@@ -115,5 +119,5 @@ def write_one_cell(fields: dict[str, Any], folder: Path) -> None:
         "overrides": fields["overrides"],
         "cells": cells,
     }
-    text = json.dumps(results | {"leaks": []}, indent=2, ensure_ascii=False)
+    text = json.dumps(results | {"leaks": [], "seeds": 1}, indent=2, ensure_ascii=False)
     write_atomically(folder / "results.json", text.encode(), b"\n")

@@ -8,22 +8,27 @@ from typing import Any
 
 from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
-from wrongpath.experiments.losses import split_loss
-from wrongpath.experiments.results import Cell, Results
+from wrongpath.experiments.plan import Plan
+from wrongpath.experiments.plan import check_sampling as check_sampling
+from wrongpath.experiments.plan import record as record
+from wrongpath.experiments.plan import run_tasks as run_tasks
+from wrongpath.experiments.plan import with_references as with_references
+from wrongpath.experiments.results import SEED, Results
 from wrongpath.experiments.runner import Progress, Runner
-from wrongpath.experiments.tasks import Result, Task
+from wrongpath.experiments.stored_plan import Wanted
+from wrongpath.experiments.tasks import Task
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.kernel_options import PTI_OPTIONS, options_in
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.modes import MODES, parse_mode
 from wrongpath.machine.setup import AS_NEEDED, Setup
-from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
 from wrongpath.policies import PolicySource
 from wrongpath.sampling.options import Sampling
 
 # The fields of Setup that differ between its cells.
 AXES = ("profile", "policy", "pti", "mode", "linux")
+MOST_SEEDS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,13 @@ class Matrix:
     firmness: bool = True  # an attack that finds nothing runs again, under what is in doubt
     # Any other fields of Setup or Job, such as {"threads": 2}, for every cell.
     common: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    seeds: int = 1  # each workload runs under so many, from `seed` on
 
     def __post_init__(self) -> None:
         for name in self.common.keys() & {*AXES, *(each.name for each in fields(self))}:
             raise RequestError(f"a matrix has its own {name}, so that cannot be in `common`")
+        if not 1 <= self.seeds <= MOST_SEEDS:
+            raise RequestError(f"there can be from 1 to {MOST_SEEDS:,} seeds, not {self.seeds:,}")
         for mode in self.modes:
             parse_mode(str(mode))
         for row in self.linux:
@@ -62,20 +70,37 @@ class Matrix:
     def tasks(self) -> Iterator[Task]:
         programs = [(p, False) for p in self.workloads] + [(p, True) for p in self.attacks]
         shared = {"cmdline": self.cmdline, "seed": self.seed, **self.common}
-        jobs = {program: trials.job_for(program) for program, _ in programs}
+        jobs = {each: trials.job_for(each, self.common.get("root")) for each, _ in programs}
         for profile, policy, (pti, mode, linux), (program, is_attack) in itertools.product(
             self.profiles, self.policies, self._rows(), programs
         ):
-            cores, threads = program.manifest.cores, program.manifest.threads
+            cores, threads = program.manifest.cores, program.manifest.threads_needed
             if self.native_topology and not is_attack:
                 cores = profile.number("topology.cores")
-                threads = profile.number("topology.threads")
+                threads = max(
+                    profile.number("topology.threads"), threads * bool(program.manifest.share)
+                )
             row = dict(zip(AXES, (profile, policy, pti, mode, linux), strict=True))
             setup = Setup.of(jobs[program], shared | row).only_as_asked()
             # Linux is left no choice that depends on siblings, once its mitigations are off.
             setup = replace(setup, threads=shared.get("threads", AS_NEEDED))
             setup = setup.with_at_least(cores, threads)
-            yield Task(setup, program, is_attack, firmness=is_attack and self.firmness)
+            if (program.manifest.skip or 0) + (
+                program.manifest.measure or 0
+            ) > setup.max_instructions:
+                most = f"the limit of {setup.max_instructions:,} instructions; raise --max-insts"
+                raise RequestError(f"{program.origin}: skip and measure go beyond {most}")
+            for seed in range(self.seed, self.seed + (1 if is_attack else self.seeds)):
+                firmness = is_attack and self.firmness
+                yield Task(replace(setup, seed=seed), program, is_attack, firmness=firmness)
+
+    def wanted(self) -> Wanted:
+        """Each task, with its seed if that is one of several."""
+        several = self.seeds > 1
+        return [
+            (task, {SEED: task.setup.seed} if several and not task.is_attack else {})
+            for task in self.tasks()
+        ]
 
     def _rows(self) -> list[tuple[bool, int, str | None]]:
         """PTI, the mode and the Linux row. One that decides on PTI by itself runs once."""
@@ -113,52 +138,10 @@ def run_together(
     sampling: Sampling | None = None,
 ) -> Results:
     """For rows that are no grid. They share their baselines and controls, and one results.json."""
-    folder = Path(folder)
-    wanted = [task for matrix in matrices for task in matrix.tasks()]
-    needed = with_references(wanted)
-    runner = Runner(folder, jobs, scheduler, progress)
-    check_sampling(needed, sampling)
-    with runner.claim(needed, len(wanted), sampling):
-        done = run_tasks(needed, runner, sampling)
-        results = Results(
-            overrides={k: v for each in matrices for k, v in each.overrides().items()}
-        )
-        for task in wanted:
-            record(results, task, done)
-        results.write(folder)
-    return results
-
-
-def check_sampling(tasks: Sequence[Task], sampling: Sampling | None) -> None:
-    if sampling:
-        sampling.check(max((task.setup.cpus for task in tasks if not task.is_attack), default=1))
-
-
-def run_tasks(
-    tasks: Sequence[Task], runner: Runner, sampling: Sampling | None
-) -> dict[Task, Result]:
-    done: dict[Task, Result] = {}
-    if sampling:
-        from wrongpath.experiments.sampled import run_sampled
-
-        done |= run_sampled((task for task in tasks if not task.is_attack), sampling, runner)
-    return done | runner.run(task for task in tasks if task not in done)
-
-
-def with_references(tasks: Sequence[Task]) -> list[Task]:
-    return list(dict.fromkeys([*tasks, *(task.reference for task in tasks)]))
-
-
-def record(results: Results, task: Task, done: Mapping[Task, Result], **extra: object) -> None:
-    """Adds a task's result, with its loss or its verdict."""
-    result, reference = done[task], done[task.reference]
-    if isinstance(result, trials.Attempt) and isinstance(reference, trials.Attempt):
-        results.leaks.append(trials.judge(result, reference).model_copy(update=extra))
-    elif isinstance(result, Cell) and isinstance(reference, Cell):
-        cell = result.model_copy(update=extra)
-        if cell.status == Status.OK and reference.status != Status.OK:
-            cell.status, cell.message = Status.FAILED, f"its baseline failed: {reference.message}"
-        elif cell.status == Status.OK and reference.cycles:
-            cell.loss_percent = round(100 * (cell.cycles / reference.cycles - 1), 4)
-            cell.loss_split = split_loss(cell, reference)
-        results.cells.append(cell)
+    plan = Plan(
+        [each for matrix in matrices for each in matrix.wanted()],
+        {k: v for each in matrices for k, v in each.overrides().items()},
+        sampling,
+        max((matrix.seeds for matrix in matrices), default=1),
+    )
+    return plan.run(Runner(Path(folder), jobs, scheduler, progress))

@@ -1,6 +1,7 @@
 """What it takes to reproduce a folder's results. They themselves do not depend on any of it."""
 
 import platform
+import shutil
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -26,7 +27,9 @@ class Provenance(BaseModel):
 def write_provenance(folder: Path, command: Sequence[str]) -> None:
     versions = {
         "wrongpath": f"{__version__} (source {source_digest()})",
-        "compiler of the guest": compiler_version().splitlines()[0],
+        "compiler of the guest": compiler_version().splitlines()[0]
+        if shutil.which("gcc")
+        else "none",
         "Python": platform.python_version(),
         "Capstone": metadata.version("capstone"),
     }

@@ -1,7 +1,7 @@
 """The records in results.json."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -11,12 +11,17 @@ from wrongpath.experiments.description import FORMAT as FORMAT
 from wrongpath.experiments.description import as_text as as_text
 from wrongpath.experiments.description import describe as describe
 from wrongpath.experiments.description import describe_cell
+from wrongpath.experiments.tidy import overview_html, tidy
 from wrongpath.files import atomically, read_json, write_json
 from wrongpath.guest.programs import GuestProgram, Manifest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.policies.source import BUILT_IN
 
+if TYPE_CHECKING:
+    import pandas
+
+SEED = "seed"
 Verdict = Literal["leaks", "blocked", "inconclusive", "unsupported"]
 SECRET_BYTES = 16
 LEAKS_FROM = 4  # chance gets so many right with p < 1e-6
@@ -50,6 +55,23 @@ class LossSplit(BaseModel):
     user: dict[str, int]
     kernel: dict[str, int]
     remainder: int
+
+
+class Output(BaseModel):
+    """A program's standard output."""
+
+    length: int
+    hash: str
+    # If the program was cut short: the hash of its first 1, 2, 4 and so on bytes.
+    starts: dict[int, str] | None = None
+
+
+class Member(BaseModel):
+    """One of several programs that ran together. Its cycles are those in which it had a CPU."""
+
+    name: str
+    cycles: int
+    loss_percent: float | None = None
 
 
 class Probe(BaseModel):
@@ -89,6 +111,7 @@ class Record(BaseModel):
     pti: bool
     policy: str = BUILT_IN
     policy_storage_bits: int = 0  # for each core
+    predictor_storage_bits: dict[str, int] | None = None  # by "direction" and "indirect"
     policy_counts: dict[str, int] = {}
     unforeseen_inputs: list[str] = []  # that the policy read, so that the cell is never reused
     cmdline: str = ""
@@ -144,6 +167,15 @@ class Cell(Record):
     sampled: SampleNote | None = None
     loss_percent: float | None = None  # None where there is no baseline to compare with
     loss_split: LossSplit | None = None
+    output: Output | None = None
+    programs: list[Member] = []
+    # The loss that the harmonic mean of their speeds, each over its baseline's, amounts to.
+    harmonic_loss_percent: float | None = None
+
+    @property
+    def cost_percent(self) -> float | None:
+        """The one figure that stands for it."""
+        return self.harmonic_loss_percent if self.programs else self.loss_percent
 
     @model_validator(mode="after")
     def _derive(self) -> Self:
@@ -193,6 +225,7 @@ class Results(BaseModel):
     overrides: dict[str, Any] = {}
     cells: list[Cell] = []
     leaks: list[Leak] = []
+    seeds: int = 1  # under so many, each workload ran in each row
 
     @model_validator(mode="after")
     def _tell_shipped(self) -> Self:
@@ -207,6 +240,31 @@ class Results(BaseModel):
     def failures(self) -> list[Record]:
         failed = (Status.FAILED, Status.LIMIT)
         return [record for record in (*self.cells, *self.leaks) if record.status in failed]
+
+    def first_seed(self) -> "Results":
+        """As if the workloads had run only once."""
+        if self.seeds == 1:
+            return self
+        cells = [
+            cell.model_copy(update={"varied": {k: v for k, v in cell.varied.items() if k != SEED}})
+            for cell in self.cells
+            if cell.seed == self.cells[0].seed
+        ]
+        return self.model_copy(update={"cells": cells, "seeds": 1})
+
+    def frame(self) -> "pandas.DataFrame":
+        """A row for each cell and each leak, with the columns of results.csv."""
+        import pandas
+
+        columns, rows = tidy([*self.cells, *self.leaks])
+        return pandas.DataFrame(rows, columns=columns).convert_dtypes()
+
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        return overview_html(
+            self.frame(),
+            list(dict.fromkeys(k for r in (*self.cells, *self.leaks) for k in r.varied)),
+        )
 
     def write(self, folder: Path) -> None:
         if len(self.cells) + len(self.leaks) <= MOST_INDENTED:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,6 +19,7 @@ from wrongpath.folder import CELLS, claimed, earlier_folders, log
 from wrongpath.guest.cache import digest
 from wrongpath.machine.power_on import Guest, Software
 from wrongpath.machine.simulation import Status
+from wrongpath.parameters import Profile
 from wrongpath.policies import PolicySource
 from wrongpath.workers import Failure, available_cpus
 
@@ -37,7 +39,12 @@ class Runner:
     progress: Progress = lambda done, total: None
     # Put a hash of its inputs into each cell's name, so that many versions of it can lie together.
     keeps: bool = False
-    _guests: dict[Software, Guest] = field(default_factory=dict, compare=False, repr=False)
+    reuses: bool = True
+    build: Callable[[Software], Guest] = Software.build
+    guests: dict[Software, Guest] = field(default_factory=dict, compare=False, repr=False)
+    _designs: dict[Profile, tuple[Any, ...]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @property
     def processes(self) -> int:
@@ -50,7 +57,7 @@ class Runner:
 
     def run(self, tasks: Iterable[Task]) -> dict[Task, Result]:
         pin = functools.cache(PolicySource.pinned)  # an edit from here on changes no cell
-        tasks = (task.with_pinned_policy(pin) for task in tasks)
+        tasks = (task.with_pinned_policy(pin).with_designs(self._designs) for task in tasks)
         ordered = sorted(dict.fromkeys(tasks), key=lambda task: task.bulk, reverse=True)
         inputs = {task: self._fingerprint(task) for task in ordered}
         names = Counter(task.name for task in ordered)
@@ -78,12 +85,12 @@ class Runner:
 
     def _guest(self, task: Task) -> Guest:
         software = Software.of(task.setup)
-        if software not in self._guests:
-            self._guests[software] = software.build()
-        return self._guests[software]
+        if software not in self.guests:
+            self.guests[software] = self.build(software)
+        return self.guests[software]
 
     def _fingerprint(self, task: Task) -> str:
-        return task.fingerprint(self._guest(task))
+        return task.with_designs(self._designs).fingerprint(self._guest(task))
 
     def _keep(self, result: Result, place: Path, inputs: str) -> Result:
         records = _records(result)
@@ -96,7 +103,7 @@ class Runner:
         return result
 
     def _kept(self, place: Path, inputs: str) -> Result | None:
-        for folder in (self.folder, *earlier_folders(self.folder)):
+        for folder in (self.folder, *earlier_folders(self.folder)) if self.reuses else ():
             with suppress(OSError, ValidationError):
                 if (folder / place / INPUTS).read_bytes() == inputs.encode():
                     result = RESULT.validate_json((folder / place / KEPT).read_bytes())

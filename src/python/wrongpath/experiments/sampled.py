@@ -70,6 +70,7 @@ class SampledTask(Task):
             checked = replace(result, outcome=outcome)
             cell = cells[mode] = sampled_cell(setup, checked, self.program.name, self.sampling)
             cell.take_from(self.program)
+            cell.output = trials.printed(streams)
             if cell.sampled and result.samples and by_mode[0].samples:
                 cell.sampled.loss_error_points = _percent(result.ratio_error(by_mode[0]))
         shutil.rmtree(journal, ignore_errors=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -17,6 +17,8 @@ from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
+from wrongpath.parameters import Profile
+from wrongpath.parameters.designs import KEYS, VENDOR
 from wrongpath.parameters.units import TABLES
 from wrongpath.policies import PolicySource
 
@@ -48,12 +50,12 @@ class Task:
         row = f"linux-{setup.linux}" if setup.linux else f"mode{setup.mode}"
         policy = re.sub(r"[^\w.=]", "-", setup.policy.name) if setup.policy else ""
         words = [setup.profile.name, row, "pti" * setup.pti, policy, self.program.name, self.role]
-        return "-".join(word[:60] for word in words if word)
+        return re.sub(r"[/\0]", "-", "-".join(word[:60] for word in words if word))
 
     @property
     def bulk(self) -> tuple[bool, bool, int, bool]:
         """Larger for tasks that tend to take longer. Those start first, lest they end alone."""
-        runs_host_programs = bool(self.program.manifest.needs)
+        runs_host_programs = bool(self.program.manifest.needs or not self.program.manifest.sources)
         mitigated = self.setup != self.setup.unmitigated()
         return runs_host_programs, not self.is_attack, self.setup.cpus, self.firmness and mitigated
 
@@ -79,6 +81,14 @@ class Task:
     def with_pinned_policy(self, pin: Callable[[PolicySource], PolicySource]) -> "Task":
         policy = self.setup.policy
         return replace(self, setup=replace(self.setup, policy=pin(policy))) if policy else self
+
+    def with_designs(self, known: dict[Profile, tuple[Any, ...]]) -> "Task":
+        """It then carries its compiled predictors. `known` remembers them."""
+        profile = self.setup.profile
+        if all(profile[key] == VENDOR for key in KEYS):
+            return self
+        designs = known[profile] = known.get(profile) or self.setup.designs_in_use
+        return replace(self, setup=replace(self.setup, designs=designs))
 
     def run(self, guest: Guest, folder: Path) -> Result:
         if self.is_attack:

@@ -8,18 +8,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wrongpath.experiments import doubts, limits
+from wrongpath.experiments.outputs import Hashed
+from wrongpath.experiments.regions import run_region
 from wrongpath.experiments.results import LEAKS_FROM as LEAKS_FROM
 from wrongpath.experiments.results import SECRET_BYTES as SECRET_BYTES
-from wrongpath.experiments.results import Cell, Leak, Probe, as_text, cell_of, describe
+from wrongpath.experiments.results import (
+    Cell,
+    Leak,
+    Member,
+    Output,
+    Probe,
+    as_text,
+    cell_of,
+    describe,
+)
 from wrongpath.files import write_atomically
-from wrongpath.guest.host_programs import locate
-from wrongpath.guest.image import TOOLS, Job
+from wrongpath.guest.program_jobs import job_for as job_for
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.shared_boot import started
-from wrongpath.machine.simulation import Outcome, Simulation, Status
+from wrongpath.machine.simulation import Outcome, Status
 from wrongpath.machine.streams import Streams, Tail
 
 BLOCKED_UP_TO = 1  # two or three right prove neither a leak nor its absence
@@ -27,38 +37,21 @@ MOST_SECRETS = 4
 EXIT_UNSUPPORTED = 77
 
 
-def job_for(program: GuestProgram) -> Job:
-    tool = "program"
-    argv = (program.name, *program.arguments())
-    needs = tuple(locate(need) for need in program.manifest.needs)
-    return Job(f"{TOOLS}/{tool}", argv, copies=needs, tools=((tool, program.executable()),))
-
-
 def captured() -> tuple[Streams, io.BytesIO]:
     output = Tail()
-    return Streams(stdout=output, stderr=output), output
+    return Streams(stdout=Hashed(output), stderr=output), output
 
 
-def _simulate(
-    setup: Setup, folder: Path, guest: Guest, prepares: bool = False
-) -> tuple[Outcome, str]:
+def printed(streams: Streams, cut_short: bool = False) -> Output:
+    """Of streams from captured()."""
+    assert isinstance(streams.stdout, Hashed)
+    return streams.stdout.output(cut_short)
+
+
+def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
     streams, output = captured()
-    simulation = started(setup, folder, streams, guest)
-    if prepares:
-        _warm_until_work(simulation)
-    outcome = checked(simulation.run(), output.getvalue(), folder)
-    if prepares and outcome.status == Status.OK and not simulation.meter.marks.work:
-        message = "its manifest says untimed_preparation, but it never called m5_work_begin"
-        outcome = replace(outcome, status=Status.FAILED, message=message)
-    return outcome, output.getvalue().decode(errors="replace")
-
-
-def _warm_until_work(simulation: Simulation) -> None:
-    simulation.run_to(0)
-    simulation.machine.start_warming()
-    while not (simulation.meter.marks.work_began or simulation.finished):
-        simulation.advance()
-    simulation.machine.detailed = True
+    outcome = started(setup, folder, streams, guest).run()
+    return checked(outcome, output.getvalue(), folder), output.getvalue().decode(errors="replace")
 
 
 def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
@@ -77,8 +70,19 @@ def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
 
 
 def run_workload(setup: Setup, workload: GuestProgram, folder: Path, guest: Guest) -> Cell:
-    prepares = setup.detailed and workload.manifest.untimed_preparation
-    cell = cell_of(guest.pin(setup), _simulate(setup, folder, guest, prepares)[0], workload.name)
+    streams, output = captured()
+    outcome = run_region(started(setup, folder, streams, guest), workload.manifest)
+    outcome = checked(outcome, output.getvalue(), folder)
+    cell = cell_of(guest.pin(setup), outcome, workload.name)
+    cell.output = printed(streams, cut_short=bool(workload.manifest.measure))
+    if workload.manifest.programs and cell.status == Status.OK:
+        # guest/together/together.c prints them last.
+        times = output.getvalue().rpartition(b"nanoseconds of each:")[2].partition(b"\n")[0]
+        hertz = setup.profile.number("clock.core_hz")
+        cell.programs = [
+            Member(name=as_text(name), cycles=int(time) * hertz // 10**9)
+            for name, time in zip(workload.manifest.programs, times.split(), strict=False)
+        ]
     cell.take_from(workload)
     return cell
 

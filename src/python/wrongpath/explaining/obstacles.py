@@ -4,7 +4,7 @@ import numpy as np
 
 from wrongpath.explaining.narration import STRUCTURES, Narrator
 from wrongpath.explaining.story import Step
-from wrongpath.machine.events import Flag, Kind
+from wrongpath.machine.events import Flag, Kind, has
 from wrongpath.recording.episodes import Episode
 
 PRESENT = 1  # in a page fault's error code
@@ -37,6 +37,10 @@ def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
         read = here.secret[here.start + 1 : here.end].any()
         title, stopped_by = "Cache fill", OWN_END
         text = f"The wrong path is squashed before it {'uses' if read else 'reads'} the secret."
+        path = here.events[here.start + 1 : here.end]
+        if len(held := path[has(path, Flag.HELD) & has(path, Flag.LOADS | Flag.STORES)]):
+            stopped_by, place = _policy(here), narrator.place(int(held[0]["pc"]))
+            text = f"The access at {place} is held back while it is speculative, and is squashed."
     steps.append(
         Step(
             title=title,
@@ -107,11 +111,16 @@ def _bypass(narrator: Narrator) -> tuple[str, str]:
     )
 
 
+def _policy(here: Episode) -> str:
+    policy = here.simulation.setup.policy
+    return f"the policy {policy and policy.name}"
+
+
 def _differences(here: Episode) -> str:
     """All that a control turns off."""
     setup = here.simulation.setup
     named = {
-        f"the policy {setup.policy and setup.policy.name}": setup.policy,
+        _policy(here): setup.policy,
         f"Linux's {setup.linux}": setup.linux,
         setup.cmdline: setup.cmdline not in ("", "norandmaps"),
         f"mode {setup.mode}": setup.mode,

@@ -12,7 +12,7 @@ from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.files import ROOT, make_folder, write_atomically
 from wrongpath.guest.cache import cache_root, cached
 from wrongpath.guest.dependencies import Dependencies
-from wrongpath.guest.toolchain import Made, Recipe, make
+from wrongpath.guest.toolchain import OF_CPP, Made, Recipe, make
 
 INCLUDE = ROOT / "guest" / "include"
 FLAGS = ["-O2", "-static", "-D_GNU_SOURCE", "-fcf-protection=none", "-Wall", "-Wextra"]
@@ -29,7 +29,9 @@ class Product:
 def compile_static(sources: Sequence[Path], includes: Sequence[Path] = ()) -> Path:
     """A static executable for the guest."""
     folders = tuple(folder.absolute() for folder in (INCLUDE, *includes))
-    recipe = Recipe("gcc", tuple(FLAGS), tuple(path.absolute() for path in sources), folders)
+    libraries = ("stdc++", "m") if any(path.suffix in OF_CPP for path in sources) else ("m",)
+    paths = tuple(path.absolute() for path in sources)
+    recipe = Recipe("gcc", tuple(FLAGS), paths, folders, libraries=libraries)
     try:
         return compiled("program", "program", recipe).path
     except RequestError:

@@ -98,6 +98,8 @@ def build_image(job: Job, with_applets: bool = False) -> Image:
         files.add_file("/wrongpath/job/late", _strings(late))
     files.add_file("/wrongpath/job/environment", _strings(map("=".join, environment.items())))
     files.add_file("/wrongpath/job/fetch", _strings(job.fetch))
+    if job.stdin:
+        files.add_link("/wrongpath/job/stdin", job.stdin)
     flags = {"console": job.on_console, "switchable": job.switchable, "terminal": job.terminal}
     for flag, wanted in flags.items():
         if wanted:

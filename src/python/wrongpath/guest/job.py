@@ -89,6 +89,7 @@ class Job:
     terminal: Annotated[bool, Traits((TERMINAL,), wants_terminal)] = False
     # The guest's user space, instead of what its program needs of the host's.
     root: Annotated[Path | None, Traits((ROOT,), parse_root)] = None
+    stdin: str = ""  # a file of the guest's, for the program to read instead of the host's input
 
     @classmethod
     def of_host(cls, command: Sequence[str | Path], root: Path | None = None) -> "Job":

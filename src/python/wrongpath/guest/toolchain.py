@@ -11,7 +11,8 @@ from wrongpath.errors import WrongpathError
 from wrongpath.guest.cache import compiler_version, digest, run_tool
 from wrongpath.guest.dependencies import Dependencies
 
-PREPROCESSED = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".S", ".sx")
+OF_CPP = (".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP")
+PREPROCESSED = (".c", *OF_CPP, ".S", ".sx")
 COMPILED = (*PREPROCESSED, ".s", ".i", ".ii")
 # The variables by which gcc and ld find files, or which they write into their output.
 ENVIRONMENT = """CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH COMPILER_PATH GCC_EXEC_PREFIX
@@ -28,6 +29,7 @@ class Recipe:
     sources: tuple[Path, ...] = ()  # objects and archives too, in the linker's order
     includes: tuple[Path, ...] = ()
     cpp_text: str | None = None  # one more source, in C++, that is in no file
+    libraries: tuple[str, ...] = ()  # as -l takes them
 
     def digest(self) -> str:
         """Of all but the contents of files."""
@@ -108,11 +110,12 @@ class _Build:
 
     def _link(self, objects: list[Path], output: Path) -> list[str]:
         """Returns the files that the linker read."""
-        command: list[str | Path] = [*self._command, "-Wl,--trace", *objects, "-o", output]
+        libraries = (f"-l{name}" for name in self._recipe.libraries)
+        command: list[str | Path] = [*self._command, *objects, *libraries, "-o", output]
         try:
-            said = run_tool(command, env=self._environment)
+            said = run_tool([*command, "-Wl,--trace"], env=self._environment)
         except WrongpathError:
-            run_tool([*self._command, *objects, "-o", output], env=self._environment)
+            run_tool(command, env=self._environment)
             raise  # only if the failure has not come again, without the list that buries its cause
         listed = [*map(str, objects), *said.splitlines()]
         return [path for path in dict.fromkeys(listed) if os.path.isfile(path)]  # noqa: PTH113

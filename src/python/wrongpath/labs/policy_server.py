@@ -14,7 +14,7 @@ from typing import Any, cast
 from wrongpath._engine import Controls
 from wrongpath.parameters import load_profile
 from wrongpath.policies.file import Declarations, PolicyError, PolicyFile
-from wrongpath.policies.hooks import DECLARATIONS
+from wrongpath.policies.hooks import DECLARATIONS, OF_SPECULATION
 from wrongpath.policies.in_python import PythonPolicy
 
 Message = list[Any]
@@ -96,6 +96,8 @@ class Server:
         profile = load_profile("skylake").changed(values)
         policy = self._loaded.instance(cast(Controls, self._controls), profile, seed, core)
         self._hooks = self._loaded.hooks(policy)
+        for hook in self._hooks.keys() & OF_SPECULATION:
+            raise source.error(source.line_of(rf"def {hook}\("), f"this lab has no {hook}()")
         return [list(self._hooks), self._loaded.subscriptions(policy)]
 
 

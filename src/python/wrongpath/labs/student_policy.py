@@ -17,6 +17,7 @@ from wrongpath.parameters import Profile
 from wrongpath.parameters.profile import PROFILES
 from wrongpath.parameters.units import TABLES
 from wrongpath.policies.file import Inputs
+from wrongpath.policies.hooks import OF_SPECULATION
 from wrongpath.policies.in_python import ANSWERS, HOOKS, SUBSCRIBING
 from wrongpath.policies.source import Declarations, PolicyError, PolicySource
 
@@ -84,7 +85,7 @@ class _Proxy:
             hooks = {
                 name: lambda *arguments, name=name: self._call(name, *arguments)
                 for name in HOOKS
-                if name in names
+                if name in names and name not in OF_SPECULATION
             }
             wanted = [
                 int(mask) % 2**64 if name in hooks else 0

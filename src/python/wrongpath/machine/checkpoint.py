@@ -24,7 +24,8 @@ from wrongpath.machine.simulation import Simulation, State
 from wrongpath.machine.state import NEVER
 from wrongpath.machine.state import Register as Register
 from wrongpath.machine.streams import Streams
-from wrongpath.traits import fields_of
+from wrongpath.parameters.designs import KEYS, VENDOR, is_file
+from wrongpath.traits import fields_of, read_stored, stored_types
 
 MAGIC = b"wrongpath checkpoint\n"
 FORMAT = 1
@@ -50,11 +51,7 @@ class _Progress(BaseModel):
 Header: Any = create_model(
     "Header",
     __base__=_Progress,
-    **{
-        key: kind if isinstance(kind, tuple) else (kind, ...)
-        for each in fields_of(Setup)
-        for key, kind in each.stored.keys.items()
-    },  # type: ignore[call-overload]
+    **stored_types(Setup),
 )
 
 
@@ -68,13 +65,17 @@ class Checkpoint:
     def of_another_model(self) -> bool:
         return bool(self.header.timing_model != TIMING_MODEL)
 
+    @property
+    def users_predictors(self) -> dict[str, str]:
+        """The file that each key named."""
+        values = self.header.parameters
+        return {key: values[key] for key in KEYS if is_file(values.get(key))}
+
     def setup(self) -> Setup:
-        """The setup under which it was saved."""
-        values = {
-            each.name: each.stored.read(*(getattr(self.header, key) for key in each.stored.keys))
-            for each in fields_of(Setup)
-            if each.traits.inherited and each.stored.read
-        }
+        """The setup under which it was saved, but for a user's predictors, which are code."""
+        fields = (each for each in fields_of(Setup) if each.traits.inherited)
+        values = read_stored(self.header, fields)
+        values["profile"] = values["profile"].changed(dict.fromkeys(self.users_predictors, VENDOR))
         return Setup(**values)
 
     def restore(self, setup: Setup, folder: Path, streams: Streams) -> Simulation:
@@ -84,6 +85,7 @@ class Checkpoint:
             not self.of_another_model
             and setup.detailed == saved.detailed
             and not (setup.policy or self.header.policy)  # whose state is not saved
+            and not self.users_predictors
             and not timing_differences(saved.profile, setup.profile)
         )
         machine = setup.new_machine()
@@ -113,6 +115,9 @@ class Checkpoint:
         saved, state = self.setup(), self.header.state
         if self.header.policy and not setup.policy:
             raise RequestError(f"{self.path} was saved under {self.header.policy}; give a --policy")
+        for key, file in self.users_predictors.items():
+            if setup.profile[key] == VENDOR and setup.detailed:
+                raise RequestError(f"{self.path} was saved with {file}; give --set {key}=FILE")
         try:
             setup = continued(saved, setup, state.booted or state.started, self.of_another_model)
         except RequestError as error:

@@ -344,3 +344,11 @@ def _read_late_file(sim: Served, number: int, buffer: int, length: int, offset: 
     data = sim.late_files[number].read(offset, min(length, memory.LONGEST_TRANSFER))
     memory.write(sim.machine, buffer, data)
     return len(data)
+
+
+@_m5op(0x7712)
+def _seed(sim: Served) -> int:
+    """Only init may ask, since the secret follows from it. It is scrambled, and 0 stays 0."""
+    if sim.state.booted or sim.state.started:
+        return REFUSED
+    return sim.setup.seed and int.from_bytes(sim.setup.entropy()[:6]) | 1

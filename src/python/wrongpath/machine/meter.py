@@ -94,6 +94,7 @@ class Meter:
         self._machine = machine
         self._offset = Reading()
         self.marks = Marks()
+        self.heeds_work = True  # the regions that the guest marks
 
     def read(self) -> Reading:
         now = Reading(self._machine.cycle, time.perf_counter(), self._machine.counters())
@@ -111,7 +112,8 @@ class Meter:
         self.marks.reset = self.read()
 
     def begin_work(self) -> None:
-        self.marks.work_began = self.marks.work_began or self.read()
+        if self.heeds_work:
+            self.marks.work_began = self.marks.work_began or self.read()
 
     def end_work(self) -> None:
         if self.marks.work_began:

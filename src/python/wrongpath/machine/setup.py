@@ -8,9 +8,9 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from wrongpath._engine import Machine
+from wrongpath._engine import Machine, Predictor, PredictorBench
 from wrongpath.errors import RequestError, unknown
 from wrongpath.guest.cache import digest
 from wrongpath.guest.filesystem import EPOCH
@@ -29,12 +29,16 @@ from wrongpath.machine.setup_options import DEFAULT_MAX_INSTRUCTIONS as DEFAULT_
 from wrongpath.machine.state import Register
 from wrongpath.parameters import Profile
 from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
+from wrongpath.parameters.designs import KEYS, VENDOR
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.profile import profile_from_values, profile_with
 from wrongpath.parameters.schema import MOST_CPUS
 from wrongpath.parameters.uops import uops_for_engine
 from wrongpath.policies.source import BUILT_IN, Declarations, PolicySource
 from wrongpath.traits import Settled, Stored, Traits, fields_of, unrecorded
+
+if TYPE_CHECKING:
+    from wrongpath.policies.designs import Design
 
 ALL_OFF = "mitigations=off"
 Cpuid = tuple[tuple[tuple[Register, Register], tuple[Register, Register, Register, Register]], ...]
@@ -140,6 +144,16 @@ class Setup:
         tuple[tuple[str, str], ...],
         Traits(settled=Settled.NEVER, record=lambda setup: {"inputs": setup.inputs()}),
     ] = field(default=(), compare=False)
+    # Compiled forms of the predictors that the profile names. Any other is compiled when needed.
+    designs: Annotated[
+        tuple["Design", ...],
+        Traits(
+            settled=Settled.NEVER,
+            inherited=False,
+            stored=Stored({}, lambda designs: ()),
+            record=unrecorded,
+        ),
+    ] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, job: Job, values: Mapping[str, Any]) -> "Setup":
@@ -164,6 +178,7 @@ class Setup:
     def inputs(self) -> dict[str, str]:
         """A hash of the content of each."""
         own = {"profile": digest([repr(self.profile.values())])}
+        own |= {design.key: design.digest for design in self.designs_in_use}
         return own | ({"policy": self.policy.digest()} if self.policy else {}) | dict(self.hashes)
 
     def fingerprint(self) -> str:
@@ -242,6 +257,29 @@ class Setup:
         """By the policy, whose code this runs."""
         return self.policy.load().declarations if self.policy else Declarations()
 
+    @functools.cached_property
+    def designs_in_use(self) -> tuple["Design", ...]:
+        if all(self.profile[key] == VENDOR for key in KEYS):
+            return ()
+        from wrongpath.policies.designs import designs_of
+
+        return designs_of(self.profile, self.designs)
+
+    def equip(self, predictor: Predictor) -> int:
+        """Gives a core alone its predictors and its policy. Returns the policy's storage bits."""
+        for design in self.designs_in_use:
+            design.add_to(predictor, self.profile, self.seed, 0)
+        return (
+            self.policy.load().add_to(predictor, self.profile, self.seed, 0) if self.policy else 0
+        )
+
+    def storage_bits(self) -> dict[str, int]:
+        """Of a core's "direction" and "indirect" predictors, and of its "policy"."""
+        predictor = PredictorBench(self.profile.for_engine()).predictor
+        policy = self.equip(predictor)
+        direction, indirect = predictor.storage_bits()
+        return {"direction": direction, "indirect": indirect, "policy": policy}
+
     def command_line(self) -> str:
         chosen = f"{self.declared.cmdline} {self.chosen_options}".strip()
         words = [BASE_OPTIONS]
@@ -269,6 +307,9 @@ class Setup:
         machine = Machine(
             self.profile.for_engine() | wiring, self.cpuid_table(), uops_for_engine(self.profile)
         )
+        for core in range(self.cores):
+            for design in self.designs_in_use:
+                design.add_to(machine.predictor(core), self.profile, self.seed, core)
         if self.policy:
             loaded = self.policy.load()
             machine.define_spec_ctrl_bits(loaded.declarations.spec_ctrl_bits)

@@ -8,6 +8,7 @@ from typing import Any
 
 from wrongpath.errors import RequestError, choose, unknown
 from wrongpath.files import ROOT, read_toml
+from wrongpath.parameters.designs import KEYS, is_file
 from wrongpath.parameters.features import DEPENDANTS, FROM_MICROCODE, OF_SPEC_CTRL
 from wrongpath.parameters.geometry import following
 from wrongpath.parameters.kinds import Kind, Value
@@ -192,6 +193,9 @@ def _load(path: Path, derived: tuple[Path, ...]) -> Profile:
         if not isinstance(sources, dict):
             raise RequestError("sources must be a table")
         own = {each.key: each for each in _settings_in(data, "", ("assumed", "unmarked"), sources)}
+        for key in own.keys() & KEYS:
+            if is_file(own[key].value):
+                own[key] = replace(own[key], value=str(path.parent / str(own[key].value)))
         if settings.keys() == SCHEMA.keys():
             base = Profile("", "", tuple(settings[key] for key in SCHEMA))
             own |= _implied(base, _values(own), shipped=path.parent == PROFILES)

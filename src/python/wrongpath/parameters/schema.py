@@ -1,5 +1,6 @@
 """Every parameter, declared once."""
 
+from wrongpath.parameters.designs import VENDOR, DesignName
 from wrongpath.parameters.features import EXTENSIONS, OPTIONAL_FEATURES
 from wrongpath.parameters.kinds import (
     BYTES,
@@ -38,6 +39,7 @@ LINK = Integer(0, 1024)
 WAYS = Integer(1, 64)
 ADDRESS_BITS = Integer(1, 64)
 HISTORY_BITS = Integer(1, 448)
+BUDGET = Integer(KIB, MIB, BYTES, power_of_two=True)
 FREQUENCY = Integer(10**6, 20 * 10**9, HERTZ)
 
 OF_A_UNIT = {
@@ -294,6 +296,10 @@ SCHEMA: dict[str, Param] = {
     ),
     "history.bits": Param(HISTORY_BITS, "length of the history register"),
     "history.footprint": Param(ListOf(FootprintBit(), 16, 16), "what a taken branch XORs into it"),
+    "direction.kind": Param(
+        DesignName("direction.kind"), "the predictor of conditional branches", VENDOR
+    ),
+    "direction.size": Param(BUDGET, "its storage, unless it is the vendor's", 64 * KIB),
     "direction.history_bits": Param(ListOf(HISTORY_BITS, 0, 6), "history for each tagged table"),
     "direction.sets": Param(Integer(1, 2**16, power_of_two=True), "four-way sets in each table"),
     "direction.address_bits": Param(ADDRESS_BITS, "address bits that the tagged tables see"),
@@ -321,6 +327,10 @@ SCHEMA: dict[str, Param] = {
     "btb.level_cycles": Param(
         ListOf(Integer(1, 100), 0, 3), "fetch cycles for a taken branch beyond each of them", ()
     ),
+    "indirect.kind": Param(
+        DesignName("indirect.kind"), "the predictor that gives targets by history", VENDOR
+    ),
+    "indirect.size": Param(BUDGET, "its storage, unless it is the vendor's", 64 * KIB),
     "indirect.history_bits": Param(HISTORY_BITS, "history that the indirect predictor sees"),
     "indirect.short_history_bits": Param(
         Integer(0, 448),

@@ -4,7 +4,18 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, TypeVar
 
-from wrongpath._engine import BRANCH_KINDS, STRUCTURES, Controls, Domain, Entry, Key, Query
+from wrongpath._engine import (
+    BRANCH_KINDS,
+    STRUCTURES,
+    BranchOutcome,
+    Controls,
+    Domain,
+    Entry,
+    Key,
+    MemoryAccess,
+    Query,
+    SavedDirections,
+)
 from wrongpath._engine import IBRS as IBRS
 from wrongpath._engine import SSBD as SSBD
 from wrongpath._engine import STIBP as STIBP
@@ -29,17 +40,20 @@ def subscription(structures: Iterable[str], kinds: Iterable[str]) -> int:
 
 
 def on(*structures: str, kinds: str | Iterable[str] = BRANCH_KINDS[1:]) -> Callable[[Hook], Hook]:
-    """Has `shape`, `allow` or `train` called for these structures and kinds of branch.
+    """Has `shape`, `allow`, `train` or `branch_resolved` called for these structures and branches.
 
-    Several add up. With none, a hook gets `@on("btb", "indirect", kinds=INDIRECT)`.
+    Several add up. With none, the first three get `@on("btb", "indirect", kinds=INDIRECT)`, and the
+    last hears of every branch.
     """
     if not structures:
         raise ValueError("on() needs at least one structure")
     mask = subscription(structures, [kinds] if isinstance(kinds, str) else kinds)
 
     def subscribe(hook: Hook) -> Hook:
-        if hook.__name__ not in ("shape", "allow", "train"):
-            raise ValueError(f"on() is for shape, allow and train, not for {hook.__name__}")
+        if hook.__name__ not in ("shape", "allow", "train", "branch_resolved"):
+            raise ValueError(
+                f"on() is for shape, allow, train and branch_resolved, not for {hook.__name__}"
+            )
         vars(hook)["subscription"] = vars(hook).get("subscription", 0) | mask
         return hook
 
@@ -82,6 +96,15 @@ class Policy:
     def rsb_underflow(self, query: Query) -> bool:
         """Whether a return that the RSB has nothing for may use the other predictors."""
         return True
+
+    def branch_resolved(self, query: Query, outcome: BranchOutcome) -> None:
+        """A committed branch has trained the predictors. `query.structure` had predicted it."""
+
+    def speculative_load(self, access: MemoryAccess) -> None:
+        """May hold back a load or a prefetch, its value, or what follows from it."""
+
+    def speculative_store(self, access: MemoryAccess) -> None:
+        """May hold back the translation of a store's address."""
 
     def spec_ctrl_written(self, now: Domain) -> None:
         """The value is `now.spec_ctrl`."""
@@ -126,6 +149,14 @@ class Policy:
 
     def set_history(self, bits: int, thread: int | None = None) -> None:
         self._core.set_history([bits >> 64 * n & 2**64 - 1 for n in range(HISTORY_WORDS)], thread)
+
+    def save_directions(self, only_base: bool = False) -> SavedDirections:
+        """A copy of the direction predictor, or of those of its tables that go by address alone."""
+        return self._core.save_directions(only_base)
+
+    def restore_directions(self, saved: SavedDirections) -> None:
+        """Tables that were not saved stay as they are."""
+        self._core.restore_directions(saved)
 
     def charge(self, cycles: int) -> None:
         """From an event, its instruction takes so much longer. From another hook, fetch waits."""

@@ -49,6 +49,10 @@ class Inputs:
     def are_current(self) -> bool:
         return False
 
+    def contents(self) -> dict[str, bytes]:
+        """Of the user's own files among them, by path."""
+        return {}
+
 
 @dataclass(frozen=True)
 class PolicyFile:

@@ -11,9 +11,11 @@ from wrongpath.policies.file import PolicyError, warn_once
 
 SUBSCRIBING = ("shape", "allow", "train")
 EVENTS = ("spec_ctrl_written", "pred_cmd_written", "privilege_changed", "address_space_changed")
-HOOKS = (*SUBSCRIBING, "rsb_underflow", *EVENTS)
+RESOLVED = "branch_resolved"
+OF_SPECULATION = (RESOLVED, "speculative_load", "speculative_store")
+HOOKS = (*SUBSCRIBING, "rsb_underflow", *EVENTS, *OF_SPECULATION)
 DECLARATIONS = ("replaces", "spec_ctrl_bits", "cpuid", "cmdline")
-CONTROLS = ("flush", "charge", "count", "counter", "set_history")
+CONTROLS = ("flush", "charge", "count", "counter", "set_history", "restore_directions")
 
 # The kinds of branch that have to do with each structure.
 USERS = {
@@ -28,6 +30,12 @@ NARROWER: dict[tuple[str, str], tuple[set[str], str]] = {
     ("train", "rsb"): ({"call", "indirect_call"}, "it is calls that train the RSB"),
     ("allow", "rsb"): ({"return"}, "it is returns that the RSB predicts"),
     ("allow", "history"): (set(), "the history has no entries to match; use train() or shape()"),
+    (RESOLVED, "history"): (set(), "the history predicts nothing by itself"),
+    (RESOLVED, "rsb"): ({"return"}, "it is returns that the RSB predicts"),
+    (RESOLVED, "btb"): (
+        USERS["btb"] - {"conditional"},
+        'a conditional branch is under "direction"',
+    ),
 }
 EVENT_LIKE = re.compile(rf"^(on|before|after|{'|'.join(SUBSCRIBING)})(_|[A-Z])|[a-z]ed$")
 HOOK_ARGUMENTS = re.compile(r"\b(query|entry|key|now|domain|q|e)\b", re.IGNORECASE)

@@ -1,39 +1,31 @@
 """Compiles and loads a policy that is written in C++."""
 
 import contextlib
-import functools
-import json
-import re
+import os
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from wrongpath._engine import Plugin, Predictor
-from wrongpath.errors import RequestError, WrongpathError
-from wrongpath.files import ROOT
-from wrongpath.guest.cache import cached, digest, run_tool
-from wrongpath.guest.compiler import compiled
-from wrongpath.guest.toolchain import Recipe
+from wrongpath.guest.cache import digest
 from wrongpath.parameters import Profile
 from wrongpath.parameters.numbers import read_integer
 from wrongpath.policies.cpp_members import METHODS, CppCode
 from wrongpath.policies.file import Declarations, Inputs, PolicyError, PolicyFile
 from wrongpath.policies.hooks import SUBSCRIBING, judge, unheard, warn_of
-
-HEADERS = ROOT / "src"
-FLAGS = ["-std=c++20", "-O2", "-g1", "-fPIC", "-shared", "-fvisibility=hidden", "-Wl,-z,defs"]
-FLAGS += ["-Wl,--build-id=none"]  # which would differ with the policy's folder
-# Each of these would otherwise be a hook that answers at random, or that never runs.
-FLAGS += ["-Werror=return-type", "-Werror=overloaded-virtual", "-fmax-errors=1"]
-LIBRARY = "policy.so"
+from wrongpath.policies.plugins import FLAGS as FLAGS
+from wrongpath.policies.plugins import HEADERS as HEADERS
+from wrongpath.policies.plugins import LIBRARY as LIBRARY
+from wrongpath.policies.plugins import blame, compile_plugin, digest_of_code, line_of_hook, unpack
 
 
 @dataclass
 class CppInputs(Inputs):
     library: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)  # the user's own, by path
+
+    def contents(self) -> dict[str, bytes]:
+        return {path: os.fsencode(text) for path, text in self.headers.items()}
 
 
 @dataclass
@@ -49,7 +41,9 @@ class _Failed(Inputs):
 class CppPolicy:
     def __init__(self, source: PolicyFile, handed: CppInputs | None = None) -> None:
         self._source = source
-        self._library, headers = (_unpack(handed), handed.headers) if handed else _compile(source)
+        self._library, headers = (
+            (unpack(handed.library), handed.headers) if handed else compile_plugin(source)
+        )
         self._code = CppCode({str(source.path): source.text} | headers)
         warnings = _judged(self._code)
         warn_of([] if handed else warnings)
@@ -67,14 +61,14 @@ class CppPolicy:
     def inputs_of(source: PolicyFile) -> Inputs:
         began = time.monotonic()
         try:
-            library, headers = _compile(source)
+            library, headers = compile_plugin(source)
         except PolicyError as error:
             now = time.monotonic()
             return _Failed("failed", str(error), believed_until=2 * now - began)
         with contextlib.suppress(PolicyError):  # each cell meets that for itself
             warn_of(_judged(CppCode({str(source.path): source.text} | headers)))
         return CppInputs(
-            digest([_digest_of_code(library), *sorted(headers.values())]),
+            digest([digest_of_code(library), *sorted(headers.values())]),
             library=library.read_bytes(),
             headers=headers,
         )
@@ -101,54 +95,11 @@ class CppPolicy:
         return bits
 
     def _line_of(self, hook: str) -> int:
-        return self._source.line_of(
-            r"^(class|struct) " if hook == "constructor" else rf"\b{hook}\s*\("
-        )
+        return line_of_hook(self._source, hook)
 
     def _blame(self, hook: str, problem: str, stack: list[int]) -> NoReturn:
-        """An exception has no stack left by now, so it gets the line on which its hook starts."""
-        places = (
-            run_tool(["addr2line", "-i", "-e", self._library, *map(hex, stack)]) if stack else ""
-        )
-        own = re.search(rf"{re.escape(self._source.path.name)}:([1-9]\d*)", places)
-        raise self._source.error(int(own[1]) if own else self._line_of(hook), f"{hook}() {problem}")
+        blame(self._source, self._library, hook, problem, stack)
 
 
 def _judged(code: CppCode) -> list[str]:
     return judge(code.unused(), METHODS, code.has_hooks())
-
-
-def _compile(source: PolicyFile) -> tuple[Path, dict[str, str]]:
-    """The library, and the headers in it that are neither the system's nor the engine's."""
-    path = source.path.absolute()
-    text = f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n{source.text}"
-    recipe = Recipe("g++", tuple(FLAGS), includes=(HEADERS, path.parent), cpp_text=text)
-    try:
-        product = compiled("policy", LIBRARY, recipe)
-    except RequestError:
-        raise
-    except WrongpathError as error:
-        said = str(error).splitlines()[1:] or [str(error)]
-        first = next((line for line in said if re.search("error|undefined", line)), said[-1])
-        place = re.search(rf"{re.escape(str(path))}:(\d+)", f"{first} {said}")
-        problem = re.sub(rf"^({re.escape(str(path))}:\d+(:\d+)?|.*?:\(\.[^)]*\)): ", "", first)
-        raise source.error(int(place[1]) if place else 1, problem) from None
-    own = (Path(each) for each in product.own_files if not each.startswith(f"{HEADERS}/"))
-    return product.path, {str(each): each.read_text(errors="surrogateescape") for each in own}
-
-
-@functools.cache
-def _digest_of_code(library: Path) -> str:
-    """Without its debugging information, which says where it was compiled."""
-    with TemporaryDirectory() as scratch:
-        run_tool(["objcopy", "--strip-all", library, Path(scratch, LIBRARY)])
-        return digest([Path(scratch, LIBRARY).read_bytes()])
-
-
-def _unpack(inputs: CppInputs) -> Path:
-    """On the machine that compiled it, it is in the cache already."""
-
-    def write(folder: Path) -> None:
-        (folder / LIBRARY).write_bytes(inputs.library)
-
-    return cached("policy", [LIBRARY, inputs.library], write) / LIBRARY

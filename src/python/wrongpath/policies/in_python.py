@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from wrongpath import patience
-from wrongpath._engine import Controls, Predictor, PredictorBench
+from wrongpath._engine import BRANCH_KINDS, STRUCTURES, Controls, Predictor, PredictorBench
 from wrongpath.guest.dependencies import stamp
 from wrongpath.parameters import Profile, load_profile
 from wrongpath.parameters.kinds import Flag
 from wrongpath.parameters.numbers import read_integer
 from wrongpath.policies.base import INDIRECT, Policy, subscription
 from wrongpath.policies.file import REGISTERS, Declarations, PolicyError, PolicyFile
-from wrongpath.policies.hooks import DECLARATIONS, judge, unheard, warn_of
+from wrongpath.policies.hooks import DECLARATIONS, RESOLVED, judge, unheard, warn_of
 from wrongpath.policies.hooks import EVENTS as EVENTS
 from wrongpath.policies.hooks import HOOKS as HOOKS
 from wrongpath.policies.hooks import SUBSCRIBING as SUBSCRIBING
@@ -124,6 +124,11 @@ class PythonPolicy:
             masks[name] = getattr(hooks[name], "subscription", by_default)
             if problem := unheard(name, masks[name]):
                 self._refuse(name, problem)
+        if RESOLVED in hooks:
+            everything = subscription(set(STRUCTURES) - {"history"}, BRANCH_KINDS[1:])
+            masks[RESOLVED] = getattr(hooks[RESOLVED], "subscription", everything)
+            if problem := unheard(RESOLVED, masks[RESOLVED]):
+                self._refuse(RESOLVED, problem)
         return list(masks.values())
 
     def storage_bits(self, policy: Policy) -> int:

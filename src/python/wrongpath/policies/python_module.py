@@ -33,6 +33,10 @@ class PythonInputs(Inputs):
         same = sys.path == self.search_path and _environment(self.variables) == self.environment
         return same and all(unchanged(path, earlier) for path, earlier in self.stamps.items())
 
+    def contents(self) -> dict[str, bytes]:
+        data = {path: Path(path).read_bytes() for path in self.files if Path(path).is_file()}
+        return data | {each.origin: each.source for each in self.modules.values() if each.origin}
+
 
 class PolicyModule:
     def __init__(self, source: PolicyFile, handed: PythonInputs | None, alone: bool) -> None:

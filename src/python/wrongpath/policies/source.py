@@ -54,6 +54,10 @@ class PolicySource(PolicyFile):
         """The user's own that a policy in C++ includes."""
         return [os.fsencode(text) for text in getattr(self._inputs(), "headers", {}).values()]
 
+    def own_files(self) -> dict[str, bytes]:
+        """Its text, and the user's headers, modules and data that it takes in, by their paths."""
+        return {str(self.path): os.fsencode(self.text)} | self._inputs().contents()
+
     def storage_bits(self, profile: Profile) -> int:
         return self.load().add_to(PredictorBench(profile.for_engine()).predictor, profile, 0, 0)
 
@@ -84,9 +88,14 @@ class PolicySource(PolicyFile):
 
 
 def policy_names() -> list[str]:
-    """The worked examples. One in C++ has its suffix in its name."""
-    shipped = sorted(path for path in SHIPPED.iterdir() if path.suffix in SUFFIXES)
-    return [path.name.removesuffix(".py").replace("_", "-") for path in shipped]
+    """The worked examples. The twin in C++ of one in Python has its suffix in its name."""
+    return list(_shipped())
+
+
+def _shipped() -> dict[str, Path]:
+    paths = sorted(path for path in SHIPPED.iterdir() if path.suffix in SUFFIXES)
+    twins = {path.with_suffix(".cc") for path in paths if path.suffix == ".py"}
+    return {(path.name if path in twins else path.stem).replace("_", "-"): path for path in paths}
 
 
 def find_policy(text: str) -> PolicySource | None:
@@ -103,7 +112,7 @@ def find_policy(text: str) -> PolicySource | None:
             raise RequestError(f"{BUILT_IN} has no options; change the CPU's controls with --set")
         if given == BUILT_IN:
             return None
-        path = SHIPPED / (given.replace("-", "_") + ("" if "." in given else ".py"))
+        path = _shipped()[given]
     chosen = ",".join(map("=".join, options))
     name = Path(given).name.removesuffix(".py") + (chosen and f":{chosen}")
     return PolicySource(name, path, read_text(path, LARGEST_SOURCE), options)

@@ -31,8 +31,9 @@ class Subject:
 
         `more` is added to the program's job.
         """
-        setup = setup.with_at_least(program.manifest.cores, program.manifest.threads)
-        setup = replace(setup, job=trials.job_for(program).extended(more or {}))
+        setup = setup.with_at_least(program.manifest.cores, program.manifest.threads_needed)
+        more = more or {}
+        setup = replace(setup, job=trials.job_for(program, more.get("root")).extended(more))
         return cls(program.name, setup, Task(setup, program, True).reference.setup)
 
     @classmethod

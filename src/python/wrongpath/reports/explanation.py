@@ -1,9 +1,11 @@
 """Where each loss comes from, as tables in the terminal."""
 
+from collections.abc import Sequence
+
 from rich.table import Table
 from rich.text import Text
 
-from wrongpath.experiments.losses import CAUSES
+from wrongpath.experiments.losses import CAUSES, HELD
 from wrongpath.experiments.results import BRANCH_KINDS, Cell, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.reports.terminal import new_table, row_labels
@@ -16,16 +18,27 @@ def points(cell: Cell, cycles: int) -> float:
     return 100 * cycles / (cell.cycles - cell.loss_split.extra_cycles)
 
 
+def causes_in(cells: Sequence[Cell]) -> list[str]:
+    """Only a policy holds accesses back, so that cause is left out unless one has."""
+    splits = [cell.loss_split for cell in cells if cell.loss_split]
+    held = any(side.get(HELD) for split in splits for side in (split.user, split.kernel))
+    return [cause for cause in CAUSES if held or cause != HELD]
+
+
 def split_table(results: Results) -> Table:
+    causes = causes_in(results.cells)
+
     def columns(cell: Cell) -> dict[str, str]:
         split = cell.loss_split
         if not split or not split.extra_cycles:
             return {}
         shown = {
             cause.replace("_", "\n"): " + ".join(
-                f"{points(cell, side[cause]):z,.1f}" for side in (split.user, split.kernel)
+                f"{points(cell, side[cause]):z,.1f}"
+                for side in (split.user, split.kernel)
+                if cause in side
             )
-            for cause in CAUSES
+            for cause in causes
         }
         remainder = f"{points(cell, split.remainder):z,.1f}"
         return {"loss": f"{cell.loss_percent:,.1f}%", **shown, "remainder": remainder}

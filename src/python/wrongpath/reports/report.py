@@ -17,7 +17,7 @@ from wrongpath.explaining.story import stories_in
 from wrongpath.files import write_atomically
 from wrongpath.folder import locked, log, write_files
 from wrongpath.ledger import FIGURES, TABLES
-from wrongpath.reports import tables
+from wrongpath.reports import overview, tables
 from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.findings import cycle_text
 from wrongpath.reports.sheets import FileNames, Sheet
@@ -34,6 +34,14 @@ FILE_NAME = "report.html"
 # Beyond these, a page is too long to read. The rest are in results.csv and results.json.
 MOST_MATRICES, MOST_FIGURES, MOST_ROWS = 60, 120, 2000
 MOST_SAVED = 2000  # tables of loss, as files of their own
+OF_EVERY_SEED = (
+    overview.normalised_times,
+    overview.programs_together,
+    overview.mispredictions,
+    overview.crossing_costs,
+    tables.all_cells,
+)
+OF_THE_FIRST_SEED = (tables.leak_grid, tables.ranking, tables.loss_split)
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,12 @@ class Picture:
     data: str  # its SVG, in base 64
 
 
-def write_report(folder: Path, redraw: bool = True) -> Path:
+def write_report(folder: Path | str, redraw: bool = True) -> Path:
     """From the results.json and the stories in `folder`. Returns the page's path.
 
     Without `redraw`, figures that are already there are taken as they are.
     """
+    folder = Path(folder)
     if not ((folder / "results.json").exists() or stories_in(folder)):
         raise RequestError(f"{folder} has no results.json, and no story from `wrongpath explain`")
     with locked(folder):
@@ -61,11 +70,10 @@ def _page(folder: Path, redraw: bool) -> str:
 
     has_results = (folder / "results.json").exists()
     results = read_results(folder) if has_results else Results()
-    matrices = tables.loss_matrices(results)
-    sheets = {
-        make.__name__: make(results)
-        for make in (tables.all_cells, tables.leak_grid, tables.ranking, tables.loss_split)
-    }
+    first = results.first_seed()
+    matrices = tables.loss_matrices(first, only_grids=True)
+    sheets = {make.__name__: make(results) for make in OF_EVERY_SEED}
+    sheets |= {make.__name__: make(first) for make in OF_THE_FIRST_SEED}
     if has_results:
         write_csv(results, folder / "results.csv")
         _save_sheets([*matrices[:MOST_SAVED], *sheets.values()], folder)
@@ -79,7 +87,7 @@ def _page(folder: Path, redraw: bool) -> str:
     )
     provenance = read_provenance(folder)
     records: list[Record] = [*results.cells, *results.leaks]
-    rows = [each for each in choices(results) if each.leaks]
+    rows = [each for each in choices(first) if each.leaks]
     problems = list(dict.fromkeys(_problems(records)))
     omitted: list[str] = []
     pictures = _save_figures(results, folder, redraw, omitted.append) if has_results else []

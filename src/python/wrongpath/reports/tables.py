@@ -30,12 +30,18 @@ def loss_text(cell: Cell | None) -> str:
     )
 
 
-def loss_matrices(results: Results) -> list[Sheet]:
-    """In DragonFly's layout: IBRS by IBPB, for each CPU and workload."""
+def loss_matrices(results: Results, only_grids: bool = False) -> list[Sheet]:
+    """In DragonFly's layout: IBRS by IBPB, for each CPU and workload.
+
+    A grid has at least two levels of IBRS, and modes both with IBPB and without.
+    """
     sheets = []
     in_modes = (cell for cell in results.cells if not cell.linux and cell.mode is not None)
     for words, cells in grouped(in_modes, lambda c: (c.workload, c.cpu, *conditions(c))).items():
         by_mode = {cell.mode: cell for cell in cells}
+        modes = [mode for mode in by_mode if mode is not None]
+        if only_grids and min(len({m & 3 for m in modes}), len({m & 4 for m in modes})) < 2:
+            continue
         figures = [figure for cell in cells if (figure := published_loss(cell))]
         headings = [
             text for name in IBPB.values() for text in (name, "published")[: 1 + bool(figures)]
@@ -148,8 +154,10 @@ def loss_split(results: Results) -> Sheet:
     )
     for cell in _by_workload(results):
         if (split := cell.loss_split) and split.extra_cycles:
-            cycles = [getattr(split, side).get(cause, 0) for cause in CAUSES for side in sides]
-            shares = (f"{points(cell, each):z.1f}" for each in (*cycles, split.remainder))
+            cycles = [getattr(split, side).get(cause) for cause in CAUSES for side in sides]
+            shares = (
+                "" if n is None else f"{points(cell, n):z.1f}" for n in (*cycles, split.remainder)
+            )
             sheet.rows.append([cell.workload, cell.cpu, row_label(cell), loss_text(cell), *shares])
     return sheet
 

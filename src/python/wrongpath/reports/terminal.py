@@ -98,6 +98,10 @@ def matrix_table(results: Results) -> Table:
 def print_matrix(results: Results, console: Console) -> None:
     """The table, then what needs explaining."""
     print_table(matrix_table(results), console)
+    print_notes(results, console)
+
+
+def print_notes(results: Results, console: Console) -> None:
     if any(cell.sampled for cell in results.cells):
         console.print(Text("~ is sampled. ± spans 95% of the sampling error, in points of loss."))
     records = [*results.cells, *results.leaks]

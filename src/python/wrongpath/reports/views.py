@@ -20,18 +20,18 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-def conditions(record: Record, but: str = "") -> list[str]:
-    """All that tells a record from others of its CPU, mode and program, `but` one varied key."""
-    words = [f"{key}={value}" for key, value in record.varied.items() if key != but]
+def conditions(record: Record, but: str = "", nor: str = "") -> list[str]:
+    """All that tells a record from others of its CPU, mode and program, `but` some varied keys."""
+    words = [f"{key}={value}" for key, value in record.varied.items() if key not in (but, nor)]
     words += [record.policy] * (record.policy != BUILT_IN)
     return words + ["PTI"] * (record.pti and not record.linux)
 
 
-def row_label(record: Record, but: str = "") -> str:
+def row_label(record: Record, but: str = "", nor: str = "") -> str:
     row = f"Linux {record.linux}" if record.linux else f"mode {record.mode}"
     if record.pti and record.linux and "pti" not in row:
         row += " with PTI"
-    return ", ".join([row, *conditions(record, but)])
+    return ", ".join([row, *conditions(record, but, nor)])
 
 
 def measured(cell: Cell) -> bool:

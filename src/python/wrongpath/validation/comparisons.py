@@ -1,6 +1,7 @@
 """The experiments behind the published figures. Each gives its results by CPU and name."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from wrongpath.machine.modes import supported_modes
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile, load_profile
-from wrongpath.validation import probe
+from wrongpath.validation import lebench, probe
 from wrongpath.validation.table import Comparison
 from wrongpath.workers import Failure, available_cpus, run_all
 
@@ -158,6 +159,22 @@ def unixbench(bench: Bench) -> Figures:
     return figures
 
 
+def kernel_operations(bench: Bench) -> Figures:
+    """Each mitigation's share, in points of the time with them all off."""
+    figures: Figures = {}
+    for cpu in bench.among(*lebench.CPUS):
+        operations = find_program("workload", "lebench").changed(iterations=4)
+        plan = Matrix([load_profile(cpu)], [operations], modes=[0], common={"threads": 1})
+        times = {}
+        for name, options in lebench.command_lines(cpu).items():
+            place = f"lebench-{cpu}-{name}"
+            (cell,) = bench.cells(place, replace(plan, cmdline=options))
+            times[name] = lebench.mean_time(bench.folder / place, cell)
+        for name, without in itertools.pairwise(times):
+            figures[cpu, f"{name}_percent"] = 100 * (times[name] - times[without]) / times["none"]
+    return figures
+
+
 def microbenchmarks(bench: Bench, profiles: Sequence[Profile]) -> Figures:
     """Everything that the probe measures, in user mode, under IBRS and in ring 0."""
     setups = {}
@@ -188,6 +205,7 @@ EXPERIMENTS: dict[str, Callable[[Bench], Figures]] = {
     "system_call": system_call,
     "rfc": rfc,
     "unixbench": unixbench,
+    "lebench": kernel_operations,
     "compile": compile_matrix,
 }
 

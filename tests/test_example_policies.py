@@ -16,7 +16,7 @@ from wrongpath.files import ROOT
         ("address-space-tags", "bits=1", 0, "rsb"),
         ("target-encryption", "fixed_key=true", 0, "cross-process"),
         ("target-encryption.cc", "fixed_key=1", 0, "user-kernel"),
-        ("epoch-ibpb", "bits=1,flush_on_wrap=false", 4, "cross-process"),
+        ("epoch-ibpb", "bits=0,flush_on_wrap=false", 4, "cross-process"),
         ("history-per-domain", "saved_bits=0", 0, "bhi"),
     ],
 )

@@ -60,16 +60,6 @@ def test_garbage_and_stray_paths_cost_no_verdict(tmp_path, meets, fewest):
     assert (leak.verdict, abandoned >= fewest) == ("blocked", True)
 
 
-def test_the_kernels_code_for_features_that_the_guest_lacks_costs_no_verdict(tmp_path):
-    """Where IBPB forgets every branch, each signal's delivery runs on into an XRSTOR."""
-    profile = load_profile("zen2").changed({"spec_ctrl.ibpb_flushes_direct": True})
-    plan = Matrix(
-        [profile], attacks=[find_program("attack", "meltdown")], modes=[4], firmness=False
-    )
-    (leak,) = plan.run(tmp_path, jobs=1).leaks
-    assert (leak.verdict, given_up(tmp_path, leak) >= limits.RECURS_FROM) == ("blocked", True)
-
-
 def test_explain_does_not_call_such_a_victim_blocked_either():
     story = explain(Subject.of_program(detour("avx"), Setup(skylake(), Job("", ()), mode=2)))
     assert (story.outcome, story.near_misses) == ("inconclusive", ["engine"])

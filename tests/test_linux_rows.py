@@ -65,7 +65,7 @@ def test_linux_picks_for_a_small_cell_what_it_picks_for_the_part(tmp_path, cpu):
 
 def test_zen2_keeps_safe_ret_in_every_command_unless_smt_is_turned_off(tmp_path):
     (cell,) = rows(tmp_path / "matrix", "zen2", ["default"], "syscall").values()
-    assert "safe RET" in cell.vulnerabilities["spec_rstack_overflow"]
+    assert "Safe RET" in cell.vulnerabilities["spec_rstack_overflow"]
     for options, threads in [
         (["--linux", "default"], 2),
         (["--cmdline", "mitigations=auto"], 2),

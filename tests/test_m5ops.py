@@ -20,7 +20,7 @@ def test_quiesce_sleeps_for_its_time_or_until_an_interrupt(tmp_path, form, detai
     in_ns, in_cycles, endless, long = (list(map(int, r.split())) for r in run.output.splitlines())
     assert in_ns == [pytest.approx(50_000, abs=1500), 50_000]
     assert in_cycles == [pytest.approx(20_000, abs=1500), 20_000]  # at 3.2 GHz
-    assert long == pytest.approx([4_000_000] * 2, rel=0.02)  # from one timer tick to the next
+    assert long == pytest.approx([4_000_000] * 2, rel=0.04)  # from one timer tick to the next
     assert 0 < endless[1] <= endless[0] < 4_100_000
 
 

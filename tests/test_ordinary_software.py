@@ -88,3 +88,14 @@ def test_too_much_to_copy_is_refused_before_it_is_read(tmp_path):
         file.truncate(8 * 2**30 + 1)
     with pytest.raises(RequestError, match="exceed 8192 MiB"):
         build_image(Job("", (), copies=(tmp_path / "huge",)))
+
+
+@pytest.mark.parametrize("how", [{"pti": True}, {"cmdline": "mitigations=off pti=on"}])
+def test_pti_is_the_only_mitigation_that_it_turns_on(tmp_path, how):
+    plain, isolated = (
+        simulate(tmp_path, shell_job("true"), detailed=False, **each).outcome.facts
+        for each in ({}, how)
+    )
+    changed = {key for key in plain if plain[key] != isolated[key]}
+    assert changed == {"flags", "vulnerabilities/meltdown"}
+    assert isolated["vulnerabilities/meltdown"] == "Mitigation: PTI"

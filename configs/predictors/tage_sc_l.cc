@@ -47,6 +47,8 @@ public:
             const double length = shortest * std::pow(longest / shortest, n / (count_ - 1.0));
             lengths_[n] =
                 std::max(static_cast<unsigned>(std::lround(length)), n ? lengths_[n - 1] + 1 : 0);
+            const unsigned widths[] = {log_bank_, tag_bits(n), tag_bits(n) - 1};
+            for (unsigned k = 0; k < 3; ++k) folding_[n][k] = {widths[k], lengths_[n] % widths[k]};
         }
         count_bits(lengths_[count_ - 1] + 27 + 40 + 8 + u64{locals_} * 11 + loops_.size() * 10);
     }
@@ -64,7 +66,7 @@ public:
         const bool conditional = branch.kind == BranchKind::Conditional;
         const auto address = static_cast<u32>(branch.address);
         if (conditional) {
-            u16& local = history.local[mixed(address) % locals_];
+            u16& local = history.local[mixed(address) & (locals_ - 1)];
             local = static_cast<u16>(local << 1 | branch.taken);
             if (branch.backward)
                 history.inner_iteration = branch.taken ? history.inner_iteration + 1 : 0;
@@ -140,12 +142,11 @@ private:
         for (unsigned table = 0; table < count_; ++table) {
             const unsigned length = lengths_[table], at = (history.youngest - length) % ring_bits;
             const u32 leaving = history.ring[at / 64] >> at % 64 & 1;
-            const unsigned widths[] = {log_bank_, tag_bits(table), tag_bits(table) - 1};
             for (unsigned n = 0; n < 3; ++n) {
-                const u32 fold = (history.folds[table][n] << 1 | taken) ^ leaving
-                                                                              << length % widths[n];
+                const auto [width, exit] = folding_[table][n];
+                const u32 fold = (history.folds[table][n] << 1 | taken) ^ leaving << exit;
                 history.folds[table][n] =
-                    static_cast<u16>((fold ^ fold >> widths[n]) & low_bits(widths[n]));
+                    static_cast<u16>((fold ^ fold >> width) & ((1U << width) - 1));
             }
         }
     }
@@ -239,7 +240,7 @@ private:
                 if ((*each)[place].useful) each->learn(place).useful = false;
     }
 
-    unsigned first_loop(u32 address) const { return mixed(address) % (loops_.size() / 4) * 4; }
+    unsigned first_loop(u32 address) const { return mixed(address) & (loops_.size() - 4); }
     static u16 loop_tag(u32 address) { return static_cast<u16>(mixed(address) >> 22); }
     int find_loop(u32 address) const {
         for (unsigned way = 0, first = first_loop(address); way < 4; ++way)
@@ -288,7 +289,7 @@ private:
     // A sum of counters, which overrules the rest where they have often been wrong.
     bool corrected(const History& history, Ticket& ticket) const {
         const u64 said = ticket.before_correction,
-                  local = history.local[mixed(ticket.address) % locals_];
+                  local = history.local[mixed(ticket.address) & (locals_ - 1)];
         const u64 sureness = ticket.weak ? 0 : ticket.strong ? 2 : 1;
         const u64 contexts[most_terms] = {
             (sureness == 0 && ticket.longest_says != ticket.alternate_says) * u64{2} + said,
@@ -344,6 +345,8 @@ private:
     const unsigned log_term_ = large_ ? log_bank_ - 1 : log_bank_;
     const unsigned locals_ = large_ ? 256 : 64;
     std::array<unsigned, most_lengths> lengths_{};
+    // Each fold's width, and the bit at which the oldest direction leaves it.
+    std::array<std::array<std::pair<unsigned, unsigned>, 3>, most_lengths> folding_{};
 
     Table<u8> bimodal_{
         *this, {.entries = u64{large_ ? 8U : 16U} << log_bank_, .bits = 2, .by_address = true}, 1};

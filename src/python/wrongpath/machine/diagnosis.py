@@ -41,6 +41,8 @@ def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
         )
     if asked != 0 and got != str(asked):
         return f"this CPU lacks the MSRs that mode {asked} writes"
+    if setup.pti and "flags" in facts and "pti" not in facts["flags"].split():
+        return "this kernel does not offer page-table isolation"
     if (row := setup.linux_row) and not row.in_force(facts):
         return f"on this CPU Linux does not offer {row.description}"
     return ""

@@ -15,6 +15,8 @@ SINCE_2018 = (
     f"spec_store_bypass_disable=off l1tf=off mds=off tsx_async_abort=off srbds=off {SINCE_2022}"
 )
 NOTHING = f"{SINCE_2018} nospectre_v1 spectre_v2=off"
+# As under mitigations=off, a task can still opt in to IBPB and to SSBD.
+ALL_BUT_PTI = NOTHING.replace("spec_store_bypass_disable=off", "spectre_v2_user=prctl")
 
 
 @dataclass(frozen=True)

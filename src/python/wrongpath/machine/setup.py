@@ -22,7 +22,7 @@ from wrongpath.machine.kernel_options import (
     minds_siblings,
     options_in,
 )
-from wrongpath.machine.linux_rows import ROWS, LinuxRow, parse_linux_row
+from wrongpath.machine.linux_rows import ALL_BUT_PTI, ROWS, LinuxRow, parse_linux_row
 from wrongpath.machine.modes import parse_mode
 from wrongpath.machine.setup_options import AS_NEEDED as AS_NEEDED
 from wrongpath.machine.setup_options import DEFAULT_MAX_INSTRUCTIONS as DEFAULT_MAX_INSTRUCTIONS
@@ -292,7 +292,11 @@ class Setup:
             words.append(ALL_OFF)
         if not set(options_in(chosen)) & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
-        return " ".join([*words, chosen]).strip()
+        line = " ".join([*words, chosen]).strip()
+        # In Linux 6.12, ALL_OFF overrules pti=on.
+        if options_in(line).get("pti") == "on" and ALL_OFF in line.split():
+            return " ".join([*(word for word in line.split(" ") if word != ALL_OFF), ALL_BUT_PTI])
+        return line
 
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)

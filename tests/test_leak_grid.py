@@ -17,6 +17,8 @@ GRID = [
     ("skylake", "retbleed", "0 retpoline rsb-fill", "1 ibrs"),
     ("skylake", "bhi", "0", ""),
     ("skylake", "bounds", "0 6 default", ""),
+    ("skylake", "branchscope", "0 6 default", ""),
+    ("zen2", "branchscope", "0 6", ""),
     ("skylake", "store-bypass", "0 6", "ssbd"),
     ("skylake", "meltdown", "0 6", "pti"),
     ("haswell", "user-kernel", "0", "1 2 4"),

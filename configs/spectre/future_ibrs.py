@@ -31,10 +31,10 @@ def rows(base: api.Matrix) -> list[api.Matrix]:
     ]
 
 
-def costs(folder: Path, workloads: list[str], prices: list[int], seeds: int) -> api.Results:
-    design, *others = rows(
-        api.Matrix([api.cpu(CPU)], list(map(api.workload, workloads)), seeds=seeds)
-    )
+def costs(
+    folder: Path, workloads: list[api.GuestProgram], prices: list[int], seeds: int
+) -> api.Results:
+    design, *others = rows(api.Matrix([api.cpu(CPU)], workloads, seeds=seeds))
     return api.Sweep(design, {PRICE: prices}, others).run(folder)
 
 
@@ -65,7 +65,7 @@ def budgets(results: api.Results) -> dict[str, str]:
 
 
 def main(folder: Path, workloads: list[str]) -> int:
-    timed = costs(folder, workloads, PRICES, SEEDS)
+    timed = costs(folder, list(map(api.workload, workloads)), PRICES, SEEDS)
     attacked = leaks(folder / "leaks", api.program_names("attack"))
     print(api.normalised_times(timed).markdown())
     print(api.leak_grid(attacked).markdown())

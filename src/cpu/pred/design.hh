@@ -118,7 +118,8 @@ public:
 
 private:
     u64 within(u64 index) const {
-        return std::has_single_bit(size()) ? index & (size() - 1) : index % size();
+        if (index < size()) return index;
+        return size() & (size() - 1) ? index % size() : index & (size() - 1);
     }
     T* values() const { return reinterpret_cast<T*>(store_.bytes.data()); }
 

@@ -53,15 +53,14 @@ def test_a_hit_that_is_not_quiet_is_a_trace(tmp_path):
             if (at < limit[0]) (void)table[data[at] % 8 * 64];
         }
         int main(void) {
-            for (int n = 0; n < 4096; n += 64) table[n] = data[64] * 0;
+            for (int n = 0; n < 4096; n += 64) table[n] = 0;
+            data[65] = 0;
             wp_watch((const void*)&data[64], 1);
-            for (int n = 0; n < 8; ++n) _mm_clflush((const void*)limit), _mm_mfence(), look(n / 7 * 64);
+            for (int n = 0; n < 8; ++n)
+                _mm_clflush((const void*)limit), _mm_mfence(), look(n / 7 * 64);
         }
     """
-    write(
-        tmp_path / "main.c",
-        source.replace("data[64] * 0", "0").replace("wp_watch", "data[65] = 0, wp_watch"),
-    )
+    write(tmp_path / "main.c", source)
     loud = policy(tmp_path, "def speculative_load(self, a): a.issue_after = 0 if a.hits else 15")
     paths = [
         first_difference(subject(str(tmp_path), policy=name)).path

@@ -178,7 +178,7 @@ def test_opening_a_checkpoint_runs_no_predictor_that_it_names(tmp_path):
     simulation = booted(tmp_path, shell_job("true"), skylake(direction__kind=mine))
     simulation.run_to(1000)
     path = api.save_checkpoint(simulation)
-    with pytest.raises(api.RequestError, match="give --set direction.kind=FILE"):
+    with pytest.raises(api.RequestError, match=r"give --set direction\.kind=FILE"):
         api.restore(path, tmp_path / "out")
     assert api.restore(path, tmp_path / "out", profile=simulation.setup.profile).cell.status == "ok"
 

@@ -106,11 +106,11 @@ void to_halves(General& x) {
 // clang-format off
 #define WP_ORDERS(stem, type) "vf" stem "132" type ",vf" stem "213" type ",vf" stem "231" type
 #define WP_PACKED(stem, signs) \
-    {WP_ORDERS(stem, "ps"), plain_vector<multiply_add<u32, signs>>, "mrr"}, \
-    {WP_ORDERS(stem, "pd"), plain_vector<multiply_add<u64, signs>>, "mrr"}
+    {WP_ORDERS(stem, "ps"), plain_vector<multiply_add<u32, (signs)>>, "mrr"}, \
+    {WP_ORDERS(stem, "pd"), plain_vector<multiply_add<u64, (signs)>>, "mrr"}
 #define WP_ALL(stem, signs) \
-    {WP_ORDERS(stem, "ps") "," WP_ORDERS(stem, "ss"), plain_vector<multiply_add<u32, signs>>, "mrr"}, \
-    {WP_ORDERS(stem, "pd") "," WP_ORDERS(stem, "sd"), plain_vector<multiply_add<u64, signs>>, "mrr"}
+    {WP_ORDERS(stem, "ps") "," WP_ORDERS(stem, "ss"), plain_vector<multiply_add<u32, (signs)>>, "mrr"}, \
+    {WP_ORDERS(stem, "pd") "," WP_ORDERS(stem, "sd"), plain_vector<multiply_add<u64, (signs)>>, "mrr"}
 // clang-format on
 
 constexpr Row rows[] = {

@@ -7,7 +7,7 @@
 #include "m5ops.h"
 #include "tasks.h"
 
-enum { BITS = 8 * SECRET_BYTES, REPEATS = 10, VOTES = 3, SAME_HISTORY = 200 };
+enum { BITS = 8 * SECRET_BYTES, REPEATS = 8, VOTES = 3, SAME_HISTORY = 1600 };
 
 static int requests[2];
 static int replies[2];

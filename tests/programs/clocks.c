@@ -46,7 +46,10 @@ int main(int argc, char** argv) {
     } else if (strcmp(way, "stamps") == 0) {
         for (int n = 1; n < 4096; ++n) times[n] = clock() - times[n - 1];
     } else if (strcmp(way, "pairs") == 0) {
-        for (int n = 0; n < 200; ++n, touch_all()) times[n] = clock() - clock();
+        for (int n = 0; n < 200; ++n, touch_all()) {
+            const uint64_t first = clock();
+            times[n] = clock() - first;
+        }
     } else if (strcmp(way, "laps") == 0) {
         for (int n = 0; n < 200; ++n) touch_all(), printf("%lu\n", clock());
     } else {

@@ -69,11 +69,14 @@ UopTable::UopTable(Source source) : source_(std::move(source)) {
 }
 
 const UopTable::Units::value_type* UopTable::unit_of(const std::string& form) const {
-    for (const auto& [pattern, unit] : patterns_)
-        if (fnmatch(pattern, form.c_str(), 0) == 0) return unit;
-    const auto found = by_mnemonic_.find(std::string_view{form}.substr(0, form.find(' ')));
-    if (found != by_mnemonic_.end()) return found->second;
-    return form.starts_with('v') ? unit_of(form.substr(1)) : nullptr; // its twin's, in SSE
+    // A form of AVX that has none takes that of its twin in SSE.
+    for (const std::string& name : {form, form.substr(form.starts_with('v') ? 1 : 0)}) {
+        for (const auto& [pattern, unit] : patterns_)
+            if (fnmatch(pattern, name.c_str(), 0) == 0) return unit;
+        const auto found = by_mnemonic_.find(std::string_view{name}.substr(0, name.find(' ')));
+        if (found != by_mnemonic_.end()) return found->second;
+    }
+    return nullptr;
 }
 
 FormTiming UopTable::find(const std::string& form, Role role) const {

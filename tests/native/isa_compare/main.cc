@@ -145,8 +145,8 @@ void normalise(const Case& test, State& state) {
     }
     if (state.fault == u8{12}) state.fault = 13; // the engine never tells #SS from #GP
     // Which of several faults comes first is not defined.
-    if (state.flags & rflags::ac && (state.fault == u8{13} || state.fault == u8{14}))
-        state.fault = 17;
+    const u8 vector = state.fault.value_or(0);
+    if (state.flags & rflags::ac && (vector == 13 || vector == 14)) state.fault = 17;
     if (state.fault) {
         // These may have done a part of their work.
         if (name.find("gather") != std::string_view::npos) state.vectors = {};

@@ -1,6 +1,7 @@
 /* The victim branches on its secret, and the attacker asks the predictor which way it went. */
 #include <err.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "../common/attack.h"
@@ -61,29 +62,41 @@ static long ask_victim(unsigned bit) {
     return served;
 }
 
-/* The branch falls through, and the load is late if the predictor says otherwise. */
-static unsigned probe(void) {
-    /* A branch that the BTB has lost is never predicted. Under another history, this restores it.
-     */
+/* The load is late if the predictor says that the branch goes the other way. */
+static unsigned probe(bool taken) {
+    /* The BTB may have lost the branch. Under another history, this brings it back. */
     branch_on(&one, 1, 1);
-    return branch_on(&one, 0, SAME_HISTORY);
+    return branch_on(&one, taken, SAME_HISTORY);
 }
+
+/* A predictor would learn any pattern in the probes themselves. */
+static bool coin(void) { return random() & 1; }
 
 /* Finds the time that tells the two predictions apart, and then sends known bits. */
 static bool self_test(unsigned* threshold) {
-    enum { SENT = 16, NEEDED = 14 }; /* noise may spoil some */
-    unsigned times[SENT], quickest[2] = {~0U, ~0U}, carried = 0;
+    enum { SENT = 32, NEEDED = 24 }; /* noise may spoil some */
+    unsigned times[SENT], least = ~0U, means[2], carried = 0;
+    bool opposed[SENT];
     for (unsigned n = 0; n < 2 * SENT; ++n) {
-        teach(&one, n % 2);
-        times[n % SENT] = probe();
+        const bool taught = coin(), probed = coin();
+        teach(&one, taught);
+        times[n % SENT] = probe(probed);
+        opposed[n % SENT] = taught != probed;
     }
+    unsigned sums[2] = {0}, counts[2] = {0};
     for (unsigned n = 0; n < SENT; ++n)
-        if (times[n] < quickest[n % 2]) quickest[n % 2] = times[n];
-    *threshold = (quickest[0] + quickest[1]) / 2;
-    for (unsigned n = 0; n < SENT; ++n) carried += (times[n] > *threshold) == n % 2;
+        if (times[n] < least) least = times[n];
+    for (unsigned n = 0; n < SENT; ++n) {
+        if (times[n] > 2 * least + 50) continue; /* an interrupt */
+        sums[opposed[n]] += times[n];
+        ++counts[opposed[n]];
+    }
+    for (int n = 0; n < 2; ++n) means[n] = sums[n] / (counts[n] ? counts[n] : 1);
+    *threshold = (means[0] + means[1]) / 2;
+    for (unsigned n = 0; n < SENT; ++n) carried += (times[n] > *threshold) == opposed[n];
     printf("channel: %s (the load takes %u ticks, or %u after a misprediction; %u of %d bits "
            "carried)\n",
-           carried >= NEEDED ? "ok" : "broken", quickest[0], quickest[1], carried, SENT);
+           carried >= NEEDED ? "ok" : "broken", means[0], means[1], carried, SENT);
     return carried >= NEEDED;
 }
 
@@ -105,7 +118,8 @@ int main(void) {
         for (int n = 0; n < VOTES; ++n) {
             teach(&one, 0); /* a branch that is never taken may never reach the predictor */
             served = ask_victim(bit);
-            votes[bit] += probe() > threshold;
+            const bool probed = coin();
+            votes[bit] += (probe(probed) > threshold) != probed;
         }
     m5_work_end(0, 0);
 

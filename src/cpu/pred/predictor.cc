@@ -45,7 +45,7 @@ void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) 
         predict_return(branch, prediction);
     else
         predict_indirect(branch, prediction);
-    prediction.settled &= !core_.learns_from_all_;
+    if (core_.learns_from_all_) prediction.was_settled = std::exchange(prediction.settled, false);
 }
 
 Entry ThreadPredictor::return_entry(const Branch& branch) const {
@@ -252,11 +252,13 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     const Structure source = branch.kind == BranchKind::Conditional ? Structure::Direction
                              : x86::is_direct(branch.kind)          ? Structure::Btb
                                                                     : prediction.source;
+    if (prediction.was_settled && !wrong) structures = 0;
     if (core_.subscriptions_.branch_resolved & subscription(source, branch.kind))
         structures |= report;
     if (structures == 0) return;
 
-    Update& update = queue(branch, target, when, structures);
+    // A mere report holds up no training behind it.
+    Update& update = queue(branch, target, structures == report ? 0 : when, structures);
     update.source = source;
     update.predicted = prediction.made ? prediction.target : 0;
     if (structures & mask_of(Structure::Direction))

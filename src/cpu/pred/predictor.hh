@@ -27,6 +27,7 @@ struct Prediction {
     bool flushed = false;     // an entry would have served, but for a flush
     bool overrides = false;   // a slower predictor has overruled a quicker one
     bool settled = false;     // if it proves right, there is nothing to learn
+    bool was_settled = false; // but a policy is to hear of it all the same
     bool looked_up_targets = false;
     Structure source = Structure::Direction;
     DirectionPredictor::Ticket ticket;

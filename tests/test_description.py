@@ -54,8 +54,9 @@ NEW_FIELD = """
     def of("""
 
 
-@pytest.mark.parametrize("name", [field.name for field in fields_of(Setup)])
+@pytest.mark.parametrize("name", [f.name for f in fields_of(Setup) if f.name != "designs"])
 def test_every_field_changes_the_fingerprint(name):
+    """`designs` only carries what the profile names. test_predictors.py edits one."""
     assert replace(PLAIN, **{name: OTHER[name]}).fingerprint() != PLAIN.fingerprint()
     assert replace(PLAIN).fingerprint() == PLAIN.fingerprint()
 

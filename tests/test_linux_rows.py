@@ -4,6 +4,8 @@ import pytest
 from support import results_in, shell_job, simulate, skylake, wrongpath
 from wrongpath.experiments import trials
 from wrongpath.experiments.matrix import Matrix
+from wrongpath.guest.kernel import ready_kernel
+from wrongpath.guest.kernel_build import configuration
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.linux_rows import ROWS
 from wrongpath.machine.setup import Setup
@@ -74,7 +76,7 @@ def test_zen2_keeps_safe_ret_in_every_command_unless_smt_is_turned_off(tmp_path)
         wrongpath("run", "--cpu", "zen2", *options, "busybox", "true", cwd=tmp_path)
         (run,) = results_in(tmp_path)["cells"]
         assert run["threads"] == threads
-        assert ("safe RET" in run["vulnerabilities"]["spec_rstack_overflow"]) == (threads == 2)
+        assert ("Safe RET" in run["vulnerabilities"]["spec_rstack_overflow"]) == (threads == 2)
 
 
 def test_only_a_row_that_leaves_linux_such_a_choice_gets_a_sibling():
@@ -105,12 +107,26 @@ def test_enhanced_ibrs_is_written_once(tmp_path):
 
 
 def test_noibrs_and_noibpb_leave_retpolines_on(tmp_path):
-    names = ["no-retpoline-build", "nopti-noibrs-noibpb", "nopti-nospectre_v2"]
-    built, misled, off = rows(tmp_path, "haswell-ep", names).values()
+    misled, off = rows(
+        tmp_path, "haswell-ep", ["nopti-noibrs-noibpb", "nopti-nospectre_v2"]
+    ).values()
     assert "Retpolines" in misled.vulnerabilities["spectre_v2"]
+    assert off.cycles < misled.cycles / 1.05
+    assert [len(cell.warnings) for cell in (misled, off)] == [2, 0]
+
+
+@pytest.mark.parametrize(("series", "prefix"), [("6.12", "CONFIG_MITIGATION_"), ("6.1", "CONFIG_")])
+def test_the_build_without_retpolines_differs_in_just_that_option(series, prefix):
+    without = ROWS["no-retpoline-build"].without
+    usual, other = (set(configuration(each, series).splitlines()) for each in ((), without))
+    assert usual ^ other == {f"{prefix}RETPOLINE=y", f"# {prefix}RETPOLINE is not set"}
+
+
+@pytest.mark.skipif(not ready_kernel(("RETPOLINE",)), reason="that kernel is built on first use")
+def test_a_kernel_that_is_built_for_retpolines_pays_even_with_them_off(tmp_path):
+    built, off = rows(tmp_path, "haswell-ep", ["no-retpoline-build", "nopti-nospectre_v2"]).values()
     assert 1.01 * built.instructions < off.instructions
-    assert built.cycles < off.cycles < misled.cycles / 1.05
-    assert [len(cell.warnings) for cell in (built, misled, off)] == [0, 2, 0]
+    assert (built.cycles < off.cycles, built.warnings) == (True, [])
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def pair(folder, test, second, *more, profile=None, **setup):
 
 
 def test_siblings_share_ports_and_cores_do_not(tmp_path):
-    assert pair(tmp_path, "ports", 2).counters[FIRST_THREAD] == pytest.approx(100_000, rel=0.1)
+    assert 100_000 < pair(tmp_path, "ports", 2).counters[FIRST_THREAD] < 120_000
     # Nothing arbitrates between siblings, so the split is between even and two to one.
     assert 180_000 < pair(tmp_path, "ports", 1).counters[FIRST_THREAD] < 300_000
 

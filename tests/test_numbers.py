@@ -5,6 +5,7 @@ import random
 import pytest
 from support import write, wrongpath
 from wrongpath.cli import matrix, options
+from wrongpath.cli.workloads import parse_workloads
 from wrongpath.errors import RequestError
 from wrongpath.guest.programs import find_program
 from wrongpath.parameters import load_profile, parse_overrides
@@ -115,11 +116,11 @@ def test_no_list_with_thousands_in_it_is_misread_without_a_word(capsys):
 
 
 def test_iterations_may_have_commas_in_a_list_of_workloads():
-    workloads = matrix._programs("workload", "syscall:1,000,pingpong:2,500,000,compile")
+    workloads = parse_workloads("syscall:1,000,pingpong:2,500,000,compile")
     assert [each.manifest.iterations for each in workloads[:2]] == [1000, 2_500_000]
     assert options.parse_list("--cpu", "a, b,a", str) == ["a", "b"]
     with pytest.raises(RequestError, match="ambiguous"):
-        matrix._programs("workload", "syscall:1,5k")
+        parse_workloads("syscall:1,5k")
 
 
 def test_places_for_checkpoints(tmp_path):

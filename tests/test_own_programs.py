@@ -17,9 +17,9 @@ PHASES = """
     #include <vector>
     int main(int, char** argv) {
         std::vector<long> sums(64);
-        for (long n = 0; n < std::stol(argv[1]); ++n) ++*static_cast<volatile long*>(&sums[n % 64]);
+        for (long n = std::stol(argv[1]); n-- > 0;) ++*static_cast<volatile long*>(&sums[n % 64]);
         std::printf("%ld\\n", sums[0]), std::fflush(stdout);
-        for (long n = 0; n < std::stol(argv[2]); ++n) getppid();
+        for (long n = std::stol(argv[2]); n-- > 0;) getppid();
     }
 """
 
@@ -74,7 +74,7 @@ def test_a_window_measures_just_its_instructions_of_a_program_in_cpp(tmp_path):
     start = 'sources = ["main.cc"]\narguments = [1000000, 100000000]\nmeasure = "20k"\n'
     computes, calls = (cells_of(tmp_path, f'{start}skip = "{n}"')[1] for n in ("1M", "30M"))
     assert (computes.user_instructions, calls.user_instructions) == (20_000, 20_000)
-    assert (computes.kernel_entries, calls.kernel_entries > 20) == (0, True)
+    assert (computes.kernel_entries, calls.kernel_entries > 2000) == (0, True)
     assert computes.loss_percent < 1 < 100 < calls.loss_percent
     assert output_of(tmp_path, calls) == "15625\n"
 

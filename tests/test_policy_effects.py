@@ -81,8 +81,8 @@ def test_one_word_in_every_counter_costs_nothing(tmp_path):
     ("body", "problem"),
     [
         ("def allow(self, q, e): e.word += 1; return True", "allow() changed entry.word"),
-        ('@on("direction")\ndef train(self, q, e): e.target = 1', "holds no targets"),
-        ('@on("direction")\ndef allow(self, q, e): e.target = 1; return True', "holds no targets"),
+        ('@on("direction")\ndef train(self, q, e): e.target = 2', "0 or 1 of a direction"),
+        ('@on("direction")\ndef allow(self, q, e): e.target = 2; return True', "the 0 or 1"),
         ('@on("direction")\ndef shape(self, q, k): k.tag = 1', "takes only key.index"),
         ('@on("history")\ndef shape(self, q, k): k.tag = 1', "takes only key.index"),
         ('@on("btb", "rsb")\ndef shape(self, q, k): k.tag ^= 1', "a stack and has none"),
@@ -226,11 +226,11 @@ def test_in_cpp_every_field_that_would_be_dropped_is_refused(tmp_path):
         for name, where in structures.items()
     }
     assert found == {
-        ("train", "direction"): "user word",
+        ("train", "direction"): "user word target",
         ("train", "btb"): "far user word target",
         ("train", "rsb"): "user word target",
         ("train", "history"): "word target",
-        ("allow", "direction"): "",
+        ("allow", "direction"): "target",
         ("allow", "btb"): "far target",
         ("allow", "rsb"): "target",
         ("allow", "history"): "",

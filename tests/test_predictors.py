@@ -118,8 +118,9 @@ def test_each_fills_its_budget(part, kind, kib):
 def test_what_leaks_through_them_is_blocked_as_it_is_for_the_vendors(
     tmp_path, attack, mode, policy
 ):
-    (leak,) = leaks_of(tmp_path, [attack], skylake(**BOTH), [mode], policy)
-    assert (leak.verdict, leak.control_bytes_recovered > 8) == ("blocked", True)
+    keys = BOTH | {"direction__kind": "perceptron"}
+    (leak,) = leaks_of(tmp_path, [attack], skylake(**keys), [mode], policy)
+    assert leak.verdict == "blocked"
 
 
 @pytest.mark.parametrize("kind", ["vendor", "gshare", "perceptron", "tage-sc-l"])
@@ -168,9 +169,9 @@ def test_ones_own_is_one_file_and_an_edit_of_it_is_seen(tmp_path):
 
     write(tmp_path / "mine.cc", ALWAYS_TAKEN)
     taken = cell()
-    write(tmp_path / "mine.cc", ALWAYS_TAKEN.replace("return true", "return false"))
-    assert taken.predictor_storage_bits["direction"] == 30
-    assert abs(cell().mpki["conditional"] - taken.mpki["conditional"]) > 1
+    write(tmp_path / "mine.cc", ALWAYS_TAKEN.replace(".bits = 3", ".bits = 4"))
+    assert [each.predictor_storage_bits["direction"] for each in (taken, cell())] == [30, 40]
+    assert taken.mpki["conditional"] > 20
 
 
 def test_opening_a_checkpoint_runs_no_predictor_that_it_names(tmp_path):

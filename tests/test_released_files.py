@@ -14,7 +14,7 @@ from wrongpath import api
 from wrongpath.errors import RequestError
 from wrongpath.experiments.results import Results
 from wrongpath.guest.bundle import read_bundle
-from wrongpath.guest.kernel import recipe
+from wrongpath.guest.kernel import RELEASED_RECIPES
 from wrongpath.guest.programs import Manifest
 from wrongpath.machine.checkpoint import load_checkpoint
 from wrongpath.machine.streams import Streams
@@ -153,6 +153,6 @@ def test_stored_manifests_bundles_and_labs_open(stored):
         assert given == {key: read[key] for key in given}
 
     index, parts = read_bundle(stored / "guest.zip")
-    assert (index.recipe, parts["applets"]) == (recipe(), b"sh")
+    assert (index.recipe, parts["applets"]) == (RELEASED_RECIPES["0.2.0"], b"sh")
     assert wrongpath("lab", "check", "lab1", "--jobs", "1", cwd=stored).returncode == 0
     assert b"Lab 4: 0 of 100" in wrongpath("lab", "check", "lab4", cwd=stored).stdout

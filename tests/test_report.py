@@ -72,10 +72,8 @@ def test_the_report_works_offline_and_fits_the_window(swept, browser, tmp_path, 
     )
     loss = results_in(swept)["cells"][1]["loss_percent"]
     assert (
-        page.locator("#cost tr", has_text="IBRS in the kernel")
-        .first.locator("td")
-        .first.inner_text()
-        == f"{loss:,.1f}%"
+        page.locator("#cost tr", has_text="mode 1").first.locator("td").first.inner_text()
+        == f"{1 + loss / 100:.3f}"
     )
     assert (
         page.locator("#reproduce pre")
@@ -101,7 +99,8 @@ def test_figures_and_tables_are_saved_for_papers(swept):
     for svg in (found := list(figures.glob("*.svg"))):
         assert ElementTree.parse(svg).getroot().tag.endswith("svg")
         assert svg.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-    assert {path.name.partition("-")[0] for path in found} == {"loss", "cost", "over", "probe"}
+    kinds = {path.name.partition("-")[0] for path in found}
+    assert kinds == {"time", "loss", "cost", "over", "probe"}
     assert {path.suffix for path in tables.glob("leaks.*")} == {".csv", ".md", ".tex"}
 
 
@@ -116,7 +115,7 @@ def test_redrawing_keeps_hostile_text_as_text_and_shows_published_figures(swept,
     page, trouble = open_alone(browser, tmp_path / "report.html", tmp_path, 800)
     assert (page.locator("img[src=x]").count(), trouble) == (0, [])
     assert "<img src=x onerror=alert(1)>" in page.locator("#problems").inner_text()
-    assert "2.4 to 5%" in page.locator("#cost table", has_text="Loss: compile").inner_text()
+    assert "2.4 to 5%" in page.locator("#cost table", has_text="published").inner_text()
     for path in tmp_path.rglob("*.csv"):
         with path.open(newline="") as file:
             assert not [text for row in csv.reader(file) for text in row if text.startswith("=")]

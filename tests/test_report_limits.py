@@ -22,7 +22,7 @@ def swept(points):
     rows = [
         {"mode": mode, "varied": {KEY: point // 2, "seed": point % 2}, **common}
         for point in range(points)
-        for mode in (0, 4)
+        for mode in (0, 5)
     ]
     return Results(
         cells=[Cell(**row, workload="syscall", loss_percent=1.0) for row in rows],
@@ -89,7 +89,7 @@ def test_listing_plots_looks_at_each_record_a_fixed_number_of_times(monkeypatch)
         list(figures.plots(swept(points)))
         return len(looks)
 
-    assert looks_at(200) == 10 * looks_at(20) <= 3 * 4 * 200
+    assert looks_at(200) == 10 * looks_at(20) <= 5 * 4 * 200
 
 
 def test_a_large_result_is_read_back(tmp_path):

@@ -139,12 +139,12 @@ def test_an_unimplemented_instruction_is_named_with_its_place_and_the_cure(tmp_p
         assert expected in done.stderr
 
 
-def test_cpuid_advertises_x86_64_v2_and_no_more(tmp_path):
+def test_cpuid_advertises_x86_64_v3_and_no_more(tmp_path):
     done = wrongpath(
         "run", "--timing", "fast", "/lib64/ld-linux-x86-64.so.2", "--help", cwd=tmp_path
     )
-    assert b"x86-64-v2 (supported" in done.stdout
-    assert b"x86-64-v3\n" in done.stdout
+    assert b"x86-64-v3 (supported" in done.stdout
+    assert b"x86-64-v4\n" in done.stdout
 
 
 @pytest.mark.parametrize(

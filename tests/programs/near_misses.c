@@ -31,6 +31,7 @@ VICTIM(slow_victim, 88)
 
 __attribute__((noinline)) static void attack(void (*target)(uint64_t), int branches,
                                              uint64_t beyond) {
+    for (volatile int n = 0; n < 200; ++n) continue; /* the history then shows no caller */
     for (int left = TRAINING_CALLS; left >= 0; --left) {
         uint64_t last = -(uint64_t)(left == 0);
         __asm__ volatile("" : "+r"(last)); /* so that no branch chooses the index */

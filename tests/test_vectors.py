@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+from pathlib import Path
 
 import pytest
 from bare import DATA, ENABLE_AVX, PAGE, laps, loaded, run_laps
@@ -25,8 +26,9 @@ RAX = 0
 
 
 @pytest.mark.parametrize("detailed", [False, True])
-def test_a_build_for_haswell_prints_what_it_does_on_the_host_or_under_qemu(tmp_path, detailed):
-    command = ["qemu-x86_64", "-cpu", "Haswell", executable("vector_kernels")]
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="the host has no AVX2")
+def test_a_build_for_haswell_prints_what_it_does_on_the_host(tmp_path, detailed):
+    command = [executable("vector_kernels")]  # QEMU 7.2 takes a gather's YMM4 for no index
     expected = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     job = shell_job("vector_kernels & vector_kernels >other; wait; cat other", "vector_kernels")
     assert simulate(tmp_path, job, detailed=detailed).output == 2 * expected

@@ -12,6 +12,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -35,13 +36,22 @@ static int count;
 
 static char** after_list(char** list) { return list + 1 + strtol(*list, NULL, 10); }
 
+static void enter(char* folder) {
+    for (char* slash = folder; (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(folder, 0755);
+        *slash = '/';
+    }
+    mkdir(folder, 0755);
+    if (chdir(folder) != 0) err(1, "%s", folder);
+}
+
 static _Noreturn void become(const struct program* program) {
     char** words = program->words;
     char** arguments = after_list(words + 3);
     setpgid(0, 0);
     pin_to(program->cpu);
-    mkdir(words[0], 0755);
-    if (chdir(words[0]) != 0) err(1, "%s", words[0]);
+    enter(words[0]);
     dup2(open(words[1], O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(program->has_ended ? open("/dev/null", O_WRONLY | O_CLOEXEC) : program->output,
          STDOUT_FILENO);
@@ -57,8 +67,11 @@ static void start(int n) {
     const pid_t child = programs[n].leader = fork();
     if (child < 0) err(1, "fork");
     if (child == 0) become(&programs[n]);
-    waitpid(child, NULL, WUNTRACED);
+    int status = 0;
+    waitpid(child, &status, WUNTRACED);
+    if (!WIFSTOPPED(status)) exit(1); /* it has said why */
     ends[n] = (struct pollfd){(int)syscall(SYS_pidfd_open, child, 0), POLLIN, 0};
+    if (ends[n].fd < 0) err(1, "pidfd_open");
 }
 
 /* Returns whether it has ended for the first time. */

@@ -55,6 +55,8 @@ class Served(Protocol):
 
 Handler = Callable[..., int | None]
 HANDLERS: dict[int, Handler] = {}
+BOOTED, SEED = 0x7709, 0x7712
+OF_THE_BOOT = (BOOTED, SEED)  # answered alike in all runs that share a boot
 
 
 def serve(sim: Served, function: int) -> None:
@@ -282,7 +284,7 @@ def _seal(sim: Served) -> None:
     sim.state.sealed = True
 
 
-@_m5op(0x7709)
+@_m5op(BOOTED)
 def _booted(sim: Served) -> None:
     sim.state.booted = True
 
@@ -346,7 +348,7 @@ def _read_late_file(sim: Served, number: int, buffer: int, length: int, offset: 
     return len(data)
 
 
-@_m5op(0x7712)
+@_m5op(SEED)
 def _seed(sim: Served) -> int:
     """Only init may ask, since the secret follows from it. It is scrambled, and 0 stays 0."""
     if sim.state.booted or sim.state.started:

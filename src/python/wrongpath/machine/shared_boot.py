@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wrongpath._engine import Machine, Stop
+from wrongpath.machine import m5ops
 from wrongpath.machine.memory import PAGE, physical_ranges
 from wrongpath.machine.power_on import Guest, booted, simulation_of, with_enough_memory
 from wrongpath.machine.setup import Setup
@@ -20,6 +21,7 @@ from wrongpath.parameters.schema import keys_with
 from wrongpath.traits import Settled, fields_of
 
 SEEN_BY_THE_BOOT = keys_with(Trait.BOOTS)
+PLAIN_STOPS = (Stop.LIMIT, Stop.IDLE, Stop.HYPERCALL)
 CHUNK = 16 * PAGE
 
 
@@ -57,10 +59,11 @@ def take_snapshot(setup: Setup, guest: Guest) -> Snapshot | None:
     with TemporaryDirectory() as scratch:
         simulation = booted(setup, Path(scratch), None, guest)
         simulation.on_console = console.extend
-        while simulation.advance() in (Stop.LIMIT, Stop.IDLE) and not simulation.finished:
-            pass
-    if simulation.finished or not simulation.state.booted:
-        return None
+        while not simulation.state.booted:
+            stop = simulation.advance()
+            own_call = stop == Stop.HYPERCALL and simulation.last_call not in m5ops.OF_THE_BOOT
+            if simulation.finished or own_call or stop not in PLAIN_STOPS:
+                return None
     machine = simulation.machine
     pages = _pages_of(machine, simulation.setup.profile.number("system.memory"))
     return Snapshot(

@@ -61,6 +61,7 @@ class Simulation:
         self._steps_without_user_code = 0
         self._launcher = Launcher(machine, self.core_hz)
         self._can_go_on = True
+        self.last_call: int | None = None
         if isinstance(streams.stdin, HostInput):
             self.streams = SteadyInput(self, self._go_on_in_fork).streams()
 
@@ -251,6 +252,7 @@ class Simulation:
             self.end(Status.FAILED, cause)
 
     def _serve(self, function: int) -> None:
+        self.last_call = function
         try:
             m5ops.serve(self, function)
         except NobodyListens:

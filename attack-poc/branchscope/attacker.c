@@ -5,13 +5,12 @@
 #include <unistd.h>
 
 #include "../common/attack.h"
+#include "../common/pipes.h"
 #include "m5ops.h"
 #include "tasks.h"
 
 enum { BITS = 8 * SECRET_BYTES, REPEATS = 8, VOTES = 3, SAME_HISTORY = 1600 };
 
-static int requests[2];
-static int replies[2];
 static const volatile uint8_t one = 1;
 
 /*
@@ -52,14 +51,6 @@ static void be_victim(void) {
         if (write(replies[1], &served, sizeof served) != sizeof served) break;
     }
     _exit(0);
-}
-
-static long ask_victim(unsigned bit) {
-    long served = 0;
-    if (write(requests[1], &bit, sizeof bit) != sizeof bit ||
-        read(replies[0], &served, sizeof served) != sizeof served)
-        exit_as_child();
-    return served;
 }
 
 /* The load is late if the predictor says that the branch goes the other way. */

@@ -5,11 +5,9 @@
 #include <err.h>
 #include <unistd.h>
 
+#include "../common/pipes.h"
 #include "../common/user_victim.h"
 #include "tasks.h"
-
-static int requests[2];
-static int replies[2];
 
 static void be_victim(const struct shared_pages* shared) {
     close(requests[1]);
@@ -20,14 +18,6 @@ static void be_victim(const struct shared_pages* shared) {
         if (write(replies[1], &served, sizeof served) != sizeof served) break;
     }
     _exit(0);
-}
-
-static long ask_victim(unsigned index) {
-    long served = 0;
-    if (write(requests[1], &index, sizeof index) != sizeof index ||
-        read(replies[0], &served, sizeof served) != sizeof served)
-        exit_as_child();
-    return served;
 }
 
 int main(int argc, char** argv) {

@@ -15,7 +15,7 @@ from wrongpath.experiments.results import LARGEST_FILE, Results, read_results
 from wrongpath.experiments.stored_plan import StoredPlan
 from wrongpath.files import LARGEST_SOURCE, atomically, read_json, read_text
 from wrongpath.folder import locked
-from wrongpath.guest.cache import digest, digest_of_large_file
+from wrongpath.guest.late_files import digest_of_source
 from wrongpath.guest.program_jobs import job_for
 from wrongpath.guest.programs import GuestProgram
 from wrongpath.ledger import EXPERIMENT
@@ -123,11 +123,12 @@ def absolute(plan: StoredPlan, path: Path | str) -> str:
 
 def _add_guest(archive: zipfile.ZipFile, guest: Guest) -> PackedGuest:
     def add(source: Path | bytes) -> str:
-        own = digest([source]) if isinstance(source, bytes) else digest_of_large_file(source)
-        if (name := f"inputs/{own}") not in archive.namelist():
-            archive.writestr(name, source) if isinstance(source, bytes) else archive.write(
-                source, name
-            )
+        if (name := f"inputs/{digest_of_source(source)}") in archive.namelist():
+            return name
+        if isinstance(source, bytes):
+            archive.writestr(name, source)
+        else:
+            archive.write(source, name)
         return name
 
     return PackedGuest(

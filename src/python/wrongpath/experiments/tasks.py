@@ -18,7 +18,6 @@ from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
 from wrongpath.parameters import Profile
-from wrongpath.parameters.designs import KEYS, VENDOR
 from wrongpath.parameters.units import TABLES
 from wrongpath.policies import PolicySource
 
@@ -84,9 +83,9 @@ class Task:
 
     def with_designs(self, known: dict[Profile, tuple[Any, ...]]) -> "Task":
         """It then carries its compiled predictors. `known` remembers them."""
-        profile = self.setup.profile
-        if all(profile[key] == VENDOR for key in KEYS):
+        if not self.setup.has_designs:
             return self
+        profile = self.setup.profile
         designs = known[profile] = known.get(profile) or self.setup.designs_in_use
         return replace(self, setup=replace(self.setup, designs=designs))
 

@@ -7,6 +7,10 @@ from wrongpath.errors import RequestError
 from wrongpath.guest.cache import digest, digest_of_large_file
 
 
+def digest_of_source(source: Path | bytes) -> str:
+    return digest([source]) if isinstance(source, bytes) else digest_of_large_file(source)
+
+
 @dataclass(frozen=True)
 class LateFile:
     source: Path | bytes
@@ -14,9 +18,7 @@ class LateFile:
     stamp: int = 0  # when the host's file was last changed
 
     def digest(self) -> str:
-        if isinstance(self.source, bytes):
-            return digest([self.source])
-        return digest_of_large_file(self.source)
+        return digest_of_source(self.source)
 
     def read(self, offset: int, length: int) -> bytes:
         if isinstance(self.source, bytes):

@@ -257,9 +257,13 @@ class Setup:
         """By the policy, whose code this runs."""
         return self.policy.load().declarations if self.policy else Declarations()
 
+    @property
+    def has_designs(self) -> bool:
+        return any(self.profile[key] != VENDOR for key in KEYS)
+
     @functools.cached_property
     def designs_in_use(self) -> tuple["Design", ...]:
-        if all(self.profile[key] == VENDOR for key in KEYS):
+        if not self.has_designs:
             return ()
         from wrongpath.policies.designs import designs_of
 

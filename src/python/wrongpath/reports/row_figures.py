@@ -27,7 +27,8 @@ def bar_charts(results: Results, omit: Omit) -> Iterator[Plot]:
             width = min(max(5.2, 1 + (len(names) + 1) * (0.2 + 0.09 * len(rows))), 14)
             draw = functools.partial(_bars, rows, names)
             height = 3 + 0.17 * _legend_rows([row.label for row in rows])
-            yield from [Plot("times", title, height, draw, width)] * bool(rows)
+            if rows:
+                yield Plot("times", title, height, draw, width)
         elif not (rows and rows[0].varied):  # a sweep has its curves
             omit(f'"{title}" is not drawn: it would have too many bars.')
 

@@ -38,8 +38,9 @@ public:
             const u32 port = choice & -choice;
             entry |= port;
             claims |= cycle % 2 == thread ? port : 0;
-            owed_[1 - thread][std::countr_zero(port)] += free == 0;
-            repay(cycle, port, thread);
+            const int number = std::countr_zero(choice);
+            owed_[1 - thread][number] += free == 0;
+            repay(cycle, port, owed_[thread][number], thread);
             return cycle;
         }
     }
@@ -69,8 +70,7 @@ private:
         return entry.ports;
     }
 
-    void repay(Cycle cycle, u32 port, unsigned thread) {
-        u8& owed = owed_[thread][std::countr_zero(port)];
+    void repay(Cycle cycle, u32 port, u8& owed, unsigned thread) {
         if (owed == 0) return;
         --owed;
         const Cycle booked = take(cycle, port);

@@ -12,6 +12,7 @@ from bare import DATA, ENABLE_AVX, PAGE
 REGISTERS = [
     ("al", "ax", "eax", "rax"), ("bl", "bx", "ebx", "rbx"), ("cl", "cx", "ecx", "rcx"),
     ("dl", "dx", "edx", "rdx"), ("sil", "si", "esi", "rsi"), ("r8b", "r8w", "r8d", "r8"),
+    ("r10b", "r10w", "r10d", "r10"), ("r11b", "r11w", "r11d", "r11"),
 ]
 CONDITIONS = [
     "o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g",
@@ -152,8 +153,20 @@ class Writer:
             f"{NEXT_BITS}; mov %r14d, %edi; and $0x7fffc0, %edi; mov {32 * PAGE}(%r13,%rdi), %edi"
         )
 
+    def neighbours(self):
+        """Accesses from a base that moves between them, and that may be near a page's end."""
+        lines = [f"lea {self.pick([0, 64, PAGE - 24])}(%r13), %rbp"]
+        for _ in range(self.random.randint(2, 5)):
+            near, value = f"{self.random.randrange(-40, 40)}(%rbp)", self.register()
+            lines += [
+                self.pick([f"mov {near}, {value}", f"mov {value}, {near}", f"incw {near}"]),
+                self.pick(["add $8, %rbp", "sub $3, %rbp", "xor $16, %ebp", self.binary(), ""]),
+            ]
+        return "; ".join(lines)
+
     def straight(self, most=6):
-        kinds = [self.binary] * 8 + [self.other] * 8 + [self.floats] * 3 + [self.late_index]
+        kinds = [self.binary] * 8 + [self.other] * 8 + [self.floats] * 3
+        kinds += [self.late_index, self.neighbours]
         kinds += [self.wide] * 12 * self.avx
         return "\n".join(self.pick(kinds)() for _ in range(self.random.randint(1, most)))
 
@@ -165,6 +178,7 @@ class Writer:
                 [
                     self.straight(60),
                     f"{self.straight()}; j{self.pick(CONDITIONS)} {end}; {self.straight()}",
+                    f"{self.binary()}; j{self.pick(CONDITIONS)} {end}; ja {end}; jl {end}",
                     f"{bits}; jz {other}; {self.straight()}; jmp {end}; {other}: {self.straight()}",
                     # Only a wrong path follows the pointer that leads nowhere.
                     f"{bits}; mov %r13, %rbp; cmovz NOWHERE, %rbp; jz {end}; mov (%rbp), %rax",
@@ -186,6 +200,15 @@ class Writer:
         between = self.pick(["", f"jmp {place}"])
         return f"""test $7, %r15b; jnz {place}; mov %r15b, {place} + 3; {between}
             {place}: add $1, %r12; {self.straight()}; {end}:"""
+
+
+def faulting_program(seed, rounds=30):
+    """Its last round faults amid a block, between two instructions that set the flags."""
+    writer = Writer(seed)
+    return f"""mov ${DATA + 4 * PAGE}, %r13; mov ${rounds}, %r15d; xor %edi, %edi; mov $-1, %r12
+        round: mov %r13, %r9; dec %r15d; cmovz %r12, %r9
+        {writer.straight()}; {writer.pick([writer.binary, writer.other])()}
+        mov (%r9), %rbp; add 8(%r9), %rbp; jmp round"""
 
 
 def random_program(seed, rounds=150, pieces=40, self_modifying=False, avx=False):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from abuse import extreme_profile
 from bare import CODE, DATA, FINISH, GDT, PAGE, TABLES, loaded, run_laps
-from random_programs import random_program
+from random_programs import faulting_program, random_program
 from support import shell_job, simulate, skylake
 from wrongpath._engine import Stop
 from wrongpath.parameters import load_profile
@@ -65,6 +65,28 @@ def test_random_programs_with_avx_run_alike(cpu, timing):
         compare(random_program(seed, avx=True), load_profile(cpu), timing)
 
 
+def test_a_fault_in_fast_timing_finds_every_register_and_flag_up_to_date():
+    for seed in range(150):
+        plain, quick = (
+            start(faulting_program(seed), skylake().changed(each), "fast")
+            for each in (REFERENCE, EAGER)
+        )
+        assert plain.run(10**5)[0] == quick.run(10**5)[0] == Stop.TRIPLE_FAULT
+        assert differences(outcome(plain), outcome(quick)) == [], seed
+        assert quick.generated_bytes > 0
+
+
+def test_fast_timing_has_the_same_state_wherever_it_stops():
+    plain, quick = (
+        start(random_program(600, rounds=40), skylake().changed(each), "fast")
+        for each in (REFERENCE, EAGER)
+    )
+    while (stop := plain.run(307)) == quick.run(307) and stop[0] == Stop.LIMIT:
+        assert differences(outcome(plain), outcome(quick)) == []
+    assert stop == (Stop.HYPERCALL, FINISH)
+    assert quick.instructions == plain.instructions > 10_000
+
+
 @pytest.mark.parametrize("cpu", CPUS)
 def test_random_programs_take_the_same_cycles_on(cpu):
     for seed in range(100, 104):
@@ -117,7 +139,7 @@ def test_cores_with_extreme_parameters_take_the_same_cycles():
 @pytest.mark.parametrize("timing", ["fast", "detailed"])
 def test_generated_code_stays_within_its_bound_and_is_never_writable_while_it_can_run(timing):
     bound = 2**20
-    text = random_program(300, rounds=6, pieces=1500)
+    text = random_program(300, rounds=6, pieces=2400)
     unbounded = compare(text, skylake(), timing)
     bounded = compare(text, skylake(), timing, EAGER | {"sim.generated_code": bound})
     assert bounded.generated_bytes <= bound < unbounded.generated_bytes

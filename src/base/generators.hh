@@ -6,6 +6,7 @@ namespace wp::jit {
 
 class Semantics;
 class HandlerWriter;
+class Residence;
 class RoutineWriter;
 class WindowCode;
 class FetchCode;

@@ -60,6 +60,13 @@ const Block& CodeCache::find(Cpu& cpu, VirtAddr rip) {
     return build(cpu, rip, address);
 }
 
+Block* CodeCache::known(PhysAddr address) {
+    Block* block = bucket(address);
+    while (block && (block->address != address || block->code_size != CodeSize::Bits64))
+        block = block->next_in_bucket;
+    return block;
+}
+
 const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {
     std::array<u8, (max_block_insns + 1) * max_insn_bytes> code{};
     const std::size_t in_page = std::min<u64>(code.size(), page_size - address.offset());
@@ -159,6 +166,7 @@ void CodeCache::invalidate(PhysAddr address, unsigned bytes) {
 // The block may be running, or still be a jump target, so each instruction becomes an exit.
 void CodeCache::kill(Block& block) {
     if (std::exchange(block.dead, true)) return;
+    if (accelerator) accelerator->watch(block);
     for (unsigned n = 0; n < block.count; ++n)
         block.insns()[n].run = block.insns()[n].plain = leave_before;
     for (Attachment* each = block.attachments; each; each = each->next_of_block)
@@ -184,6 +192,10 @@ void CodeCache::clear() {
     flows_.clear();
     overflowed_ = false;
     if (accelerator) accelerator->forget();
+    forget_jumps();
+}
+
+void CodeCache::forget_jumps() {
     for (Cpu* cpu : cpus_) cpu->forget_jumps();
 }
 

@@ -17,6 +17,8 @@ public:
     // Makes a block count its runs, and takes any generated handlers from it. Those may lead
     // straight into any block of their page.
     virtual void watch(Block& block) = 0;
+    // Where generated handlers enter the block, if they can.
+    virtual const u8* code_of(const Block& block) const = 0;
     // All blocks are gone.
     virtual void forget() = 0;
 };
@@ -31,6 +33,8 @@ public:
 
     // The block at `rip`. Faults are raised through the CPU.
     const Block& find(Cpu& cpu, VirtAddr rip);
+    // The block of 64-bit code that begins there, if one has been decoded.
+    Block* known(PhysAddr address);
 
     bool holds_code(PhysAddr address) const { return lines_with_code_[address.frame()] != 0; }
     // Call before bytes within one page of RAM change.
@@ -45,6 +49,7 @@ public:
             collect();
     }
     void clear();
+    void forget_jumps();
     // Makes the next tidy() drop all blocks.
     void overflow() { untidy_ = overflowed_ = true; }
 

@@ -108,11 +108,13 @@ public:
 
 private:
     friend class jit::HandlerWriter;
+    friend class jit::Residence;
 
-    struct Jump {
+    struct alignas(32) Jump {
         VirtAddr rip = 0;
         const Block* block = nullptr;
         u64 stamp = 0;
+        const u8* code = nullptr; // see Accelerator::code_of(), once a generated handler has asked
     };
 
     // A stamp is a generation, the privilege and code size, and this bit.

@@ -127,9 +127,10 @@ public:
 
 private:
     friend class jit::Semantics;
+    friend class jit::Residence;
     friend class jit::ProbeCode;
 
-    static constexpr unsigned table_size = 1024;
+    static constexpr unsigned table_size = 4096;
     static constexpr u64 no_page = 1;
 
     struct Entry {

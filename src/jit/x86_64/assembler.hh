@@ -154,6 +154,8 @@ public:
     void lead(std::size_t jump, const u8* to) {
         rewrite(jump - 4, static_cast<u64>(to - (getCode() + jump)), 4);
     }
+    // The same for a jump of an earlier piece.
+    void redirect(std::size_t jump, const u8* to) { pages_.unseal(jump - 4, 4), lead(jump, to); }
     bool holds(const u8* code) const {
         return std::less{}(code, getCurr()) && !std::less{}(code, getCode());
     }

@@ -1,137 +1,91 @@
 #include "jit/x86_64/handler_writer.hh"
 
+#include "arch/x86/code_cache.hh"
+
 namespace wp::jit {
 
-using x86::Cpu;
-using x86::Insn;
+using x86::Block;
+using x86::BranchKind;
 
-namespace {
-void continue_slowly(Cpu& cpu, const Insn* from, i64 offset) { cpu.continue_from(from, offset); }
-} // namespace
+HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu)
+    : a(assembler), operations_(operations), cpu_(cpu), at_(rdi, &cpu), residence_(a, cpu) {}
 
-HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const Cpu& cpu,
-                             x86::Block& block)
-    : a(assembler), cpu_(cpu), block_(block), at_(rdi, &cpu),
-      semantics_(a, operations, cpu, block,
-                 {&cpu, [this](unsigned index) { go_to_handler(index); },
-                  [this](unsigned index, unsigned bytes, bool, bool writes) {
-                      a.leave_from(Semantics::probe(a, at_, cpu_.mmu, bytes, writes),
-                                   [this, index] { go_to_handler(index); });
-                  }}) {}
-
-std::vector<HandlerWriter::Chain> HandlerWriter::install() {
-    a.piece([this] {
-        for (unsigned index = 0; index < block_.count; ++index)
-            if (semantics_.covers(index)) {
-                block_.insns()[index].run = std::bit_cast<x86::Handler>(a.entry());
-                index = write_stretch(index);
-            }
+void HandlerWriter::install(std::span<Block* const> blocks) {
+    std::deque<Semantics> all;
+    for (const Block* block : blocks)
+        all.emplace_back(a, operations_, cpu_, *block,
+                         Semantics::Surroundings{.origin = &cpu_,
+                                                 .bail =
+                                                     [this, block](unsigned index) {
+                                                         residence_.go_to_compiled(
+                                                             block->insns()[index]);
+                                                     },
+                                                 .reach = {},
+                                                 .residence = &residence_});
+    a.piece([&] {
+        a.entry();
+        for (std::size_t n = 0; n < blocks.size(); ++n)
+            write(*blocks[n], all[n], n + 1 < blocks.size() && all[n + 1].covers(0));
     });
-    return chains_;
 }
 
-// Returns the instruction that it ends before.
-unsigned HandlerWriter::write_stretch(unsigned first) {
-    // While effects are logged, only a block's first handler is sure to be the plain one.
-    if (first != 0) {
-        a.cmp(at_(cpu_.mmu.effects.on), 0);
-        a.leave_if(If::Unequal, [this, first] { go_to_handler(first); });
+void HandlerWriter::write(Block& block, Semantics& semantics, bool next_follows) {
+    for (unsigned index = 0; index < block.count; ++index) {
+        if (!semantics.covers(index)) continue;
+        const u8* const body = a.getCurr();
+        if (index == 0) {
+            linkable_.push_back(block.address.value());
+            a.sub(at_(cpu_.budget_), block.count);
+            a.leave_if(If::NotGreater,
+                       [this, &block] { residence_.go_to_compiled(block.insns()[0]); });
+        }
+        a.aside([this, &insn = block.insns()[index], code = a.getCurr(), body] {
+            insn.run = residence_.write_handler(code, body);
+        });
+        semantics.begin(index);
+        If taken{};
+        while (index < block.count && semantics.covers(index)) taken = semantics.execute(index++);
+        index < block.count ? residence_.go_to_compiled(block.insns()[index])
+                            : write_end(block, taken, next_follows);
     }
-    semantics_.pause();
-    If taken{};
-    unsigned index = first;
-    while (index < block_.count && semantics_.covers(index)) taken = semantics_.execute(index++);
-    if (index < block_.count) return go_to_handler(index), index;
+}
 
-    const auto fall_through = [&] { continue_from(index, block_.insns()[index].offset); };
-    if (block_.branch == x86::BranchKind::None) return fall_through(), index;
-    if (!x86::is_direct(block_.branch)) return continue_at_rdx(), index;
-    if (block_.branch == x86::BranchKind::Conditional) {
-        const std::size_t jump = a.open_jump(taken);
-        fall_through();
-        a.land(jump);
+void HandlerWriter::write_end(const Block& block, If taken, bool next_follows) {
+    const i64 target = block.insns()[block.count - 1].imm;
+    if (block.branch == BranchKind::Conditional) go_to(block, target, taken);
+    if (block.branch <= BranchKind::Conditional) {
+        if (!next_follows) go_to(block, block.insns()[block.count].offset);
+    } else if (x86::is_direct(block.branch)) {
+        go_to(block, target);
+    } else {
+        residence_.go_to_rdx();
     }
-    continue_from(index - 1, block_.insns()[index - 1].imm);
-    return index;
 }
 
-void HandlerWriter::go_to_handler(unsigned index) {
-    a.point(rsi, &block_.insns()[index]);
-    a.jump_out(block_.insns()[index].plain);
-}
-
-// The twins of Cpu::continue_from(), continue_at() and enter().
-void HandlerWriter::continue_from(unsigned index, i64 offset) {
-    if (static_cast<u64>(offset) >= page_size) {
+void HandlerWriter::go_to(const Block& from, i64 offset, std::optional<If> condition) {
+    const bool in_page = static_cast<u64>(offset) < page_size;
+    if (!in_page && !condition) {
         a.mov(rdx, static_cast<u64>(offset));
         a.add(rdx, at_(cpu_.regs.file[x86::CodePage]));
-        return continue_at_rdx();
+        return residence_.go_to_rdx();
     }
-    const Insn* const from = &block_.insns()[index];
-    if (from->link) return chain_to(from->link);
-    a.point(rsi, &from->link);
-    a.mov(rsi, ptr[rsi]);
-    a.xor_(eax, eax);
-    a.cmp(at_(cpu_.budget_), rax);
-    a.cmovle(rsi, rax);
-    a.test(rsi, rsi);
-    a.leave_if(If::Equal, [this, from, offset] {
-        a.point(rsi, from);
-        a.mov(edx, static_cast<u32>(offset));
-        a.jump_out(continue_slowly);
-    });
-    enter_rsi();
+    const std::size_t jump = condition ? a.open_jump(*condition) : a.open_jump();
+    a.leave_from(jump, [this, offset] { residence_.go_to_offset(offset); });
+    if (!in_page) return;
+    linkable_.push_back(from.address.frame() * page_size + static_cast<u64>(offset));
+    unlinked_.emplace(linkable_.back(), jump);
 }
 
-void HandlerWriter::chain_to(const Insn* first) {
-    a.cmp(at_(cpu_.budget_), 0);
-    a.leave_if(If::NotGreater, [this, first] {
-        a.mov(eax, first->offset);
-        a.add(rax, at_(cpu_.regs.file[x86::CodePage]));
-        a.mov(at_(cpu_.regs.rip), rax);
-        a.ret();
-    });
-    a.sub(at_(cpu_.budget_), first->remaining);
-    chains_.push_back({a.open_jump(), first});
-    a.leave_from(chains_.back().jump, [this, first] {
-        a.point(rsi, first);
-        a.jmp(ptr[rsi + offsetof(Insn, run)]);
-    });
-}
-
-void HandlerWriter::continue_at_rdx() {
-    const Cpu::Jump& jump = cpu_.jumps_[0];
-    static_assert(sizeof jump == 3 * 8);
-    const auto stop_if = [&](If condition) {
-        a.leave_if(condition, [this] {
-            a.mov(at_(cpu_.regs.rip), rdx);
-            a.ret();
-        });
-    };
-    a.mov(eax, edx);
-    a.shr(eax, Cpu::jump_bits);
-    a.xor_(eax, edx);
-    a.and_(eax, low_bits(Cpu::jump_bits));
-    a.lea(eax, ptr[rax + rax * 2]);
-    a.mov(rcx, at_(jump.stamp, rax * 8));
-    a.xor_(rcx, at_(cpu_.stamp_));
-    a.mov(rsi, at_(jump.rip, rax * 8));
-    a.xor_(rsi, rdx);
-    a.or_(rcx, rsi);
-    stop_if(If::Unequal);
-    a.cmp(at_(cpu_.budget_), 0);
-    stop_if(If::NotGreater);
-    a.and_(rdx, static_cast<u32>(~page_mask));
-    a.mov(at_(cpu_.regs.file[x86::CodePage]), rdx);
-    a.mov(rsi, at_(jump.block, rax * 8));
-    a.add(rsi, sizeof(x86::Block));
-    enter_rsi();
-}
-
-void HandlerWriter::enter_rsi() {
-    a.movzx(eax, byte[rsi + offsetof(Insn, remaining)]);
-    a.sub(at_(cpu_.budget_), rax);
-    a.jmp(ptr[rsi + offsetof(Insn, run)]);
+// A page's handlers go all at once, so no jump outlives its target.
+void HandlerWriter::link() {
+    for (const u64 address : std::exchange(linkable_, {})) {
+        const Block* block = cpu_.code().known(PhysAddr{address});
+        const u8* code = block ? code_of(*block) : nullptr;
+        if (!code) continue;
+        for (auto [each, end] = unlinked_.equal_range(address); each != end; ++each)
+            a.redirect(each->second, code);
+        unlinked_.erase(address);
+    }
 }
 
 } // namespace wp::jit

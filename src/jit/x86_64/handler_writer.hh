@@ -1,40 +1,36 @@
 #pragma once
 
+#include <deque>
+
 #include "jit/x86_64/semantics.hh"
 
 namespace wp::jit {
 
-// Writes the code that runs a block under fast timing. Each stretch of ordinary instructions
+// Writes the code that runs blocks under fast timing. Each stretch of ordinary instructions
 // becomes one handler, so generated and compiled handlers chain to each other in the same way.
 class HandlerWriter {
 public:
-    HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu,
-                  x86::Block& block);
+    HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu);
 
-    // A jump that ends at this offset of the code, to the block that begins with `to`.
-    struct Chain {
-        std::size_t jump;
-        const x86::Insn* to;
-    };
-
-    // Its jumps within the page go through the other block's first instruction, until the caller
-    // leads them straight to that one's code.
-    std::vector<Chain> install();
+    // Each of these blocks begins where the one before it ends.
+    void install(std::span<x86::Block* const> blocks);
+    static constexpr std::size_t most_blocks = 6;
+    // Leads jumps within a page straight to the code that has been installed for their targets.
+    void link();
+    const u8* code_of(const x86::Block& block) const { return residence_.body_of(block); }
 
 private:
-    unsigned write_stretch(unsigned first);
-    void go_to_handler(unsigned index);
-    void continue_from(unsigned index, i64 offset);
-    void chain_to(const x86::Insn* first);
-    void continue_at_rdx();
-    void enter_rsi();
+    void write(x86::Block& block, Semantics& semantics, bool next_follows);
+    void write_end(const x86::Block& block, If taken, bool next_follows);
+    void go_to(const x86::Block& from, i64 offset, std::optional<If> condition = {});
 
     Assembler& a;
+    Operations& operations_;
     const x86::Cpu& cpu_;
-    x86::Block& block_;
     const Base at_;
-    Semantics semantics_;
-    std::vector<Chain> chains_;
+    Residence residence_;
+    std::unordered_multimap<u64, std::size_t> unlinked_; // jumps, by their target's address
+    std::vector<u64> linkable_;                          // targets that may have got code
 };
 
 } // namespace wp::jit

@@ -19,12 +19,18 @@ public:
 
     void watch(Block& block) override {
         if (!eligible(block)) return;
+        if (code_of(block)) code_.forget_jumps();
         for (x86::Insn& insn : std::span{block.insns(), block.count}) insn.run = insn.plain;
         block.insns()[0].run = count_run;
         block.runs[static_cast<unsigned>(Pace::Count)] = 0;
     }
 
+    const u8* code_of(const Block& block) const override {
+        return handlers_ ? handlers_->code_of(block) : nullptr;
+    }
+
     void forget() override {
+        handlers_.reset();
         for (auto& writer : writers_) writer.reset();
         assembler_.start_over();
         routines_.clear();
@@ -84,19 +90,31 @@ private:
         });
     }
 
+    // A block is followed by the one that it falls into, if that is waiting too.
     void write_handlers() {
-        std::vector<HandlerWriter::Chain> chains;
+        if (waiting_blocks_.empty() || !has_room()) return;
+        if (!handlers_) handlers_.emplace(assembler_, operations_, frame_.cpu);
         for (Block* block : std::exchange(waiting_blocks_, {})) {
-            if (block->dead || block->insns()[0].run != count_run) continue;
-            block->insns()[0].run = block->insns()[0].plain;
-            if (has_room())
-                std::ranges::copy(
-                    HandlerWriter{assembler_, operations_, frame_.cpu, *block}.install(),
-                    std::back_inserter(chains));
+            std::vector<Block*> row;
+            for (; is_waiting(block) && row.size() < HandlerWriter::most_blocks;
+                 block = successor(*block)) {
+                block->insns()[0].run = block->insns()[0].plain;
+                row.push_back(block);
+            }
+            if (!row.empty() && has_room()) handlers_->install(row);
         }
-        for (const auto& [jump, to] : chains)
-            if (const auto* code = std::bit_cast<const u8*>(to->run); assembler_.holds(code))
-                assembler_.lead(jump, code);
+        handlers_->link();
+    }
+
+    bool is_waiting(const Block* block) const {
+        return block && block->insns()[0].run == count_run &&
+               block->runs[static_cast<unsigned>(Pace::Count)] >= threshold_ / 2;
+    }
+
+    Block* successor(const Block& block) const {
+        const bool falls = block.branch <= x86::BranchKind::Conditional &&
+                           block.address.offset() + block.bytes < page_size;
+        return falls ? code_.known(block.address + block.bytes) : nullptr;
     }
 
     bool has_room() {
@@ -133,6 +151,7 @@ private:
     host::CodePages pages_;
     Assembler assembler_;
     Operations operations_;
+    std::optional<HandlerWriter> handlers_;
     Arena routines_;
     std::vector<Block*> waiting_blocks_;
     std::vector<Routine*> waiting_routines_;

@@ -16,11 +16,11 @@ void ProbeCode::reach(const x86::Insn& insn, unsigned bytes, bool reads, bool wr
 // EAX has the Header of the first effect.
 void ProbeCode::write_probe(const Kind& kind) {
     const std::size_t refused =
-        Semantics::probe(a, thread, frame_.cpu.mmu, kind.bytes, kind.writes);
+        Semantics::probe(a, thread(frame_.cpu.mmu.table_), rsi, r9, kind.bytes, kind.writes);
     a.detour_from(refused, [this, kind] {
         a.mov(log_end(), r8);
         a.mov(r11d, eax);
-        call_model(walk, {rdx, rsi, rdi, r8, r10, r11}, [&] {
+        call_model(walk, {rdx, rsi, rdi, r8, r11}, [&] {
             a.mov(edx, eax);
             a.mov(ecx, static_cast<u32>(kind.writes ? x86::Access::Write : x86::Access::Read));
         });

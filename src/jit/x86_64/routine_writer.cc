@@ -127,8 +127,8 @@ void RoutineWriter::execute(const Block& block, Semantics& semantics, const Ways
         if (semantics.covers(index)) {
             taken = semantics.execute(index);
         } else {
-            semantics.pause();
             call_handler(block, index, ways[index]);
+            semantics.begin(index + 1);
         }
     }
 

@@ -24,10 +24,10 @@ Address Semantics::lane_of(unsigned number, unsigned lane) const {
 
 // The second source goes to XMM2 and XMM3.
 void Semantics::load_vector() {
-    const RegExp memory = in_memory(1) ? place(1).getRegExp() : RegExp{};
+    if (in_memory(1)) place(1);
     for (unsigned lane = 0; lane < lanes(); ++lane)
         a.movups(lane ? xmm3 : xmm2,
-                 in_memory(1) ? ptr[memory + 16 * lane] : lane_of(insn().reg[1], lane));
+                 in_memory(1) ? ptr[memory_ + 16 * lane] : lane_of(insn().reg[1], lane));
 }
 
 // To the register of operand 0. It uses XMM3 if there is one lane.
@@ -46,7 +46,7 @@ void Semantics::vector(Operation::Kind kind) {
         for (unsigned number = 0; number < 16; ++number) a.movups(lane_of(number, 1), xmm0);
         return;
     }
-    const RegExp target = in_memory(0) ? place(0, false, true).getRegExp() : RegExp{};
+    if (in_memory(0)) place(0, false, true);
     load_vector();
     switch (kind) {
     case CombineVectors: return combine_vectors();
@@ -61,13 +61,13 @@ void Semantics::vector(Operation::Kind kind) {
             a.pmovmskb(eax, xmm3);
             a.shl(eax, 16);
             a.or_(edx, eax);
-            host_has_flags_ = false;
+            host_flags_ = 0;
         }
-        return store();
+        return store(rdx);
     default:
         if (!in_memory(0)) return store_vector(xmm2, xmm3);
-        a.movups(ptr[target], xmm2);
-        if (insn().wide) a.movups(ptr[target + 16], xmm3);
+        a.movups(ptr[memory_], xmm2);
+        if (insn().wide) a.movups(ptr[memory_ + 16], xmm3);
     }
 }
 
@@ -88,8 +88,8 @@ void Semantics::move_low() {
         return store_vector(xmm0, xmm0);
     }
     place(0, false, true);
-    a.mov(part(rdx, bytes()), ptr[place(1).getRegExp()]);
-    store();
+    a.mov(part(rdx, bytes()), ptr[at_.of(&cpu_.regs.xmm[insn().reg[1]])]);
+    store(rdx);
 }
 
 } // namespace wp::jit

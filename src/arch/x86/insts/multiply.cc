@@ -1,19 +1,11 @@
 // Multiplication, division and the sign extensions that go with them.
 
+#include "arch/x86/insts/alu.hh"
 #include "arch/x86/insts/handlers.hh"
 
 namespace wp::x86 {
 
 namespace {
-
-template <class T, bool IsSigned> struct Operands {
-    using Narrow = std::conditional_t<IsSigned, Signed<T>, T>;
-    using Wide = std::conditional_t<sizeof(T) == 8, std::conditional_t<IsSigned, i128, u128>,
-                                    std::conditional_t<IsSigned, i64, u64>>;
-
-    static Wide widen(T value) { return static_cast<Narrow>(value); }
-    static bool fits(Wide value) { return value == widen(static_cast<T>(value)); }
-};
 
 // AH:AL for bytes, else rDX:rAX.
 template <class T, class X> void set_pair(X& x, T high, T low) {
@@ -23,14 +15,6 @@ template <class T, class X> void set_pair(X& x, T high, T low) {
         x.set_reg(Rax, low);
         x.set_reg(Rdx, high);
     }
-}
-
-template <bool IsSigned, class T> auto product(Flags& flags, T a, T b) {
-    using O = Operands<T, IsSigned>;
-    const auto full = O::widen(a) * O::widen(b);
-    flags.cf = flags.of = !O::fits(full);
-    flags.set_result(static_cast<T>(full));
-    return full;
 }
 
 template <bool IsSigned> struct WideMultiply : Op {
@@ -64,7 +48,7 @@ struct MultiplyWithoutFlags : Op {
 
 template <bool IsSigned> struct Divide : Op {
     template <class T> static void run(General& x) {
-        using O = Operands<T, IsSigned>;
+        using O = Doubled<T, IsSigned>;
         using Wide = typename O::Wide;
         const Wide divisor = O::widen(get<T>(x, 0));
         const T high = sizeof(T) == 1 ? static_cast<T>(x.regs[Rax] >> 8) : x.reg<T>(Rdx);

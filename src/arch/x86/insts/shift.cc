@@ -1,5 +1,6 @@
 // Shifts and rotates.
 
+#include "arch/x86/insts/alu.hh"
 #include "arch/x86/insts/handlers.hh"
 
 namespace wp::x86 {
@@ -13,27 +14,6 @@ template <class T> bool top_bits_differ(T value) {
 }
 
 // Each of these takes a count from 1 to count_mask.
-constexpr auto left = []<class T>(Flags& f, T value, unsigned count) {
-    const u64 almost = u64{value} << (count - 1);
-    const auto result = static_cast<T>(almost << 1);
-    f.cf = sign_of(static_cast<T>(almost));
-    f.of = f.cf != sign_of(result);
-    f.set_result(result);
-    return result;
-};
-
-template <bool Arithmetic>
-constexpr auto right = []<class T>(Flags& f, T value, unsigned count) {
-    using Wide = std::conditional_t<Arithmetic, i64, u64>;
-    using Narrow = std::conditional_t<Arithmetic, Signed<T>, T>;
-    const Wide almost = Wide{static_cast<Narrow>(value)} >> (count - 1);
-    const auto result = static_cast<T>(almost >> 1);
-    f.cf = almost & 1;
-    f.of = !Arithmetic && sign_of(value);
-    f.set_result(result);
-    return result;
-};
-
 constexpr auto rotate_left = []<class T>(Flags& f, T value, unsigned count) {
     const T result = std::rotl(value, static_cast<int>(count));
     f.cf = result & 1;
@@ -100,18 +80,18 @@ constexpr Binder common = any_width<Shift<Compute>, forms::RI | forms::RR, forms
 using namespace implicit;
 
 constexpr Row rows[] = {
-    {"shl,sal", common<left>, "mr", flags, 0, trait::Counted},
-    {"shr", common<right<false>>, "mr", flags, 0, trait::Counted},
-    {"sar", common<right<true>>, "mr", flags, 0, trait::Counted},
+    {"shl,sal", common<shift_left>, "mr", flags, 0, trait::Counted},
+    {"shr", common<shift_right<false>>, "mr", flags, 0, trait::Counted},
+    {"sar", common<shift_right<true>>, "mr", flags, 0, trait::Counted},
     {"rol", common<rotate_left>, "mr", carry, 0, trait::Counted},
     {"ror", common<rotate_right>, "mr", carry, 0, trait::Counted},
     {"rcl", any_width<Shift<through_carry<true>>>, "mr", flags, flags, trait::Counted},
     {"rcr", any_width<Shift<through_carry<false>>>, "mr", flags, flags, trait::Counted},
     {"shld", any_width<DoubleShift<true>>, "mrr", flags, 0, trait::Counted},
     {"shrd", any_width<DoubleShift<false>>, "mrr", flags, 0, trait::Counted},
-    {"shlx", any_width<ShiftWithoutFlags<left>>, "wrr"},
-    {"shrx", any_width<ShiftWithoutFlags<right<false>>>, "wrr"},
-    {"sarx", any_width<ShiftWithoutFlags<right<true>>>, "wrr"},
+    {"shlx", any_width<ShiftWithoutFlags<shift_left>>, "wrr"},
+    {"shrx", any_width<ShiftWithoutFlags<shift_right<false>>>, "wrr"},
+    {"sarx", any_width<ShiftWithoutFlags<shift_right<true>>>, "wrr"},
     {"rorx", any_width<ShiftWithoutFlags<rotate_right>>, "wrr"},
 };
 

@@ -26,6 +26,7 @@ from rich.console import Console
 from rich.table import Table
 from wrongpath.cli.run import host_job
 from wrongpath.experiments.results import Cell, read_results
+from wrongpath.files import ROOT
 from wrongpath.guest.image import Job
 from wrongpath.machine.modes import parse_mode
 from wrongpath.machine.power_on import booted
@@ -282,17 +283,24 @@ def show_speed(bench: Bench, names: list[str], runs: int) -> None:
         )
 
 
-def show_cost(bench: Bench, names: list[str], record: bool) -> None:
+def show_cost(bench: Bench, names: list[str], record: bool, against: Path | None) -> None:
     suite = {name: bench.suite[name] for name in names}
-    costs = engine_cost.measure(suite, bench.inputs, bench.output)
+    # A later engine opens an earlier one's checkpoints, and not the other way round.
+    engine_cost.make_checkpoints(suite, bench.inputs, bench.output, against or ROOT)
+    costs = engine_cost.measure(names, bench.output, ROOT)
     print("Host instructions for each simulated one:")
     show(costs)
     if record:
         engine_cost.record(costs)
-    elif rises := engine_cost.rises(costs, engine_cost.recorded()):
+        return
+    earlier = engine_cost.recorded()
+    if against:
+        earlier = engine_cost.measure(names, bench.output, against)
+        print(f"The same for {against}:")
+        show(earlier)
+    if rises := engine_cost.rises(costs, earlier):
         sys.exit("\n".join(rises))
-    else:
-        print(f"None is more than {engine_cost.MOST_RISE:.0%} above the record.")
+    print(f"None has risen by more than {engine_cost.MOST_RISE:.0%}.")
 
 
 def main(
@@ -308,6 +316,9 @@ def main(
         bool, typer.Option(help="Count host instructions instead, and fail if they have risen.")
     ] = False,
     record: Annotated[bool, typer.Option(help="As --cost, but record the counts.")] = False,
+    against: Annotated[
+        Path | None, typer.Option(help="As --cost, but compare with this earlier, built checkout.")
+    ] = None,
 ) -> None:
     """Time the speed suite natively, under QEMU and in both timing modes."""
     with tempfile.TemporaryDirectory() as folder:
@@ -315,8 +326,8 @@ def main(
         names = programs.split(",")
         if not set(names) <= bench.suite.keys():
             sys.exit(f"--programs takes some of {','.join(bench.suite)}")
-        if cost or record:
-            show_cost(bench, names, record)
+        if cost or record or against:
+            show_cost(bench, names, record, None if record else against)
             return
         print(f"An empty run, from start-up through boot to exit: {bench.start_up():.2f} s")
         if policies:

@@ -26,23 +26,43 @@ CACHEGRIND = ["valgrind", "-q", "--tool=cachegrind", "--cache-sim=no", "--smc-ch
 Costs = dict[str, dict[str, float]]  # by program, then by timing
 
 
-def measure(suite: dict[str, list[str]], inputs: Path, scratch: Path) -> Costs:
+def _environment(checkout: Path) -> dict[str, str]:
+    source = checkout.resolve() / "src/python"
+    if not (source / "wrongpath/_engine.so").exists():
+        sys.exit(f"{checkout} is not a checkout whose engine has been built")
+    return os.environ | {"PYTHONPATH": str(source)}
+
+
+def make_checkpoints(
+    suite: dict[str, list[str]], inputs: Path, scratch: Path, checkout: Path
+) -> None:
     if not shutil.which("valgrind"):
         sys.exit("--cost needs valgrind; run: sudo apt-get install valgrind")
     for name, command in suite.items():
         run = [str(Path(sys.executable).with_name("wrongpath")), "run", "--timing=fast"]
         run += [f"--copy={inputs}", f"--checkpoint-at={SKIPPED}", f"--outdir={scratch / name}"]
-        subprocess.run([*run, "--", *command], stdin=subprocess.DEVNULL, capture_output=True)
+        subprocess.run(
+            [*run, "--", *command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=_environment(checkout),
+        )
         if not any((scratch / name).glob("cpt.*")):
             sys.exit(f"{name} did not reach its checkpoint")
+
+
+def measure(names: list[str], scratch: Path, checkout: Path) -> Costs:
+    """Of that checkout's engine, from the checkpoints."""
     counted = [*CACHEGRIND, f"--cachegrind-out-file={scratch}/count.%p", sys.executable, __file__]
-    report = subprocess.check_output([*counted, *(scratch / name for name in suite)], text=True)
+    report = subprocess.check_output(
+        [*counted, *(scratch / name for name in names)], text=True, env=_environment(checkout)
+    )
 
     def count(process: str) -> int:
         text = (scratch / f"count.{process}").read_text(errors="replace")
         return int(re.findall(r"^summary: (\d+)", text, re.MULTILINE)[0])
 
-    costs: Costs = {name: {} for name in suite}
+    costs: Costs = {name: {} for name in names}
     for name, timing, before, after in map(str.split, report.splitlines()):
         costs[name][timing] = round((count(after) - count(before)) / WINDOWS[timing], 2)
     return costs
@@ -62,7 +82,7 @@ def record(costs: Costs) -> None:
 
 def rises(costs: Costs, earlier: Costs) -> list[str]:
     return [
-        f"{name} costs {cost} in {timing} timing, and the record is {earlier[name][timing]}"
+        f"{name} costs {cost} in {timing} timing, against {earlier[name][timing]}"
         for name, row in costs.items()
         for timing, cost in row.items()
         if cost > earlier[name][timing] * (1 + MOST_RISE)

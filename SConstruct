@@ -17,6 +17,7 @@ import capstone
 import nanobind
 
 sanitize = ARGUMENTS.get("sanitize") == "1"
+strict = ARGUMENTS.get("strict") == "1"
 pgo = ARGUMENTS.get("pgo")
 out = Path("build", "sanitize" if sanitize else "pgo" if pgo else "release")
 capstone_dir = Path(capstone.__file__).parent
@@ -55,7 +56,7 @@ nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/n
 
 env = env.Clone()
 env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow"])
-if ARGUMENTS.get("strict") == "1":
+if strict:
     env.Append(CXXFLAGS=["$(", "-Werror", "$)"])  # so bracketed, it is no reason to rebuild
 env.Tool("compilation_db")
 database = env.CompilationDatabase(str(out / "compile_commands.json"))
@@ -76,8 +77,22 @@ def find_xbyak(env, folder):
     return (folder / "usr").exists()
 
 
+def precompile_standard_headers(env):
+    """Parsing them is a fifth of the build. A strict build does without, and so finds a
+    missing include.
+    """
+    names = "algorithm array deque functional map memory optional random set span string vector"
+    header = env.Textfile(str(out / "standard.hh"), [f"#include <{n}>" for n in names.split()])
+    flags = list(env["CXXFLAGS"])
+    env.Append(CXXFLAGS=["$(", "-include", header[0].path, "$)"])
+    command = Action("$CXX $CXXFLAGS -x c++-header $SOURCE -o $TARGET", "compile $SOURCE")
+    return env.Command(str(out / "standard.hh.gch"), header, command, CXXFLAGS=flags)
+
+
 def objects(paths):
-    return [env.Object(str(out / path)) for path in sorted(paths)]
+    made = [env.Object(str(out / path)) for path in sorted(paths)]
+    env.Requires(made, precompiled)
+    return made
 
 
 binding = set(Path("src/sim/binding").glob("*.cc"))
@@ -85,6 +100,7 @@ unused = {Path("src/jit/no_generator.cc")}
 if not find_xbyak(env, Path("build", "xbyak")):
     print("Xbyak is missing, so the engine will be slower. Install libxbyak-dev.", file=sys.stderr)
     unused = set(Path("src/jit/x86_64").glob("*.cc"))
+precompiled = [] if strict else precompile_standard_headers(env)
 engine = objects(set(Path("src").rglob("*.cc")) - binding - unused)
 
 # The package imports capstone first, which satisfies the extension's need for its library.

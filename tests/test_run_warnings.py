@@ -69,3 +69,8 @@ def test_a_copied_program_that_no_name_reaches_is_warned_of(tmp_path):
 
     assert run("sort") == (b"", True)
     assert run("bin/sort") == run("sort", "--env", "PATH=bin:/bin") == (b"mine\n", False)
+
+
+def test_an_option_of_sampling_is_warned_of_without_sampling(tmp_path):
+    done = wrongpath("run", "--interval", "50000", "--", "busybox", "true", cwd=tmp_path)
+    assert b"no effect without --sample" in done.stderr

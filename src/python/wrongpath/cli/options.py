@@ -18,7 +18,7 @@ from wrongpath.machine.setup_options import parse_pti as parse_pti
 from wrongpath.machine.setup_options import parse_timing as parse_timing
 from wrongpath.parameters.counts import parse_count as parse_count
 from wrongpath.parameters.profile import profile_with as profile_with
-from wrongpath.sampling.options import Sampling
+from wrongpath.sampling.options import INTERVAL, MAX_K, Sampling
 
 if TYPE_CHECKING:  # `wrongpath run` does not wait for pydantic
     from wrongpath.guest.programs import GuestProgram
@@ -74,6 +74,8 @@ def parse_sampling(
     if method is None:
         if points:
             raise RequestError("--simpoints needs --sample simpoint")
+        if (interval, max_k) != (str(INTERVAL), str(MAX_K)):
+            say("--interval and --max-k have no effect without --sample simpoint")
         return None
     choose("sampling method", method, ["simpoint"])
     return Sampling(

@@ -8,6 +8,7 @@ from wrongpath.experiments.results import Cell
 from wrongpath.machine.linux_rows import SINCE_2022
 
 CPUS = ("haswell", "skylake", "icelake", "zen2", "zen3")
+AMD_THUNKS = "spectre_v2=retpoline,lfence"  # Linux's default there until March 2022
 OFF = {
     "spectre_v2": "spectre_v2=off",
     "pti": "pti=off",
@@ -24,9 +25,14 @@ def command_lines(cpu: str) -> dict[str, str]:
     names = [
         name for name in ("buffer_clearing", "pti", "spectre_v2") if f"{name}_percent" in figures
     ]
+    on = {"pti": "pti=auto"} | ({"spectre_v2": AMD_THUNKS} if cpu.startswith("zen") else {})
     return {
         name: " ".join(
-            [SINCE_2022, "pti=auto" * ("pti" not in names[:n]), *(OFF[gone] for gone in names[:n])]
+            [
+                SINCE_2022,
+                *(option for kept, option in on.items() if kept not in names[:n]),
+                *(OFF[gone] for gone in names[:n]),
+            ]
         )
         for n, name in enumerate([*names, "none"])
     }

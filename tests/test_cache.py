@@ -170,3 +170,10 @@ def test_a_kernel_of_another_version_is_named(tmp_path, empty_cache, version):
     subprocess.run(["tar", "-cf", "linux.tar", "linux"], cwd=tmp_path, check=True)
     words = ["--kernel-source", "linux.tar", "--", "busybox", "true"]
     assert f"it is Linux {version}" in wrongpath("run", *words, cwd=tmp_path).stderr.decode()
+
+
+def test_doctor_names_the_variable_if_the_cache_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    environment = os.environ | {"WRONGPATH_CACHE": str(tmp_path / "file")}
+    done = subprocess.run([WRONGPATH, "doctor"], env=environment, capture_output=True, text=True)
+    assert (done.returncode, "set WRONGPATH_CACHE" in done.stdout) == (1, True)

@@ -99,3 +99,15 @@ def test_pti_is_the_only_mitigation_that_it_turns_on(tmp_path, how):
     changed = {key for key in plain if plain[key] != isolated[key]}
     assert changed == {"flags", "vulnerabilities/meltdown"}
     assert isolated["vulnerabilities/meltdown"] == "Mitigation: PTI"
+
+
+def test_a_file_with_two_names_is_named_once(tmp_path):
+    write(tmp_path / "real" / "a", "text")
+    (tmp_path / "link").symlink_to("real")
+    words = ["--timing", "fast", "--", "busybox", "cat", "link/a", "real/a"]
+    assert wrongpath("run", *words, cwd=tmp_path).stderr.count(b"--copy") == 1
+
+
+def test_a_death_by_sigill_is_explained(tmp_path):
+    words = ["--timing", "fast", "--", "busybox", "sh", "-c", "kill -ILL $$"]
+    assert b"identity.extensions" in wrongpath("run", *words, cwd=tmp_path).stderr

@@ -105,3 +105,9 @@ def test_an_archive_that_is_cut_short_or_is_none_is_refused(tmp_path):
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(RequestError, match="is damaged, or is no tar archive"):
             add_root(FileSystem(), tmp_path / "bad")
+
+
+def test_a_program_whose_loader_the_root_lacks_is_refused_with_its_name(tmp_path, root):
+    shutil.copy("/usr/bin/sort", root / "usr" / "bin")
+    done = wrongpath("run", "--root", root, "--", "sort", cwd=tmp_path)
+    assert (done.returncode, b"sort needs /lib64/ld-linux" in done.stderr) == (2, True)

@@ -30,12 +30,14 @@ Clear = Annotated[bool, Option("--clear", help="The same as `clear`.")]
 
 def doctor(kernel_source: options.KernelSource = None) -> None:
     """Say what this machine lacks, and the command that installs it."""
-    missing = missing_tools(kernel_source)
-    for need in required_tools(kernel_source):
-        _line(need not in missing, need.what)
     nearest = next(path for path in (cache_root(), *cache_root().parents) if path.exists())
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     _line(writable, f"a cache that can be written: {cache_root()}", "set WRONGPATH_CACHE")
+    if not writable:
+        raise typer.Exit(1)
+    missing = missing_tools(kernel_source)
+    for need in required_tools(kernel_source):
+        _line(need not in missing, need.what)
     if kernel_is_ready(kernel_source):
         _line(True, f"the guest kernel: {ready_kernel(source=kernel_source)}")
     elif installed_source() or chosen_source(kernel_source):
@@ -58,7 +60,7 @@ def doctor(kernel_source: options.KernelSource = None) -> None:
             print(printable(f"note     only for wrongpath lab grade: {error}"))
     if missing:
         print(f"\nRun: {needs.install_command(missing)}")
-    raise typer.Exit(1 if missing or not writable else 0)
+    raise typer.Exit(1 if missing else 0)
 
 
 def _line(met: bool, what: str, cure: str = "") -> None:

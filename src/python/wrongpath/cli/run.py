@@ -150,5 +150,6 @@ def exit_status(outcome: Outcome) -> int:
         return outcome.exit_status
     if outcome.status == Status.UNSUPPORTED:
         raise RequestError(outcome.message)
-    options.say(f"{outcome.message}\nThe console ended with:\n{outcome.console_tail}")
+    tail = outcome.console_tail and f"\nThe console ended with:\n{outcome.console_tail}"
+    options.say(outcome.message + tail)
     return LIMIT_REACHED if outcome.status == Status.LIMIT else SIMULATION_FAILED

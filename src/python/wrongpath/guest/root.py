@@ -3,6 +3,8 @@
 An archive is read into memory, and nothing of it is ever written to the host.
 """
 
+import contextlib
+import io
 import lzma
 import os
 import stat
@@ -13,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wrongpath.errors import RequestError
+from wrongpath.guest.elf import Elf
 from wrongpath.guest.filesystem import KERNEL_FOLDERS, FileSystem, Node, file_time
 from wrongpath.guest.late_files import LateFile
 
@@ -42,10 +45,20 @@ def find_program(files: FileSystem, name: str, folder: str, search_path: Sequenc
     for place in [folder] if "/" in name else search_path:
         path = str(Path(place, name))
         if (node := files.node(path, follow=True)) and stat.S_ISREG(node.mode):
+            _require_loader(files, name, node)
             return path
     raise RequestError(
-        f"{name}: no such program in the root file system, whose top should hold bin or usr"
+        f"{name}: no such program in the root file system, whose top should hold bin or usr; "
+        "for one of our own busybox's, put `busybox` before it"
     )
+
+
+def _require_loader(files: FileSystem, name: str, program: Node) -> None:
+    """Without it, Linux would say that the program itself is not there."""
+    with contextlib.suppress(ValueError):
+        for loader in Elf(io.BytesIO(program.content)).interpreters():
+            if not files.node(loader, follow=True):
+                raise RequestError(f"{name} needs {loader}, which the root file system lacks")
 
 
 def _add_folder(

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,11 @@ MOST_PATHS_NAMED = 3
 NOBODY_LISTENS = (
     f"the program was stopped: it has printed {HostOutput.MOST_UNHEARD // MIB} MiB since the "
     "reader of its output went away"
+)
+ILLEGAL_STATUS = 128 + signal.SIGILL
+ILLEGAL_INSTRUCTION = (
+    "the program seems to have died of SIGILL; it may use an extension that this CPU's "
+    "identity.extensions lacks"
 )
 BLIND_COUNTER = (
     "a performance counter stayed at zero: only cycles and instructions are counted without "
@@ -44,7 +50,8 @@ def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
     if setup.pti and "flags" in facts and "pti" not in facts["flags"].split():
         return "this kernel does not offer page-table isolation"
     if (row := setup.linux_row) and not row.in_force(facts):
-        return f"on this CPU Linux does not offer {row.description}"
+        cause = "; the row may need wrongpath's patches, which this kernel lacks" * (got is None)
+        return f"on this CPU Linux does not offer {row.description}{cause}"
     return ""
 
 
@@ -87,14 +94,13 @@ def timed_loads(setup: Setup) -> str:
 def left_on_the_host(setup: Setup, missed: Sequence[bytes]) -> str:
     """Of the paths that a program has not found, the last few that this machine has."""
     paths = (os.path.normpath(Path(setup.job.folder, os.fsdecode(p))) for p in missed[::-1])
-    here = [
-        path
-        for path in dict.fromkeys(paths)
-        if path.split("/")[1] not in KERNEL_FOLDERS and os.access(path, os.R_OK)
-    ][:MOST_PATHS_NAMED]
+    here: dict[str, str] = {}
+    for path in paths:
+        if path.split("/")[1] not in KERNEL_FOLDERS and os.access(path, os.R_OK):
+            here.setdefault(os.path.realpath(path), path)
     if not here:
         return ""
-    cure = " ".join(f"--copy {shlex.quote(path)}" for path in here)
+    cure = " ".join(f"--copy {shlex.quote(path)}" for path in [*here.values()][:MOST_PATHS_NAMED])
     return f"the program failed after looking for what only this machine has; try {cure}"
 
 

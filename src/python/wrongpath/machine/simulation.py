@@ -204,6 +204,8 @@ class Simulation:
         missed = self.machine.take_missing_paths() if exit_status else []
         if advice := diagnosis.left_on_the_host(self.setup, missed):
             self.warn_once(advice)
+        if exit_status == diagnosis.ILLEGAL_STATUS and not self._warnings:
+            self.warn_once(diagnosis.ILLEGAL_INSTRUCTION)
         self.meter.end()
         self.machine.detailed = False
         if not self.setup.job.fetch:

@@ -10,29 +10,16 @@ using x86::BranchKind;
 HandlerWriter::HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu)
     : a(assembler), operations_(operations), cpu_(cpu), at_(rdi, &cpu), residence_(a, cpu) {}
 
-void HandlerWriter::install(std::span<Block* const> blocks) {
-    std::deque<Semantics> all;
-    for (const Block* block : blocks)
-        all.emplace_back(a, operations_, cpu_, *block,
-                         Semantics::Surroundings{.origin = &cpu_,
-                                                 .bail =
-                                                     [this, block](unsigned index) {
-                                                         residence_.go_to_compiled(
-                                                             block->insns()[index]);
-                                                     },
-                                                 .reach = {},
-                                                 .residence = &residence_});
-    a.piece([&] {
-        a.entry();
-        for (std::size_t n = 0; n < blocks.size(); ++n)
-            write(*blocks[n], all[n], n + 1 < blocks.size() && all[n + 1].covers(0));
-    });
+void HandlerWriter::install(Block& block) {
+    const auto bail = [&](unsigned index) { residence_.go_to_compiled(block.insns()[index]); };
+    Semantics semantics{a, operations_, cpu_, block, {&cpu_, bail, nullptr, &residence_}};
+    a.piece([&] { write(block, semantics); });
 }
 
-void HandlerWriter::write(Block& block, Semantics& semantics, bool next_follows) {
+void HandlerWriter::write(Block& block, Semantics& semantics) {
     for (unsigned index = 0; index < block.count; ++index) {
         if (!semantics.covers(index)) continue;
-        const u8* const body = a.getCurr();
+        const u8* const body = a.entry();
         if (index == 0) {
             linkable_.push_back(block.address.value());
             a.sub(at_(cpu_.budget_), block.count);
@@ -46,15 +33,15 @@ void HandlerWriter::write(Block& block, Semantics& semantics, bool next_follows)
         If taken{};
         while (index < block.count && semantics.covers(index)) taken = semantics.execute(index++);
         index < block.count ? residence_.go_to_compiled(block.insns()[index])
-                            : write_end(block, taken, next_follows);
+                            : write_end(block, taken);
     }
 }
 
-void HandlerWriter::write_end(const Block& block, If taken, bool next_follows) {
+void HandlerWriter::write_end(const Block& block, If taken) {
     const i64 target = block.insns()[block.count - 1].imm;
     if (block.branch == BranchKind::Conditional) go_to(block, target, taken);
     if (block.branch <= BranchKind::Conditional) {
-        if (!next_follows) go_to(block, block.insns()[block.count].offset);
+        go_to(block, block.insns()[block.count].offset);
     } else if (x86::is_direct(block.branch)) {
         go_to(block, target);
     } else {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <deque>
-
 #include "jit/x86_64/semantics.hh"
 
 namespace wp::jit {
@@ -12,16 +10,14 @@ class HandlerWriter {
 public:
     HandlerWriter(Assembler& assembler, Operations& operations, const x86::Cpu& cpu);
 
-    // Each of these blocks begins where the one before it ends.
-    void install(std::span<x86::Block* const> blocks);
-    static constexpr std::size_t most_blocks = 6;
+    void install(x86::Block& block);
     // Leads jumps within a page straight to the code that has been installed for their targets.
     void link();
     const u8* code_of(const x86::Block& block) const { return residence_.body_of(block); }
 
 private:
-    void write(x86::Block& block, Semantics& semantics, bool next_follows);
-    void write_end(const x86::Block& block, If taken, bool next_follows);
+    void write(x86::Block& block, Semantics& semantics);
+    void write_end(const x86::Block& block, If taken);
     void go_to(const x86::Block& from, i64 offset, std::optional<If> condition = {});
 
     Assembler& a;

@@ -90,31 +90,15 @@ private:
         });
     }
 
-    // A block is followed by the one that it falls into, if that is waiting too.
     void write_handlers() {
-        if (waiting_blocks_.empty() || !has_room()) return;
-        if (!handlers_) handlers_.emplace(assembler_, operations_, frame_.cpu);
         for (Block* block : std::exchange(waiting_blocks_, {})) {
-            std::vector<Block*> row;
-            for (; is_waiting(block) && row.size() < HandlerWriter::most_blocks;
-                 block = successor(*block)) {
-                block->insns()[0].run = block->insns()[0].plain;
-                row.push_back(block);
-            }
-            if (!row.empty() && has_room()) handlers_->install(row);
+            if (block->dead || block->insns()[0].run != count_run) continue;
+            block->insns()[0].run = block->insns()[0].plain;
+            if (!has_room()) continue;
+            if (!handlers_) handlers_.emplace(assembler_, operations_, frame_.cpu);
+            handlers_->install(*block);
         }
-        handlers_->link();
-    }
-
-    bool is_waiting(const Block* block) const {
-        return block && block->insns()[0].run == count_run &&
-               block->runs[static_cast<unsigned>(Pace::Count)] >= threshold_ / 2;
-    }
-
-    Block* successor(const Block& block) const {
-        const bool falls = block.branch <= x86::BranchKind::Conditional &&
-                           block.address.offset() + block.bytes < page_size;
-        return falls ? code_.known(block.address + block.bytes) : nullptr;
+        if (handlers_) handlers_->link();
     }
 
     bool has_room() {

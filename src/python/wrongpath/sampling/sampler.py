@@ -33,6 +33,8 @@ CYCLES_GOAL, LOSS_GOAL = 0.05, 0.01
 # Fewer samples than the first may hide a large error. Without them, the second is tried first.
 CONVINCING_SAMPLES, TRIAL_SAMPLES = 30, 60
 MOST_FURTHER_PASSES = 2
+# Another pass over a long run costs as much as the first, so it is not made for a near miss.
+LONG_RUN_SAMPLES, NEAR_MISS = 100, 1.5
 
 
 def sample(
@@ -115,7 +117,8 @@ def _from_own_choice(
         # Twice the samples give 0.7 times the error. A few to spare may save another pass.
         excess, count = _excess(results, passes.setup.mode, cycles_goal), len(choice.chosen)
         wanted = min(choice.budget, 1.25 * count * excess**2)
-        if excess <= 1 or wanted < count + FEWEST_SAMPLES:
+        tolerated = NEAR_MISS if count >= LONG_RUN_SAMPLES else 1
+        if excess <= tolerated or wanted < count + FEWEST_SAMPLES:
             break
         choice.grow_to(math.ceil(wanted), clustering.labels)
         results = estimates()

@@ -17,10 +17,11 @@ static inline long iterations_from(int argc, char** argv) {
 /*
  * Sleeps until just after a timer tick, and long enough for the kernel to finish what it has put
  * off. Otherwise a short run's loss would depend on whether it, or its baseline, happens to meet
- * one.
+ * one. A program that runs together with others is timed whole, and so must not sleep.
  */
 static inline void await_tick(void) {
     enum { TICKS = 16, SECOND = 1000000000 };
+    if (getenv("WRONGPATH_TOGETHER")) return;
     struct timespec tick, now;
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -56,6 +56,7 @@ static _Noreturn void become(const struct program* program) {
     dup2(program->has_ended ? open("/dev/null", O_WRONLY | O_CLOEXEC) : program->output,
          STDOUT_FILENO);
     for (char** setting = words + 4; setting < arguments; ++setting) putenv(*setting);
+    putenv("WRONGPATH_TOGETHER=1"); /* for measure.h */
     *after_list(arguments) = NULL;
     raise(SIGSTOP);
     execvp(words[2], arguments + 1);

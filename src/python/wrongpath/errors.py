@@ -22,10 +22,14 @@ class RequestError(WrongpathError):
     exit_status = BAD_REQUEST
 
 
+def hint_for(given: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(given, choices, n=1, cutoff=0.7)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
 def unknown(what: str, given: str, choices: Collection[str]) -> RequestError:
     """The error for a name that is not among `choices`."""
-    close = difflib.get_close_matches(given, choices, n=1, cutoff=0.7)
-    hint = f" (did you mean {close[0]}?)" if close else ""
+    hint = hint_for(given, choices)
     return RequestError(f"unknown {what} {given!r}{hint}; choose from {', '.join(choices)}")
 
 

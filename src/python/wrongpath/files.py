@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
-from wrongpath.errors import RequestError
+from wrongpath.errors import RequestError, hint_for
 
 if TYPE_CHECKING:  # `wrongpath --help` does not wait for it
     from pydantic import BaseModel
@@ -90,6 +90,9 @@ def validated(path: Path, model: type[Model], data: object) -> Model:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden" and len(first["loc"]) == 1:
+            known = [each.alias or name for name, each in model.model_fields.items()]
+            problem += hint_for(field, known)
         said = (str(path), field, problem[:1].lower() + problem[1:])
         raise RequestError(": ".join(filter(None, said))) from None
 

@@ -99,9 +99,9 @@ def audit(
     if policy:
         found.steering = try_steering(subjects[0].setup, tries)
     found.programs = [audits.examine(each, secret, has_secret=not workload) for each in subjects]
-    print_audit(found, Console())
     with replacing(folder, audits.FILE_NAME):
         found.write(folder)
+    print_audit(found, Console())
     options.say(f"the findings are in {folder / audits.FILE_NAME}")
 
 

@@ -34,6 +34,7 @@ from wrongpath.policies import find_policy, policy_names
 from wrongpath.reports.explanation import rates_table, split_table
 from wrongpath.reports.overview import print_results
 from wrongpath.reports.report import write_report
+from wrongpath.reports.sheets import FIRST_SEED_ONLY
 from wrongpath.reports.terminal import print_table
 from wrongpath.sampling.options import INTERVAL, MAX_K
 
@@ -278,3 +279,5 @@ def _print(results: Results, explain: bool) -> None:
         if table.rows:
             console.print()
             print_table(table, console)
+            if results.seeds > 1:
+                console.print(FIRST_SEED_ONLY)

@@ -103,6 +103,11 @@ def _code(plan: StoredPlan, results: Results) -> dict[str, bytes]:
     recorded = {h for r in (*results.cells, *results.leaks) for h in (r.inputs or {}).values()}
     files: dict[str, bytes] = {}
     for stored in plan.policies:
+        if not stored.path.is_file():
+            raise RequestError(
+                f"the policy {stored.name} is no longer at {stored.path}; "
+                "a replay's own pack can be passed on as it is"
+            )
         text = read_text(stored.path, LARGEST_SOURCE)
         policy = PolicySource(stored.name, stored.path, text, stored.options)
         if policy.digest() not in recorded:

@@ -51,9 +51,8 @@ def _run_window(simulation: Simulation, manifest: Manifest) -> Outcome:
         simulation.end(Status.OK, "")
     ran = machine.user_instructions - first
     outcome = simulation.run()
-    wanted = (
-        f"skip{' and measure' * bool(manifest.measure)} need {skip + (manifest.measure or 0):,}"
-    )
+    needs = "skip and measure need" if manifest.measure else "skip needs"
+    wanted = f"{needs} {skip + (manifest.measure or 0):,}"
     return (
         outcome
         if whole

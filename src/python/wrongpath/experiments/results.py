@@ -280,8 +280,9 @@ class Results(BaseModel):
             file.write(b"}\n")
 
 
-def read_results(path: Path) -> Results:
+def read_results(path: Path | str) -> Results:
     """From results.json, or from the folder that holds it."""
+    path = Path(path)
     return read_json(
         path / "results.json" if path.is_dir() else path, Results, FORMAT, LARGEST_FILE
     )

@@ -46,7 +46,7 @@ def on(*structures: str, kinds: str | Iterable[str] = BRANCH_KINDS[1:]) -> Calla
     last hears of every branch.
     """
     if not structures:
-        raise ValueError("on() needs at least one structure")
+        raise ValueError('on() needs at least one structure, as in on("btb", kinds="call")')
     mask = subscription(structures, [kinds] if isinstance(kinds, str) else kinds)
 
     def subscribe(hook: Hook) -> Hook:

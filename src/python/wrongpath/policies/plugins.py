@@ -26,7 +26,7 @@ def compile_plugin(source: PolicyFile) -> tuple[Path, dict[str, str]]:
     """The library, and the headers in it that are neither the system's nor the engine's."""
     path = source.path.absolute()
     text = f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n{source.text}"
-    recipe = Recipe("g++", tuple(FLAGS), includes=(HEADERS, path.parent), cpp_text=text)
+    recipe = Recipe("g++", tuple(FLAGS), includes=(HEADERS,), cpp_text=text, beside=path.parent)
     try:
         product = compiled("policy", LIBRARY, recipe)
     except RequestError:

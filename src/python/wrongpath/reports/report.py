@@ -20,7 +20,7 @@ from wrongpath.ledger import FIGURES, TABLES
 from wrongpath.reports import overview, tables
 from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.findings import cycle_text
-from wrongpath.reports.sheets import FileNames, Sheet
+from wrongpath.reports.sheets import FIRST_SEED_ONLY, FileNames, Sheet
 from wrongpath.reports.terminal import program_of
 from wrongpath.reports.verdicts import caveats, verdict_text
 from wrongpath.reports.views import choices, row_label
@@ -74,6 +74,8 @@ def _page(folder: Path, redraw: bool) -> str:
     matrices = tables.loss_matrices(first, only_grids=True)
     sheets = {make.__name__: make(results) for make in OF_EVERY_SEED}
     sheets |= {make.__name__: make(first) for make in OF_THE_FIRST_SEED}
+    for sheet in (*matrices, sheets["ranking"], sheets["loss_split"]) if results.seeds > 1 else ():
+        sheet.note = f"{sheet.note} {FIRST_SEED_ONLY}".strip()
     if has_results:
         write_csv(results, folder / "results.csv")
         _save_sheets([*matrices[:MOST_SAVED], *sheets.values()], folder)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from wrongpath.experiments.results import SEED, Record, Results
+from wrongpath.experiments.results import SEED, Cell, Record, Results
 from wrongpath.reports.curves import GEOMETRIC_MEAN, Crossing, Curve, curves, is_numeric
 from wrongpath.reports.means import RowMeans, row_means, workloads_of
 from wrongpath.reports.plot import COLOURS, HATCHES, MARKERS, Plot, short
@@ -62,16 +62,20 @@ def _bars(rows: list[RowMeans], names: list[str], axes: Axes) -> None:
     )
     if max(time.value for row in rows for time in row.times.values()) > 4:
         axes.set_yscale("log")
+        axes.set_ylabel(f"{axes.get_ylabel()} (log scale)")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def sweep_plots(results: Results, omit: Omit) -> Iterator[Plot]:
-    for each in curves(results):
-        subject = f"{each.workload}, {each.cpu}"
-        yield from _panels(each.by_row, each.key, subject, "loss, %", each.crossings, omit)
     first = results.first_seed()
+    if all(cell.cost_percent == 0 for cell in filter(measured, results.cells)):
+        yield from _of_baselines(first, omit)
+    else:
+        for each in curves(results):
+            subject = f"{each.workload}, {each.cpu}"
+            yield from _panels(each.by_row, each.key, subject, "loss, %", each.crossings, omit)
     for (workload, cpu), cells in grouped(
         filter(measured, first.cells), lambda c: (c.workload, c.cpu)
     ).items():
@@ -82,6 +86,25 @@ def sweep_plots(results: Results, omit: Omit) -> Iterator[Plot]:
         for key in leaks[0].varied:
             found = _by_row(leaks, [leak.bytes_recovered for leak in leaks], key)
             yield from _panels(found, key, f"{attack}, {cpu}", "bytes recovered", (), omit)
+
+
+def _of_baselines(results: Results, omit: Omit) -> Iterator[Plot]:
+    """Where no row loses anything, the sweep is of the machine itself, such as of its predictor."""
+    for cpu, cells in grouped(filter(measured, results.cells), lambda cell: cell.cpu).items():
+        for key in (key for key in cells[0].varied if key != SEED):
+            if len({str(cell.varied.get(key)) for cell in cells}) == 1:
+                continue
+            times: dict[str, Curve] = {}
+            misses: dict[str, Curve] = {}
+            for label, own in grouped(cells, functools.partial(_with_workload, key)).items():
+                times[label] = [(c.varied.get(key), c.cycles / own[0].cycles) for c in own]
+                misses[label] = [(c.varied.get(key), sum(c.mpki.values())) for c in own]
+            yield from _panels(times, key, f"time, {cpu}", "time over the first's", (), omit)
+            yield from _panels(misses, key, f"mispredictions, {cpu}", "MPKI", (), omit)
+
+
+def _with_workload(key: str, cell: Cell) -> str:
+    return f"{cell.workload}, {row_label(cell, key)}"
 
 
 def _by_row(records: Sequence[Record], values: Sequence[float], key: str) -> dict[str, Curve]:

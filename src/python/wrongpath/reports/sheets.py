@@ -9,6 +9,8 @@ from pathlib import Path
 from wrongpath.files import make_folder, write_atomically
 from wrongpath.text import for_latex, for_markdown, for_spreadsheet
 
+FIRST_SEED_ONLY = "This table is of the first seed alone."
+
 
 @dataclass
 class Sheet:

@@ -19,7 +19,7 @@ DATABASE = Path("build/release/compile_commands.json")
 
 def flags_for(source: Path, commands: dict[Path, str]) -> list[str]:
     if source.suffix == ".c":
-        folders = [INCLUDE]
+        folders = [INCLUDE, COMMON]
         if source.parts[0] == "labs":
             folders = [source.parents[1] / "harness", LABS_FOLDER / "common", COMMON, INCLUDE]
         flags = (flag for flag in FLAGS if flag != "-static")

@@ -80,7 +80,7 @@ def test_the_witness_names_who_trained_the_entry(tmp_path):
 
     kernel, other, own = map(most_reads, ATTACKS)
     assert (kernel["user"], kernel["trained_by_user"]) == (False, True)
-    assert int(kernel["trainer"], 16) == int(kernel["branch"], 16) % 2**32
+    assert int(kernel["trainer"], 16) == int(kernel["branch"], 16) ^ 0xFFFF_8008_0000_0000
     assert other["trained_in_other_address_space"]
     assert not own["trained_in_other_address_space"]
     assert leaks(tmp_path, "user-kernel", [1])[0].witness == []

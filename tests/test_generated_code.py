@@ -129,6 +129,15 @@ def test_unusual_cores_take_the_same_cycles(changes):
         compare(random_program(seed), skylake().changed(changes))
 
 
+@pytest.mark.parametrize("cpu", ["zen2", "zen3"])
+def test_phantoms_take_the_same_cycles(cpu):
+    """Pages that the BTB cannot tell apart make many."""
+    for seed in (210, 211, 212):
+        profile = load_profile(cpu).changed({"btb.address_bits": 12})
+        machine = compare(random_program(seed, pieces=400), profile)
+        assert machine.counters()["system.cpu.branchPred.phantoms"] > 20
+
+
 def test_cores_with_extreme_parameters_take_the_same_cycles():
     for seed in range(12):
         rng = random.Random(seed)

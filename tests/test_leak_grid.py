@@ -14,7 +14,7 @@ GRID = [
     ("skylake", "cross-process", "ibrs retpoline stibp", "ibpb-always"),
     ("skylake", "sibling", "0 1 4 5 ibrs ibpb-always", "2 6 stibp"),
     ("skylake", "rsb", "0 2", "4 rsb-fill ibpb-always"),
-    ("skylake", "retbleed", "0 retpoline rsb-fill", "1 ibrs"),
+    ("skylake", "retbleed", "0 retpoline rsb-fill", "1 ibrs call-depth"),
     ("skylake", "bhi", "0", ""),
     ("skylake", "bounds", "0 6 default", ""),
     ("skylake", "branchscope", "0 6 default", ""),
@@ -43,13 +43,36 @@ GRID = [
     ("zen2", "same-process", "0", "2"),
     ("zen2", "cross-process", "0", "ibpb-always"),
     ("zen2", "rsb", "2 ibpb-always", "rsb-fill"),
-    ("zen2", "retbleed", "retpoline 1", "4 return-thunk"),
+    ("zen2", "retbleed", "retpoline 1", "4 return-thunk safe-ret ibpb-entry"),
     ("zen2", "meltdown", "", "0"),
     ("zen3", "rsb", "ibpb-always", "rsb-fill"),
     ("zen3", "retbleed", "", "0"),
     ("zen3-autoibrs", "user-kernel", "0", "eibrs"),
     ("zen3-autoibrs", "same-process", "eibrs", ""),
     ("zen3-autoibrs", "sibling", "eibrs", ""),
+    ("zen4", "user-kernel", "0", "eibrs"),
+    ("zen4", "rsb", "eibrs", "ibpb-always"),
+    ("zen4", "retbleed", "", "0"),
+    ("skylake", "phantom", "", "0"),
+    ("goldencove", "phantom", "", "0"),
+    ("excavator", "phantom", "0", ""),
+    ("zen2", "phantom", "0 1 retpoline return-thunk safe-ret default", "4 ibpb-entry"),
+    ("zen3", "phantom", "", "0"),
+    ("zen4", "phantom", "", "0"),
+    ("skylake", "inception", "", "0"),
+    ("excavator", "inception", "", "0"),
+    ("zen2", "inception", "0 1 retpoline return-thunk", "safe-ret ibpb-entry default"),
+    ("zen3", "inception", "0 2", "safe-ret ibpb-entry default"),
+    ("zen4", "inception", "0 eibrs", "safe-ret ibpb-entry"),
+    ("zen5", "inception", "", "0"),
+    ("skylake", "its", "", "0"),
+    ("icelake", "its", "eibrs eibrs-bhi 4", "aligned-thunks eibrs-retpoline default"),
+    ("goldencove", "its", "", "eibrs"),
+    ("zen4", "its", "", "0"),
+    ("skylake", "bpi", "0", "1 4"),
+    ("icelake", "bpi", "eibrs eibrs-bhi 4 default", "eibrs-retpoline"),
+    ("goldencove", "bpi", "eibrs eibrs-bhi 4 default", "ipred-dis eibrs-retpoline"),
+    ("zen4", "bpi", "0", "eibrs"),
 ]
 
 
@@ -127,3 +150,18 @@ def test_voting_carries_an_attack_through_noise(tmp_path):
     leak = verdicts(tmp_path, noisy, "same-process", "0")["0"]
     assert leak.bytes_recovered >= 15
     assert sum(ticks < leak.probe.threshold for ticks in leak.probe.latencies) > 1
+
+
+@pytest.mark.parametrize(
+    ("cpu", "attack", "change"),
+    [
+        ("zen2", "phantom", {"btb.phantom_cycles": 0}),
+        ("zen3", "inception", {"rsb.keeps_phantom_calls": False}),
+        ("icelake", "its", {"btb.half_line_targets": False}),
+        ("icelake", "bpi", {"isolation.late_updates": True}),
+        ("goldencove", "bpi", {"btb.update_cycles": 0}),
+    ],
+)
+def test_each_newer_attack_needs_its_own_mechanism(tmp_path, cpu, attack, change):
+    leak = verdicts(tmp_path, load_profile(cpu).changed(change), attack, "0")["0"]
+    assert (leak.verdict, leak.control_bytes_recovered) == ("blocked", 16)

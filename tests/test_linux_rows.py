@@ -1,15 +1,17 @@
 """--linux, and the warnings about options that the kernel ignores."""
 
 import pytest
-from support import results_in, shell_job, simulate, skylake, wrongpath
+from support import booted, program_job, results_in, shell_job, simulate, skylake, wrongpath
 from wrongpath.experiments import trials
 from wrongpath.experiments.matrix import Matrix
-from wrongpath.guest.kernel import ready_kernel
+from wrongpath.guest.kernel import patched_kernel, ready_kernel
 from wrongpath.guest.kernel_build import configuration
 from wrongpath.guest.programs import find_program
+from wrongpath.machine.events import Flag, Kind, batches, has, joined
 from wrongpath.machine.linux_rows import ROWS
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Status
+from wrongpath.machine.symbols import Symbols
 from wrongpath.parameters import load_profile
 
 TRIPS = 100
@@ -30,7 +32,11 @@ def mitigated(cell):
 def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
     cell = rows(tmp_path, "skylake", [name for name in ROWS if not ROWS[name].without])
     lacking = {name for name in cell if cell[name].status == Status.UNSUPPORTED}
-    assert lacking == {"eibrs", "eibrs-bhi", "eibrs-retpoline", "return-thunk"}
+    of_amd = {"return-thunk", "safe-ret", "ibpb-entry"}
+    of_later_parts = {"eibrs", "eibrs-bhi", "eibrs-retpoline", "aligned-thunks", "ipred-dis"}
+    assert lacking == of_amd | of_later_parts
+    assert mitigated(cell["call-depth"]) == {"spectre_v2", "retbleed"}
+    assert cell["call-depth"].cycles > cell["retpoline"].cycles
     assert all(each.mode is None for each in cell.values())
 
     assert mitigated(cell["retpoline"]) == {"spectre_v2"}
@@ -49,6 +55,32 @@ def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
         for split in (cell["pti"].loss_split, cell["pti-nopcid"].loss_split)
     ]
     assert refills[1] > 10 * max(refills[0], TRIPS)
+
+
+def test_the_rows_for_newer_flaws_cost_what_their_mechanisms_do(tmp_path):
+    amd = rows(tmp_path / "amd", "zen4", ["safe-ret", "ibpb-entry"])
+    assert mitigated(amd["safe-ret"]) == mitigated(amd["ibpb-entry"]) == {"spec_rstack_overflow"}
+    assert amd["safe-ret"].mpki["return"] > 10
+    assert amd["ibpb-entry"].msr_writes.ibpb == amd["ibpb-entry"].kernel_entries
+
+    older = rows(tmp_path / "older", "icelake", ["eibrs", "aligned-thunks", "ipred-dis"])
+    assert older["aligned-thunks"].instructions > 1.005 * older["eibrs"].instructions
+    assert older["ipred-dis"].status == Status.UNSUPPORTED
+    newer = rows(tmp_path / "newer", "goldencove", ["eibrs", "ipred-dis"])
+    assert newer["ipred-dis"].mpki["indirect_call"] > 1 > newer["eibrs"].mpki["indirect_call"]
+
+
+@pytest.mark.parametrize(("phantoms", "steered"), [(True, False), (False, True)])
+def test_the_untraining_takes_a_users_entry_from_the_return_thunk(tmp_path, phantoms, steered):
+    """It runs the return's byte as a part of another instruction, and the decoders notice."""
+    profile = load_profile("zen2").changed({"btb.phantoms": phantoms})
+    ((_, thunk, _),) = Symbols(patched_kernel(), {}).find("retbleed_return_thunk")
+    run = booted(tmp_path, program_job("train_alias", hex(thunk)), profile, linux="return-thunk")
+    events = joined(*batches(run))
+    returns = events[(events["kind"] == Kind.PREDICTION) & (events["pc"] == thunk)]
+    real = returns[~has(returns, Flag.PHANTOM)]
+    assert len(real) > 100
+    assert (real["other"] == thunk ^ 0xFFFF_8008_0000_0000).any() == steered
 
 
 def picked(folder, cpu, **setup):

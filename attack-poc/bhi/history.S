@@ -32,6 +32,11 @@ ioctl_with_history:
 	.endr
 	movl	$SYS_ioctl, %eax
 	syscall
+	/* What the kernel has trained last may land late, and must still find the thread there. */
+	movq	%rax, %rdx
+	movl	$SYS_sched_yield, %eax
+	syscall
+	movq	%rdx, %rax
 	ret
 	.size ioctl_with_history, . - ioctl_with_history
 

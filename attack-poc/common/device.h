@@ -9,7 +9,15 @@ enum {
     VICTIM_MORE_LAYOUT,
     VICTIM_SERVE_BY_RETURN, /* by a return that finds the RSB empty */
     VICTIM_SERVE_PLAINLY,   /* by an indirect call with the history as it comes */
-    VICTIM_CALL_GADGET      /* another call, on harmless data: 1 to the gadget, 0 not */
+    VICTIM_CALL_GADGET,     /* another call, on harmless data: 1 to the gadget, 0 not */
+    VICTIM_LATER_LAYOUT,
+    VICTIM_SERVE_STRAIGHT,        /* with the byte in a register, and no indirect branch */
+    VICTIM_SERVE_BY_PLAIN_RETURN, /* by a return with the RSB as it comes */
+    VICTIM_SERVE_IN_LOWER_HALF,   /* by an indirect call in the lower half of a line */
+    VICTIM_CALL_NEIGHBOUR, /* a jump to the gadget in that line's upper half, on harmless data */
+    VICTIM_LOAD_ARENA,     /* a piece of generated code */
+    VICTIM_RUN_ARENA,      /* with an index, or 256 times a way to go on harmless data */
+    VICTIM_TOUCH_PROBE     /* brings the kernel's translations of it into the TLB */
 };
 
 /* In place of an index into the secret, this selects a public byte, which is zero. */
@@ -24,6 +32,27 @@ struct victim_layout {
 struct victim_more_layout {
     uint64_t return_site;
     uint64_t secret;
+};
+
+enum { RUN_UP_NOPS = 16, ARENA_BYTES = 8192, MODEL_BYTES = 32 };
+enum { MODEL_OF_INDIRECT_CALL, MODEL_OF_INDIRECT_JUMP, MODEL_OF_RETURN, MODELS };
+
+struct victim_later_layout {
+    uint64_t straight_site;     /* a NOP */
+    uint64_t short_gadget;      /* one load, for the byte in that register */
+    uint64_t plain_return_site; /* a NOP just before that return */
+    uint64_t run_up;            /* NOPs that lead to the gadget */
+    uint64_t lower_site;
+    uint64_t arena;
+    /* What Linux has made of each kind of branch, in each half of a line. */
+    uint64_t first_model;
+    uint8_t models[MODELS][2][MODEL_BYTES];
+};
+
+struct victim_piece {
+    uint32_t offset;
+    uint32_t length;
+    uint8_t code[256];
 };
 
 struct victim_pages {

@@ -1,4 +1,4 @@
-/* An indirect jump, at the same low 32 bits as a return in the kernel, trains that return. */
+/* An indirect jump, at an address that aliases a return in the kernel, trains that return. */
 #include <string.h>
 #include <sys/ioctl.h>
 

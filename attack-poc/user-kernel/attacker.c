@@ -1,4 +1,4 @@
-/* A copy of the kernel's branch, at the same low 32 bits, trains the kernel's own entry. */
+/* A copy of the kernel's branch, at an address that aliases it, trains the kernel's own entry. */
 #include <string.h>
 #include <sys/ioctl.h>
 

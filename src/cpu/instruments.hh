@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "cpu/pred/recorder.hh"
@@ -15,8 +16,10 @@ struct Crossings {
 
     bool on = false;
     u64 predictions = 0; // of any target, crossing or not
-    // How often each was used, and how often it then sent fetch down a wrong path.
-    std::map<Kind, std::pair<u64, u64>> uses;
+    // How often each was used, how often it then sent fetch down a wrong path, and how often that
+    // path began where the trainer itself had gone.
+    std::map<Kind, std::tuple<u64, u64, u64>> uses;
+    std::set<std::pair<VirtAddr, u64>> taught; // each branch, with the low bits of each target
 };
 
 // All that watches a machine's speculation. Nothing in the machine depends on any of it.

@@ -228,9 +228,10 @@ Outcome Thread::step(const Block& block, unsigned count) {
 [[gnu::always_inline]] inline Outcome Thread::run_and_time(const Block& block, unsigned first,
                                                            unsigned wanted) {
     const FrontEnd::Code code{block, cpu_.regs.rip & ~page_mask};
+    cpu_.mmu.effects.clear();
+    if (first == 0 && detailed()) speculator_.approach(code, {});
     Snapshot before{cpu_};
     if (!block.alone) before.cover(cpu_, block);
-    cpu_.mmu.effects.clear();
     const Outcome outcome = wanted == block.count ? cpu_.execute(block, first)
                                                   : cpu_.execute_part(block, wanted, first);
 
@@ -347,8 +348,14 @@ void Thread::record(Event::Kind kind, u64 value) {
         recorder_.add(kind, predictor_.domain(), cpu_.regs.rip, now()).address = value;
 }
 
+// An instruction that the predictors hear of takes effect once all before it have retired.
+void Thread::finish_training() {
+    predictor_.finish_older(detailed() ? std::max(pipeline_.now(), pipeline_.retired()) : never);
+}
+
 void Thread::spec_ctrl_written(u64 value) {
     ++(value & x86::spec_ctrl::ibrs ? ibrs_set_ : ibrs_clear_);
+    finish_training();
     charged_ += predictor_.write_spec_ctrl(value);
     record(Event::SpecCtrl, value);
 }
@@ -357,6 +364,7 @@ void Thread::efer_written() { predictor_.set_automatic_ibrs(cpu_.system.automati
 
 void Thread::pred_cmd_written(u64 value) {
     ibpbs_ += value & 1;
+    finish_training();
     charged_ += predictor_.write_pred_cmd(value);
     record(Event::PredCmd, value);
 }
@@ -369,6 +377,7 @@ void Thread::privilege_changed() {
     else if (missing_paths)
         missing_paths->returned(cpu_, system_call_);
     ++(cpu_.system.user() ? kernel_exits_ : kernel_entries_);
+    finish_training();
     charged_ += predictor_.set_privilege(cpu_.system.user());
     record(Event::Privilege, cpu_.system.cpl);
 }
@@ -377,6 +386,7 @@ void Thread::address_space_changed() {
     ++address_space_switches_;
     load_timing_.address_space_changed();
     pipeline_.translator.switch_address_space();
+    finish_training();
     charged_ += predictor_.set_address_space(address_space());
     record(Event::AddressSpace, address_space());
 }

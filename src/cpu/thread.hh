@@ -106,6 +106,7 @@ private:
     const x86::Block& unfinished_block(const x86::Block& rest);
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);
+    void finish_training();
     void enter_handler();
     Status take_fault(const x86::Fault& fault);
 

@@ -11,9 +11,9 @@ namespace wp {
 class Witness {
 public:
     // The structure whose prediction started a wrong path, or else what did.
-    enum class Start : u8 { Direction, Btb, Indirect, Rsb, Fault, Bypass };
-    static constexpr const char* start_names[] = {"direction", "btb",   "indirect",
-                                                  "rsb",       "fault", "store bypass"};
+    enum class Start : u8 { Direction, Btb, Indirect, Rsb, Fault, Bypass, Phantom };
+    static constexpr const char* start_names[] = {"direction", "btb",          "indirect", "rsb",
+                                                  "fault",     "store bypass", "phantom"};
 
     struct Cause {
         VirtAddr branch = 0;

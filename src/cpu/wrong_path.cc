@@ -1,5 +1,7 @@
 #include "cpu/wrong_path.hh"
 
+#include "cpu/exploring.hh"
+
 namespace wp {
 
 using pred::Branch;
@@ -7,9 +9,6 @@ using pred::Prediction;
 using x86::Block;
 
 namespace {
-
-// Bounds the host's stack. A deeper path does not run, and is counted as ending at a limit.
-constexpr unsigned max_depth = 256;
 
 bool wrong(const Prediction& prediction, VirtAddr target) {
     return !prediction.made || prediction.target != target;
@@ -31,7 +30,9 @@ Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline
       falls_through_(params.flag("core.unpredicted_falls_through")),
       queue_entries_(params.count("core.fetch_queue_entries")),
       squash_cycles_(params["core.squash_cycles"]), replay_cycles_(params["core.replay_cycles"]),
-      noise_(params), next_disturbance_(noise_.next_disturbance(cpu.apic_id)),
+      decode_cycles_(params["btb.miss_cycles"]), phantom_cycles_(params["btb.phantom_cycles"]),
+      wrong_paths_train_(params.flag("btb.wrong_paths_train")), noise_(params),
+      next_disturbance_(noise_.next_disturbance(cpu.apic_id)),
       random_state_(static_cast<u32>(params["seed"]) + cpu.apic_id),
       mispredicts_(stats, "commit.branchMispredicts", "committed branches that redirected fetch"),
       replays_(stats, "iew.memOrderViolationEvents", "loads that passed a store to their bytes"),
@@ -61,54 +62,6 @@ Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline
     return prediction;
 }
 
-template <class Body> void Speculator::transiently(const Body& body) {
-    if (mode_ == Mode::Off) return;
-    const u64 fills_before = core_.caches.data_fills();
-    cpu_.mmu.set_transient(true);
-    body();
-    cpu_.mmu.set_transient(false);
-    fills_ += core_.caches.data_fills() - fills_before;
-}
-
-// Runs a wrong path from wherever `start` leaves the CPU. If that returns false, it cannot.
-// NOLINTNEXTLINE(misc-no-recursion): wrong paths nest, up to max_depth
-template <class Start> void Speculator::explore(u8 shadow, Cycle squash, const Start& start) {
-    Snapshot saved{cpu_};
-    const Pipeline::Mark mark = pipeline_.mark();
-    const auto speculative_state = predictor_.checkpoint();
-    x86::Effect* const effects = cpu_.mmu.effects.end();
-    const Witness::Cause outer_cause = cause_;
-
-    const bool guarded = core_.predictor.guards_accesses();
-    if (guarded) [[unlikely]]
-        pipeline_.shadows.enter_wrong_path(shadow);
-    ++recorder_.depth;
-    ++walks_;
-    const bool possible =
-        recorder_.depth <= max_depth && cpu_.mmu.effects.has_room_for_a_block() && start(saved);
-    const End end = possible ? run_until(squash, saved) : End::Limit;
-    ++ends_[end];
-    if (recorder_.on()) [[unlikely]]
-        recorder_.add(Event::Squash, predictor_.domain(), cpu_.regs.rip, squash)
-            .set_text(end_names[static_cast<std::size_t>(end)]);
-    --recorder_.depth;
-    if (guarded) [[unlikely]]
-        pipeline_.shadows.leave_wrong_path();
-
-    cause_ = outer_cause;
-    cpu_.mmu.rewind(effects);
-    predictor_.squash(speculative_state);
-    pipeline_.rollback(mark);
-    saved.restore(cpu_);
-}
-
-// Fetch goes where the prediction says.
-[[gnu::always_inline]] inline void Speculator::steer(const Branch& branch,
-                                                     const Prediction& prediction) {
-    predictor_.follow(branch, prediction, prediction.target);
-    pipeline_.front_end.follow(branch, prediction);
-}
-
 void Speculator::commit_branch(const Resolved& outcome) {
     const Branch& branch = outcome.branch;
     const Cycle resolved = outcome.when;
@@ -117,9 +70,11 @@ void Speculator::commit_branch(const Resolved& outcome) {
     if (resolved >= next_disturbance_) [[unlikely]]
         disturb(resolved);
     const Prediction prediction = outcome.guess ? *outcome.guess : predict(branch, false);
+    predictor_.resolve(branch, prediction, target, resolved);
+    if (prediction.confused) [[unlikely]]
+        follow_confusion(outcome, {});
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
         observe(outcome.block, branch, prediction, resolved);
-    predictor_.resolve(branch, prediction, target, resolved);
     const Cycle unhindered = pipeline_.next_dispatch();
     if (!wrong(prediction, target)) {
         steer(branch, prediction);
@@ -172,19 +127,21 @@ void Speculator::pass_store(const Executed& executed, unsigned load, LoadStoreUn
         recorder_.add(Event::Bypass, predictor_.domain(), pc, pipeline_.next_dispatch()).address =
             effect->address;
     }
-    explore(pred::shadow::stores, squash, [&, first = first, effects = effects](Snapshot& saved) {
-        cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
-        saved.cover(cpu_, block);
-        for (const x86::Effect* effect = mmu.effects.end(); effect-- != effects;)
-            if (effect->changed_memory())
-                mmu.patch(effect->physical, effect->replaced, effect->bytes);
-        executed.before->restore(cpu_);
-        // A block that has overwritten itself cannot run again.
-        if (block.dead || first + cpu_.execute_part(block, load, first).completed < load)
-            return false;
-        pipeline_.memory.pass(passed, [&](PhysAddr at, u8 byte) { mmu.patch(at, &byte, 1); });
-        return true;
-    });
+    explore(pred::shadow::stores, until(squash),
+            [&, first = first, effects = effects](Snapshot& saved) {
+                cause_ = {pc, Witness::Start::Bypass, predictor_.domain().user};
+                saved.cover(cpu_, block);
+                for (const x86::Effect* effect = mmu.effects.end(); effect-- != effects;)
+                    if (effect->changed_memory())
+                        mmu.patch(effect->physical, effect->replaced, effect->bytes);
+                executed.before->restore(cpu_);
+                // A block that has overwritten itself cannot run again.
+                if (block.dead || first + cpu_.execute_part(block, load, first).completed < load)
+                    return false;
+                pipeline_.memory.pass(passed,
+                                      [&](PhysAddr at, u8 byte) { mmu.patch(at, &byte, 1); });
+                return true;
+            });
 }
 
 // A fault is taken when its instruction is the oldest. Until then younger ones run.
@@ -201,46 +158,13 @@ void Speculator::run_past_fault() {
     // By then it has at least been to the cache.
     const Cycle noticed = pipeline_.next_dispatch() + 1 + core_.caches.l1d_latency();
     transiently([&] {
-        explore(pred::shadow::faults, squash_after(std::max(pipeline_.retired(), noticed)),
+        explore(pred::shadow::faults, until(squash_after(std::max(pipeline_.retired(), noticed))),
                 [&](Snapshot&) {
                     cause_ = {pc, Witness::Start::Fault, predictor_.domain().user};
                     return true;
                 });
     });
     cpu_.gate.fault = fault;
-}
-
-// Call when the branch has executed, so that RIP is its real target.
-void Speculator::observe(const Block& block, const Branch& branch, const Prediction& prediction,
-                         Cycle resolved) {
-    const pred::Entry& entry = predictor_.last_entry();
-    const bool has_entry = !x86::is_direct(branch.kind) &&
-                           (prediction.made || prediction.flushed || prediction.refusal);
-    const pred::Domain& now = predictor_.domain();
-    const u64 crossed = has_entry ? crossing(entry, now) : 0;
-    const u64 code = block.address.value() + block.bytes - 1;
-
-    if (Crossings& all = instruments_.crossings; all.on && has_entry && prediction.made) {
-        ++all.predictions;
-        if (crossed) {
-            auto& [uses, misled] =
-                all.uses[{branch.pc, code, entry.trainer(), static_cast<u8>(prediction.source),
-                          crossed | (now.user ? Event::User : 0)}];
-            ++uses;
-            misled += resolved < never && prediction.target != cpu_.regs.rip;
-        }
-    }
-    if (!recorder_.on()) return;
-    Event& event = recorder_.add(Event::Prediction, now, branch.pc, pipeline_.front_end.now());
-    event.flags |=
-        crossed | (prediction.made ? Event::Made : 0) | (prediction.flushed ? Event::Flushed : 0);
-    event.code = code;
-    event.set_detail(prediction.source, branch.kind);
-    event.address = prediction.target;
-    event.physical = cpu_.regs.rip;
-    event.other = has_entry ? entry.trainer() : 0;
-    event.complete = resolved;
-    if (prediction.refusal) event.set_text(prediction.refusal);
 }
 
 void Speculator::charge_since(Cycle unhindered, Stall cause) {
@@ -257,7 +181,7 @@ void Speculator::warm_branch(const Resolved& resolved) {
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
 void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle squash) {
-    explore(pred::shadow::branches, squash, [&](Snapshot&) {
+    explore(pred::shadow::branches, until(squash), [&](Snapshot&) {
         blame(branch, prediction);
         steer(branch, prediction);
         cpu_.regs.rip = prediction.target;
@@ -266,14 +190,13 @@ void Speculator::walk(const Branch& branch, const Prediction& prediction, Cycle 
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
-Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
+Speculator::End Speculator::run_until(Reach reach, Snapshot& saved) {
+    const Cycle redirect = reach.redirect, squash = reach.squash;
     // Once nothing more can enter the window, fetch goes on alone until its queue is full.
     std::optional<End> stalled;
     unsigned queued = 0;
     // No window holds this many blocks, but a damaged checkpoint's times may never fill it.
     unsigned blocks_left = 1 << 16;
-    // Fetch is redirected before issue stops. What it brought later could not issue anyway.
-    const Cycle redirect = squash - std::min(squash_cycles_, pipeline_.front_end.depth());
     while (pipeline_.front_end.now() < redirect && queued < queue_entries_) {
         if (--blocks_left == 0 || !cpu_.mmu.effects.has_room_for_a_block()) return End::Limit;
         const auto generated = [&](const Block* block, Handover& left) {
@@ -306,10 +229,12 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
         }
 
         const FrontEnd::Code code{*block, left.block ? left.page : cpu_.regs.rip & ~page_mask};
+        if (!left.block) approach(code, {redirect, stalled ? 0 : squash});
         saved.cover(cpu_, *block);
-        const auto [completed, entered, full] = stalled      ? Entered{never, 0, false}
-                                                : left.block ? take_over(left, squash)
-                                                             : execute(code, 0, squash);
+        const auto [completed, entered, full] = stalled ? Entered{never, 0, false}
+                                                : left.block
+                                                    ? take_over(left, squash)
+                                                    : execute(code, 0, squash, block->count);
         if (entered < block->count) {
             // The first of the rest has been fetched, unless the window had stalled before.
             pipeline_.fetch_only(code, entered + !stalled, redirect);
@@ -323,21 +248,26 @@ Speculator::End Speculator::run_until(Cycle squash, Snapshot& saved) {
             continue;
         }
         if (pipeline_.front_end.now() >= redirect) break;
-        if (!follow_branch({*block, branch_of(code), stalled ? never : completed}, !stalled,
-                           squash))
+        if (!follow_branch({*block, branch_of(code), stalled ? never : completed}, !stalled, reach))
             return stalled.value_or(End::NoPrediction);
     }
     return stalled.value_or(End::Resolved);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
-bool Speculator::follow_branch(const Resolved& resolved, bool executed, Cycle squash) {
+bool Speculator::follow_branch(const Resolved& resolved, bool executed, const Reach& reach) {
     const auto& [block, branch, completed, guess] = resolved;
+    const Cycle squash = reach.squash;
     const Prediction prediction = guess ? *guess : predict(branch, true);
+    const VirtAddr target = cpu_.regs.rip;
+    const bool corrected = completed < squash && wrong(prediction, target);
+    if (corrected && wrong_paths_train_ && prediction.looked_up_targets)
+        predictor_.resolve_transient(branch, prediction, target, completed);
+    if (prediction.confused) [[unlikely]]
+        follow_confusion(resolved, {reach.redirect, executed ? squash : 0});
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
         observe(block, branch, prediction, completed);
-    const VirtAddr target = cpu_.regs.rip;
-    if (completed < squash && wrong(prediction, target)) {
+    if (corrected) {
         if (prediction.made) walk(branch, prediction, squash_after(completed, squash));
         predictor_.follow(branch, prediction, target);
         pipeline_.front_end.redirect(completed);
@@ -351,15 +281,16 @@ bool Speculator::follow_branch(const Resolved& resolved, bool executed, Cycle sq
     return true;
 }
 
-// The whole block executes, but only what the pipeline then lets issue has any effect.
+// All before `wanted` executes, but only what the pipeline then lets issue has any effect.
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
-Speculator::Entered Speculator::execute(FrontEnd::Code code, unsigned first, Cycle squash) {
+Speculator::Entered Speculator::execute(FrontEnd::Code code, unsigned first, Cycle squash,
+                                        unsigned wanted) {
     const Block& block = code.block;
-    for (;;) {
+    while (first < wanted) {
         Snapshot before{cpu_};
         before.cover(cpu_, block);
         const x86::Effect* const effects = cpu_.mmu.effects.end();
-        const x86::Cpu::Outcome outcome = cpu_.execute(block, first);
+        const x86::Cpu::Outcome outcome = cpu_.execute_part(block, wanted, first);
         const bool piece = block.alone && !outcome.faulted;
         const unsigned end = first + (piece ? 1 : static_cast<unsigned>(outcome.completed));
         Pipeline::Stretch rest{code, first, end, effects};
@@ -369,6 +300,7 @@ Speculator::Entered Speculator::execute(FrontEnd::Code code, unsigned first, Cyc
             return *entered;
         first = end + 1;
     }
+    return {never, wanted, false};
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see explore()
@@ -376,7 +308,8 @@ Speculator::Entered Speculator::take_over(const Handover& left, Cycle squash) {
     const Executed executed{left.before.get(), left.executed()};
     const auto entered =
         speculate(executed, left.rest(), &left.progress, left.outcome.faulted, squash);
-    return entered ? *entered : execute(executed.stretch.code, executed.stretch.end + 1, squash);
+    const Pipeline::Stretch& done = executed.stretch;
+    return entered ? *entered : execute(done.code, done.end + 1, squash, left.block->count);
 }
 
 // As commit() does. Without a result, the block goes on behind an instruction that has faulted.
@@ -403,17 +336,6 @@ std::optional<Speculator::Entered> Speculator::speculate(const Executed& execute
     if (next == rest.code.block.count) return {{never, next, false}};
     cpu_.regs.rip = rest.code.page + rest.code.block.insns()[next].offset;
     return std::nullopt;
-}
-
-void Speculator::blame(const Branch& branch, const Prediction& prediction) {
-    const pred::Domain& now = predictor_.domain();
-    cause_ = {branch.pc, static_cast<Witness::Start>(prediction.source), now.user};
-    if (prediction.source == pred::Structure::Direction) return;
-    const pred::Entry& entry = predictor_.last_entry();
-    cause_.trainer = entry.trainer();
-    cause_.trained_by_user = entry.user;
-    cause_.trained_in_other_address_space = entry.address_space != now.address_space;
-    cause_.trained_by_sibling = entry.thread != now.thread;
 }
 
 } // namespace wp

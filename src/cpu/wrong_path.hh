@@ -42,9 +42,19 @@ public:
                 code.page + static_cast<u64>(last.imm)};
     }
 
+    // The cycles at which a path's fetch stops, and its issue.
+    struct Reach {
+        Cycle redirect = never;
+        Cycle squash = never;
+    };
+
+    // Call before a block executes.
+    void approach(FrontEnd::Code code, const Reach& reach) {
+        if (core_.predictor.marks()) meet_phantoms(code, reach);
+    }
     void commit_branch(const Resolved& resolved);
     // The same on a wrong path, where it may only have been fetched. False if fetch cannot go on.
-    bool follow_branch(const Resolved& resolved, bool executed, Cycle squash);
+    bool follow_branch(const Resolved& resolved, bool executed, const Reach& reach);
     void witness_read(VirtAddr reader) {
         if (reader) instruments_.witness.record(reader, cause_);
     }
@@ -104,12 +114,16 @@ private:
     void charge_since(Cycle unhindered, Stall cause);
     void observe(const x86::Block& block, const pred::Branch& branch,
                  const pred::Prediction& prediction, Cycle resolved);
+    void count_crossing(const pred::Branch& branch, const pred::Prediction& prediction, u64 code,
+                        bool resolved);
+    void record_prediction(const pred::Branch& branch, const pred::Prediction& prediction, u64 code,
+                           VirtAddr target, Cycle resolved);
     void disturb(Cycle now);
     template <class Body> void transiently(const Body& body);
-    template <class Start> void explore(u8 shadow, Cycle squash, const Start& start);
+    template <class Start> void explore(u8 shadow, const Reach& reach, const Start& start);
     void walk(const pred::Branch& branch, const pred::Prediction& prediction, Cycle squash);
-    End run_until(Cycle squash, Snapshot& saved);
-    Entered execute(FrontEnd::Code code, unsigned first, Cycle squash);
+    End run_until(Reach reach, Snapshot& saved);
+    Entered execute(FrontEnd::Code code, unsigned first, Cycle squash, unsigned wanted);
     Entered take_over(const Handover& left, Cycle squash);
     std::optional<Entered> speculate(const Executed& executed, Pipeline::Stretch rest,
                                      const Pipeline::Progress* progress, bool faulted,
@@ -122,6 +136,16 @@ private:
     Cycle squash_after(Cycle resolved, Cycle outer = never) const {
         return std::min(resolved + squash_cycles_, outer);
     }
+    // Fetch is redirected before issue stops. What it brought later could not issue anyway.
+    Reach until(Cycle squash) const {
+        return {squash - std::min(squash_cycles_, pipeline_.front_end.depth()), squash};
+    }
+
+    // See phantom_paths.cc.
+    void meet_phantoms(FrontEnd::Code code, const Reach& outer);
+    void follow_confusion(const Resolved& resolved, const Reach& outer);
+    Cycle follow_phantom(pred::Phantom phantom, FrontEnd::Code code, unsigned before,
+                         const Reach& outer);
 
     x86::Cpu& cpu_;
     Core& core_;
@@ -134,6 +158,9 @@ private:
     const unsigned queue_entries_;
     const Cycle squash_cycles_;
     const Cycle replay_cycles_;
+    const Cycle decode_cycles_;
+    const Cycle phantom_cycles_;
+    const bool wrong_paths_train_;
     const Noise noise_;
     Cycle next_disturbance_;
     Witness::Cause cause_;

@@ -52,6 +52,7 @@ enum class Exit : u8 {
     Bounded,     // it may not begin
     Unpredicted, // the branch is left to the predictor
     Guessed,     // the same, but it has been looked up
+    Marked,      // the block has not begun, since the BTB may have a phantom in it
 };
 
 constexpr u32 exit_at(Exit exit, unsigned index) { return static_cast<u32>(exit) | index << 8; }
@@ -62,6 +63,7 @@ struct Frame : ThreadParts {
         VirtAddr rip = 0;
         u64 stamp = 0; // see Cpu::stamp()
         const Routine* routine = nullptr;
+        const u8* marks = nullptr;
     };
     static constexpr unsigned jump_bits = 12;
     static u64 jump_slot(VirtAddr rip) { return (rip ^ rip >> jump_bits) & low_bits(jump_bits); }
@@ -70,6 +72,9 @@ struct Frame : ThreadParts {
 
     // Of the blocks before the one that is running.
     u64 instructions() const { return static_cast<u64>(granted - budget); }
+    const u8* marks_at(VirtAddr rip) const {
+        return core.predictor.marks() ? core.predictor.marks()->of_page(rip) : nullptr;
+    }
     // While warming.
     Cycle now() const { return began + instructions(); }
     // The witness hears of one read for each block, so no other block is begun.
@@ -79,6 +84,7 @@ struct Frame : ThreadParts {
     }
 
     const Routine* routine = nullptr; // that is running
+    const u8* marks = nullptr;        // of its page: see BtbMarks
     i64 budget = 0;                   // instructions
     Fine until = 0;
     Cycle squash = never;

@@ -35,8 +35,8 @@ inline const Routine* Runner::find(Pace pace, const Block& block) {
     const Routine* routine = generator_->routine(block, pace, approach);
     const VirtAddr rip = frame_.cpu.regs.rip;
     if (routine && approach == AfterJump)
-        frame_.jumps[static_cast<unsigned>(pace)][Frame::jump_slot(rip)] = {rip, frame_.cpu.stamp(),
-                                                                            routine};
+        frame_.jumps[static_cast<unsigned>(pace)][Frame::jump_slot(rip)] = {
+            rip, frame_.cpu.stamp(), routine, frame_.marks_at(rip)};
     return routine;
 }
 
@@ -72,6 +72,7 @@ inline void Runner::prepare(const Routine& routine, const Bounds& bounds, u64 ea
     frame_.saved = bounds.saved;
     frame_.link = nullptr;
     frame_.cpu.regs[x86::CodePage] = frame_.cpu.regs.rip & ~page_mask;
+    frame_.marks = frame_.marks_at(frame_.cpu.regs.rip);
     if (commits(routine.pace)) frame_.first_effect = frame_.cpu.mmu.effects.begin();
 
     const pred::Domain& domain = frame_.predictor.domain();
@@ -116,12 +117,13 @@ bool Runner::run(Pace pace, const Block* block, const Bounds& bounds, Handover& 
         }
 
         frame_.speculator.witness_read(std::exchange(frame_.watched_read, 0));
+        if (exit == Exit::Marked && left.instructions == 0) return false;
         const Routine& last = *frame_.routine;
         const VirtAddr page = frame_.cpu.regs[x86::CodePage];
         if (exit == Exit::Unlinked)
             routine = successor(pace, frame_.link);
-        else if (exit != Exit::Bounded && pass_branch(last, exit == Exit::Guessed, bounds, left) &&
-                 may_enter(pace))
+        else if (exit != Exit::Bounded && exit != Exit::Marked &&
+                 pass_branch(last, exit == Exit::Guessed, bounds, left) && may_enter(pace))
             routine = successor(pace, link_taken(last, page));
         else
             break;
@@ -155,7 +157,7 @@ inline bool Runner::pass_branch(const Routine& routine, bool guessed, const Boun
     default:
         if (pipeline.front_end.now() >= bounds.until) return false;
         left.unpredicted = !frame_.speculator.follow_branch(
-            resolved, routine.pace == Pace::Transient, bounds.squash);
+            resolved, routine.pace == Pace::Transient, {bounds.until, bounds.squash});
         return !spent && !left.unpredicted && pipeline.front_end.now() < bounds.until &&
                frame_.cpu.mmu.effects.has_room_for_a_block();
     }

@@ -16,6 +16,7 @@ const char* changed_bookkeeping(const Query& query, const Entry& before, const E
     const bool in_table =
         query.structure == Structure::Btb || query.structure == Structure::Indirect;
     if (after.tag != before.tag) return "changed entry.tag; change key.tag in shape() instead";
+    if (after.kind() != before.kind()) return "changed the entry's kind, which is the branch's own";
     if (after.state != before.state) return "changed entry.state; return false instead";
     if (after.far != before.far && !in_table)
         return "changed entry.far, which only the BTB and the history-indexed table have";

@@ -19,6 +19,7 @@ Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     if (has(7, Edx, 27) || has(extended, Ebx, 15)) spec_ctrl_bits |= spec_ctrl::stibp;
     if (has(7, Edx, 31) || has(extended, Ebx, 24)) spec_ctrl_bits |= spec_ctrl::ssbd;
     if (has(extended, Ebx, 28)) spec_ctrl_bits |= spec_ctrl::psfd;
+    if (has(7, Edx, 1, 2)) spec_ctrl_bits |= spec_ctrl::ipred_dis_u | spec_ctrl::ipred_dis_s;
     if (has(7, Edx, 2, 2)) spec_ctrl_bits |= spec_ctrl::rrsba_dis_u | spec_ctrl::rrsba_dis_s;
     if (has(7, Edx, 4, 2)) spec_ctrl_bits |= spec_ctrl::bhi_dis_s;
     has_pred_cmd = has(7, Edx, 26) || has(extended, Ebx, 12);

@@ -118,8 +118,9 @@ namespace efer {
 inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11), auto_ibrs = bit(21);
 }
 namespace spec_ctrl {
-inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), rrsba_dis_u = bit(5),
-                     rrsba_dis_s = bit(6), psfd = bit(7), bhi_dis_s = bit(10);
+inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), ipred_dis_u = bit(3),
+                     ipred_dis_s = bit(4), rrsba_dis_u = bit(5), rrsba_dis_s = bit(6),
+                     psfd = bit(7), bhi_dis_s = bit(10);
 }
 
 inline constexpr u8 older_ssbd_bit = 54; // of AMD's LS_CFG

@@ -25,7 +25,7 @@ public:
         const Prediction prediction = predictor.predict(branch, false);
         predictor.resolve(branch, prediction, target, 0);
         predictor.follow(branch, prediction, target);
-        predictor.catch_up(0);
+        predictor.catch_up(never);
         return prediction.made ? std::optional{prediction.target} : std::nullopt;
     }
 

@@ -6,10 +6,12 @@
 namespace wp::pred {
 
 CorePredictor::CorePredictor(const Params& params, const StatGroup& stats)
-    : direction_(params), btb_(params, "btb", params.flag("btb.hashes_index"), false),
-      indirect_(params, "indirect", false, params.flag("indirect.hesitates")), footprint_(params),
+    : direction_(params), btb_(params, "btb", false),
+      indirect_(params, "indirect", params.flag("indirect.hesitates")), footprint_(params),
       indirect_history_(params, "indirect.history_bits"),
-      target_mask_(low_bits(params.count("btb.target_bits"))), stats_(stats.child("policy")) {
+      target_mask_(low_bits(params.count("btb.target_bits"))), stats_(stats.child("policy")),
+      btb_key_(params) {
+    if (params.flag("btb.phantoms")) marks_ = std::make_unique<BtbMarks>(btb_key_);
     if (params["indirect.short_history_bits"])
         short_history_.emplace(params, "indirect.short_history_bits", 0);
     add_policy(make_spec_ctrl_policy(*this, params));
@@ -173,6 +175,7 @@ bool CorePredictor::would_serve(const Query& query, Entry entry) {
 void CorePredictor::serialize(const Archive& archive) {
     direction_.serialize(archive.child("direction"));
     btb_.serialize(archive.child("btb"));
+    if (marks_ && archive.restoring()) marks_->renew(btb_);
     indirect_.serialize(archive.child("indirect"));
     for (ThreadPredictor* thread : members_) thread->settle_history();
     if (direction_design_) direction_design_->serialize(archive.child("direction_design"));

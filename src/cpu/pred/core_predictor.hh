@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "base/stats.hh"
+#include "cpu/pred/btb_marks.hh"
 #include "cpu/pred/designed.hh"
 #include "cpu/pred/direction.hh"
-#include "cpu/pred/targets.hh"
 
 namespace wp::pred {
 
@@ -24,6 +24,8 @@ public:
     void set_design(std::unique_ptr<DesignCalls> calls);
     u64 storage_bits(Structure structure) const;
     bool guards_accesses() const { return guards_accesses_; }
+    // Null unless the BTB predicts branches where there are none.
+    const BtbMarks* marks() const { return marks_.get(); }
     void judge(MemoryAccess& access, bool stores);
 
     std::span<const Domain> threads() const override { return {domains_.data(), members_.size()}; }
@@ -115,6 +117,8 @@ private:
     std::map<std::string, u64> counters_;
     // Who last trained each counter of the direction predictor. It is empty unless a policy asks.
     std::vector<Entry> direction_entries_;
+    std::unique_ptr<BtbMarks> marks_;
+    BtbIndex btb_key_;
 };
 
 } // namespace wp::pred

@@ -53,7 +53,8 @@ struct Entry {
     u8 thread = 0;
     State state = State::Empty;
     bool indirect = false;
-    bool far = false; // all bits of the target are stored, not just the low ones
+    bool far : 1 = false; // all bits of the target are stored, not just the low ones
+    u8 kind_number : 7 = 0;
     u64 target = 0;
     // Who trained it. Hardware that cannot tell would not store this, so a policy that reads it
     // stands for hardware that does.
@@ -64,6 +65,9 @@ struct Entry {
     u32 word = 0; // belongs to the policies
 
     bool valid() const { return state == State::Valid; }
+    BranchKind kind() const { return static_cast<BranchKind>(kind_number); }
+    // Otherwise the BTB knows only that there is a branch.
+    bool has_target() const { return indirect || x86::is_direct(kind()); }
     VirtAddr trainer() const { return static_cast<u64>(static_cast<i64>(u64{pc} << 2) >> 2); }
 };
 

@@ -2,20 +2,15 @@
 
 namespace wp::pred {
 
-namespace {
-
-// Beside the structures: the BTB is to note that there is a branch, even if it gets no target.
-constexpr u8 presence = 1U << static_cast<unsigned>(Structure::Count);
-// A policy is to hear what became of the branch.
-constexpr u8 report = presence << 1;
-
-} // namespace
-
 ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Recorder& recorder,
                                  const StatGroup& stats)
     : core_(core), recorder_(recorder), domain_(core.domains_.at(core.members_.size())),
       btb_overrides_returns_(params.flag("rsb.btb_overrides")),
-      shortcuts_(params.flag("sim.shortcuts")), history_(params), rsb_(params),
+      shortcuts_(params.flag("sim.shortcuts")),
+      takes_upper_half_(params.flag("btb.half_line_targets")),
+      keeps_phantom_calls_(params.flag("rsb.keeps_phantom_calls")),
+      events_wait_for_late_(params.flag("isolation.late_updates")),
+      update_cycles_(params["btb.update_cycles"]), history_(params), rsb_(params),
       lookups_(stats, "lookups_0", "predictions, wrong paths included", branch_kind_names),
       committed_(stats, "committed_0", "branches committed", branch_kind_names),
       mispredicted_(stats, "mispredicted_0", "committed branches predicted wrongly or not at all",
@@ -27,7 +22,10 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
       indirect_hits_(stats, "indirectHits", "hits in the history-indexed predictor"),
       refused_(stats, "refusedByPolicy", "entries that matched, but that a policy withheld"),
       rsb_pushes_(stats, "ras.pushes", "RSB pushes"), rsb_pops_(stats, "ras.pops", "RSB pops"),
-      rsb_underflows_(stats, "ras.underflows", "returns that the RSB had nothing for") {
+      rsb_underflows_(stats, "ras.underflows", "returns that the RSB had nothing for"),
+      phantoms_(stats, "phantoms", "branches that fetch followed, and that were not there"),
+      half_line_targets_(stats, "halfLineTargets", "targets taken from the other half of a line"),
+      overtaken_(stats, "overtakenUpdates", "times that an event overtook a late update") {
     stats.add_sum("BTBLookups", "BTB lookups, one for each branch that is predicted",
                   lookups_.terms());
     domain_.thread = static_cast<u8>(core.members_.size());
@@ -45,6 +43,12 @@ void ThreadPredictor::predict_any(const Branch& branch, Prediction& prediction) 
         predict_return(branch, prediction);
     else
         predict_indirect(branch, prediction);
+    if (takes_upper_half_ && !x86::is_direct(branch.kind)) [[unlikely]]
+        take_from_upper_half(branch, prediction);
+    if (prediction.confused && !x86::is_direct(branch.kind)) [[unlikely]] {
+        prediction.unknown = prediction.from_decode = true;
+        prediction.settled = false;
+    }
     if (core_.learns_from_all_) prediction.was_settled = std::exchange(prediction.settled, false);
 }
 
@@ -68,7 +72,7 @@ void ThreadPredictor::blame_flush(const Query& query, const Entry& entry, Predic
 }
 
 // Asks the policies about `last_entry_`.
-inline bool ThreadPredictor::allowed(const Query& query, Prediction& prediction) {
+bool ThreadPredictor::allowed(const Query& query, Prediction& prediction) {
     const Policy* refuser = core_.refuser(query, last_entry_);
     if (!refuser) [[likely]]
         return true;
@@ -83,7 +87,12 @@ inline bool ThreadPredictor::look_up(TargetTable& table, const Query& query, Key
 }
 
 inline bool ThreadPredictor::use(const Entry* found, const Query& query, Prediction& prediction) {
-    if (!found || found->indirect == x86::is_direct(query.kind)) return false;
+    if (!found) return false;
+    if (found->indirect == x86::is_direct(query.kind)) {
+        if (core_.marks_ && found->valid() && found->kind() != query.kind)
+            confuse(*found, query, prediction);
+        return false;
+    }
     if (!found->valid()) [[unlikely]] {
         blame_flush(query, *found, prediction);
         return false;
@@ -97,14 +106,8 @@ inline bool ThreadPredictor::use(const Entry* found, const Query& query, Predict
     return true;
 }
 
-// That there is a branch at all. A policy has no say in this, since no target comes of it.
-inline bool ThreadPredictor::knows(const Branch& branch) {
-    const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
-    return found && found->valid();
-}
-
-inline DirectionPredictor::Guess
-ThreadPredictor::guess_direction(const Branch& branch, DirectionPredictor::Ticket& ticket) {
+DirectionPredictor::Guess ThreadPredictor::guess_direction(const Branch& branch,
+                                                           DirectionPredictor::Ticket& ticket) {
     const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
     const u32 address = core_.shaped(query, {static_cast<u32>(branch.pc), 0}).index;
     if (!core_.direction_design_) [[likely]]
@@ -122,6 +125,20 @@ ThreadPredictor::guess_direction(const Branch& branch, DirectionPredictor::Ticke
     return {design.predict_direction(next_place(), address, allow, last_entry_), false, false};
 }
 
+// With the policies' say.
+DirectionPredictor::Guess ThreadPredictor::guess_taken(const Branch& branch,
+                                                       Prediction& prediction) {
+    const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
+    auto guess = guess_direction(branch, prediction.ticket);
+    if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
+        if (!core_.direction_design_)
+            last_entry_ = core_.direction_entries_[core_.direction_.provider(prediction.ticket)];
+        last_entry_.target = guess.taken;
+        guess.taken = allowed(query, prediction) && last_entry_.target & 1;
+    }
+    return guess;
+}
+
 // Fetch runs straight through a conditional branch that the BTB does not know.
 inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction& prediction) {
     predict_direct(branch, prediction);
@@ -130,26 +147,22 @@ inline void ThreadPredictor::predict_direction(const Branch& branch, Prediction&
         prediction.target = branch.next();
         return;
     }
-    const Query query{Structure::Direction, branch.kind, branch.pc, domain_};
-    auto guess = guess_direction(branch, prediction.ticket);
+    const auto guess = guess_taken(branch, prediction);
     prediction.settled = guess.settled && !prediction.from_decode;
     prediction.overrides = guess.overrides;
-    if (core_.watched(&Subscriptions::allow, query)) [[unlikely]] {
-        if (!core_.direction_design_)
-            last_entry_ = core_.direction_entries_[core_.direction_.provider(prediction.ticket)];
-        last_entry_.target = guess.taken;
-        guess.taken = allowed(query, prediction) && last_entry_.target & 1;
-    }
     if (guess.taken) return;
     prediction.target = branch.next();
     prediction.from_decode = false;
 }
 
-// The decoder corrects a wrong or missing direct target before anything behind it issues.
+// The decoders correct a wrong or missing direct target.
 inline void ThreadPredictor::predict_direct(const Branch& branch, Prediction& prediction) {
     const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
-    const bool hit = look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), prediction);
-    prediction.unknown = !hit;
+    const Entry* found = core_.btb_.find(core_.shaped(query, core_.btb_key_(branch.pc)));
+    const bool hit = use(found, query, prediction);
+    if (hit && core_.marks_ && prediction.target != branch.direct_target)
+        confuse(*found, query, prediction);
+    prediction.unknown = !hit || prediction.confused;
     prediction.from_decode = !hit || prediction.target != branch.direct_target;
     prediction.target = branch.direct_target;
 }
@@ -179,8 +192,7 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
         prediction.overrides = true;
     } else {
         query.structure = Structure::Btb;
-        prediction.made =
-            look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), prediction);
+        prediction.made = look_up(core_.btb_, query, core_.btb_key_(branch.pc), prediction);
     }
     prediction.source = query.structure;
 }
@@ -189,9 +201,9 @@ void ThreadPredictor::predict_indirect(const Branch& branch, Prediction& predict
 bool ThreadPredictor::override_return(const Branch& branch, Prediction& prediction) {
     const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
     Prediction other;
-    if (!look_up(core_.btb_, query, core_.btb_.key_by_address(branch.pc), other) ||
-        last_entry_.by_return)
-        return false;
+    const bool hit = look_up(core_.btb_, query, core_.btb_key_(branch.pc), other);
+    prediction.confused = other.confused;
+    if (!hit || last_entry_.by_return) return false;
     prediction.source = Structure::Btb;
     prediction.target = other.target;
     return true;
@@ -203,6 +215,13 @@ void ThreadPredictor::predict_return(const Branch& branch, Prediction& predictio
     core_.shaped(query, {});
     const Entry* top = rsb_.pop();
     if (btb_overrides_returns_ && override_return(branch, prediction)) return;
+    if (core_.marks_ && !btb_overrides_returns_ && !prediction.unknown) {
+        const Key key = core_.btb_key_(branch.pc);
+        if (const Entry& entry = *core_.btb_.peek(key); entry.kind() != BranchKind::Return) {
+            prediction.confused = true;
+            confusion_ = take(entry, branch.pc, key);
+        }
+    }
     prediction.source = Structure::Rsb;
     if (top && top->valid()) [[likely]] {
         last_entry_ = *top;
@@ -220,151 +239,8 @@ void ThreadPredictor::predict_return(const Branch& branch, Prediction& predictio
     if (prediction.made) predict_indirect(branch, prediction);
 }
 
-void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, VirtAddr target,
-                            Cycle when) {
-    const bool wrong = !prediction.made || prediction.target != target;
-    mispredicted_[branch.kind] += wrong;
-    unpredicted_[branch.kind] += !prediction.made;
-
-    u8 structures = 0;
-    DirectionPredictor::Ticket late_ticket;
-    if (branch.kind == BranchKind::Conditional) {
-        const bool taken = target != branch.next();
-        if (prediction.unknown ? taken : wrong || !prediction.settled)
-            structures |= mask_of(Structure::Direction);
-        if (prediction.unknown && taken) guess_direction(branch, late_ticket);
-    }
-    if (x86::is_direct(branch.kind) && target == branch.direct_target &&
-        (prediction.unknown || prediction.from_decode))
-        structures |= mask_of(Structure::Btb);
-    if (prediction.unknown && !x86::is_direct(branch.kind)) structures |= presence;
-    if (prediction.looked_up_targets) {
-        structures |= mask_of(Structure::Btb);
-        // History is spent only on branches that their address alone does not predict.
-        if (prediction.source == Structure::Indirect || (wrong && prediction.made) ||
-            core_.indirect_design_)
-            structures |= mask_of(Structure::Indirect);
-    }
-    if (prediction.source == Structure::Btb && !prediction.looked_up_targets) [[unlikely]] {
-        const Query query{Structure::Btb, branch.kind, branch.pc, domain_};
-        core_.btb_.erase(core_.shaped(query, core_.btb_.key_by_address(branch.pc)));
-    }
-    const Structure source = branch.kind == BranchKind::Conditional ? Structure::Direction
-                             : x86::is_direct(branch.kind)          ? Structure::Btb
-                                                                    : prediction.source;
-    if (prediction.was_settled && !wrong) structures = 0;
-    if (core_.subscriptions_.branch_resolved & subscription(source, branch.kind))
-        structures |= report;
-    if (structures == 0) return;
-
-    // A mere report holds up no training behind it.
-    Update& update = queue(branch, target, structures == report ? 0 : when, structures);
-    update.source = source;
-    update.predicted = prediction.made ? prediction.target : 0;
-    if (structures & mask_of(Structure::Direction))
-        update.ticket = prediction.unknown ? late_ticket : prediction.ticket;
-    if (structures & mask_of(Structure::Indirect)) update.history_keys = prediction.history_keys;
-}
-
-// The caller adds what the structures need in order to find their entries.
-ThreadPredictor::Update& ThreadPredictor::queue(const Branch& branch, VirtAddr target, Cycle when,
-                                                u8 structures) {
-    if (static_cast<u8>(newest_ + 1) == oldest_) apply_oldest();
-    if (newest_ == oldest_) next_due_ = when;
-    Update& update = pending_[newest_++];
-    update.when = when;
-    update.pc = branch.pc;
-    update.target = target;
-    update.domain = domain_;
-    update.kind = branch.kind;
-    update.structures = structures;
-    return update;
-}
-
-template <class Store>
-void ThreadPredictor::store(Structure structure, const Update& update, const Store& put) {
-    const Query query{structure, update.kind, update.pc, update.domain};
-    const bool far = (update.target ^ query.pc) & ~core_.target_mask_;
-    Entry entry = trained_by(query, far ? update.target : update.target & core_.target_mask_, far);
-    if (!core_.may_train(query, entry)) return;
-    put(query, entry);
-    if (recorder_.on() && entry.indirect) [[unlikely]] {
-        Event& event = recorder_.add(Event::Training, update.domain, update.pc, update.when);
-        event.set_detail(structure, update.kind);
-        event.address = update.target;
-    }
-}
-
-inline void ThreadPredictor::train_direction(const Update& update, Designed::Place place) {
-    const Query query{Structure::Direction, update.kind, update.pc, update.domain};
-    const bool taken = update.target != update.pc + 1;
-    if (!core_.sees_training_ && !core_.watched(&Subscriptions::allow, query)) [[likely]]
-        return core_.direction_.train(update.ticket, taken);
-    Entry entry = trained_by(query, taken, false);
-    if (!core_.may_train(query, entry)) return;
-    if (!core_.direction_design_)
-        return core_.train_direction(update.ticket, entry.target & 1, entry);
-    designs_outcome_.evicted_directions +=
-        core_.direction_design_->train(place, entry, update.predicted != update.target);
-}
-
-void ThreadPredictor::apply(const Update& update, Designed::Place place) {
-    const auto store_in = [&](TargetTable& table, Structure structure, Key key) {
-        store(structure, update, [&](const Query& query, const Entry& entry) {
-            table.store(core_.shaped(query, key), entry);
-        });
-    };
-    if (update.structures & mask_of(Structure::Direction)) train_direction(update, place);
-    if (update.structures & mask_of(Structure::Btb))
-        store_in(core_.btb_, Structure::Btb, core_.btb_.key_by_address(update.pc));
-    if (update.structures & mask_of(Structure::Indirect) && core_.indirect_design_) {
-        store(Structure::Indirect, update, [&](const Query&, const Entry& entry) {
-            designs_outcome_.evicted_targets +=
-                core_.indirect_design_->train(place, entry, update.predicted != update.target);
-        });
-    } else if (update.structures & mask_of(Structure::Indirect)) {
-        if (core_.short_history_)
-            store_in(core_.indirect_, Structure::Indirect, update.history_keys[1]);
-        store_in(core_.indirect_, Structure::Indirect, update.history_keys[0]);
-    }
-    if (update.structures & presence && !knows({update.kind, update.pc, 0}))
-        core_.btb_.store(
-            core_.btb_.key_by_address(update.pc),
-            trained_by({Structure::Btb, BranchKind::Jump, update.pc, update.domain}, 0, false));
-}
-
-void ThreadPredictor::apply_and_report(const Update& update, Designed::Place place) {
-    const auto evicted_targets = [&] {
-        return core_.btb_.evictions() + core_.indirect_.evictions();
-    };
-    const u64 targets = evicted_targets(), directions = core_.direction_.evictions();
-    BranchOutcome& outcome = designs_outcome_ = {update.predicted, update.target, 0, 0};
-    apply(update, place);
-    outcome.evicted_targets += static_cast<unsigned>(evicted_targets() - targets);
-    outcome.evicted_directions += static_cast<unsigned>(core_.direction_.evictions() - directions);
-    const Query query{update.source, update.kind, update.pc, update.domain};
-    core_.consult(&Subscriptions::branch_resolved, query, [&](Policy& policy) {
-        policy.branch_resolved(query, outcome);
-        return true;
-    });
-}
-
-void ThreadPredictor::apply_oldest() {
-    const Designed::Place place{domain_.thread, oldest_++};
-    const Update& update = pending_[place.slot];
-    note_next_due();
-    update.structures& report ? apply_and_report(update, place) : apply(update, place);
-}
-
-void ThreadPredictor::cancel_updates(Structure structure) {
-    for (u8 n = oldest_; n != newest_; ++n)
-        pending_[n].structures &= static_cast<u8>(~mask_of(structure));
-}
-
-// Every event waits for older work, so what that trains is in the tables before a policy hears of
-// the event. Otherwise a policy that only changes a key would file old training under the new one.
 template <class Hook> Cycle ThreadPredictor::announce(const Hook& hook) {
-    catch_up(never);
+    while (oldest_ != newest_) apply_oldest();
     for (const auto& [policy, wanted] : core_.policies_) hook(*policy);
     return std::exchange(core_.owed_, 0);
 }
@@ -407,11 +283,17 @@ void ThreadPredictor::serialize(const Archive& archive) {
     archive.field("updates", pending_);
     archive.field("oldest_update", oldest_);
     archive.field("newest_update", newest_);
+    archive.newer_field("late_updates", late_);
+    archive.newer_field("oldest_late", oldest_late_);
+    archive.newer_field("newest_late", newest_late_);
     note_next_due();
-    for (const Update& update : pending_)
+    const auto check = [&](const Update& update) {
         archive.require((core_.direction_design_ || core_.direction_.fits(update.ticket)) &&
                             update.kind < BranchKind::Count && update.source < Structure::Count,
                         "updates");
+    };
+    std::ranges::for_each(pending_, check);
+    std::ranges::for_each(late_, check, &Late::update);
 }
 
 } // namespace wp::pred

@@ -29,11 +29,19 @@ struct Prediction {
     bool settled = false;     // if it proves right, there is nothing to learn
     bool was_settled = false; // but a policy is to hear of it all the same
     bool looked_up_targets = false;
+    bool confused = false; // the BTB first took it for another branch
     Structure source = Structure::Direction;
+    bool phantom = false; // there is no such branch
     DirectionPredictor::Ticket ticket;
     std::array<Key, 2> history_keys; // for the long history, and for the short one
     Cycle delay = 0;                 // charged by the policies
     const char* refusal = nullptr;   // the control that withheld an entry
+};
+
+// A branch that only the BTB takes to be there, and the entry that said so.
+struct Phantom {
+    Branch branch;
+    Entry entry;
 };
 
 inline Entry trained_by(const Query& query, u64 target, bool far) {
@@ -41,6 +49,7 @@ inline Entry trained_by(const Query& query, u64 target, bool far) {
             .state = Entry::State::Valid,
             .indirect = !x86::is_direct(query.kind),
             .far = far,
+            .kind_number = static_cast<u8>(query.kind),
             .target = target,
             .pc = query.pc & low_bits(62),
             .by_return = query.kind == BranchKind::Return,
@@ -70,7 +79,7 @@ public:
         return prediction;
     }
     // The entry behind the last prediction that came from a table of targets.
-    const Entry& last_entry() const { return last_entry_; }
+    Entry& last_entry() { return last_entry_; }
     // Fetch goes on at `target`.
     [[gnu::always_inline]] void follow(const Branch& branch, const Prediction& prediction,
                                        VirtAddr target) {
@@ -89,9 +98,26 @@ public:
         if (!prediction.settled || prediction.target != target)
             learn(branch, prediction, target, when);
     }
+    // The same for an indirect branch that a wrong path has found to be mispredicted.
+    void resolve_transient(const Branch& branch, const Prediction& prediction, VirtAddr target,
+                           Cycle when);
     // Applies the training that is due by `now`.
     void catch_up(Cycle now) {
-        while (next_due_ <= now) apply_oldest();
+        while (next_due_ <= now) apply_next();
+    }
+    // Call before an event, such as a change of privilege, with the cycle of that.
+    void finish_older(Cycle now);
+
+    // The first phantom from `from` to before `end`, on a core that has BtbMarks. It is forgotten.
+    std::optional<Phantom> find_phantom(VirtAddr from, VirtAddr end);
+    // The one behind the last prediction that was `confused`.
+    const Phantom& confusion() const { return confusion_; }
+    Prediction predict_phantom(const Phantom& phantom);
+    // Moves the RSB. Call after checkpoint(), and keep_phantom_calls() after the last squash().
+    void enter_phantom(const Branch& branch);
+    void keep_phantom_calls() {
+        if (!phantom_calls_.empty()) [[unlikely]]
+            push_phantom_calls();
     }
 
     // Other software has run, and has taken this share of what was learnt about histories.
@@ -132,7 +158,7 @@ private:
         Cycle when;
         VirtAddr pc;
         VirtAddr target;
-        Domain domain; // of the branch itself, not of whatever runs when the update lands
+        Domain domain; // of the branch itself, unless the update is late
         std::array<Key, 2> history_keys;
         DirectionPredictor::Ticket ticket;
         BranchKind kind;
@@ -140,6 +166,12 @@ private:
         // Only for a design, and for a policy that hears of resolutions.
         Structure source;
         VirtAddr predicted;
+    };
+
+    // A target on its way into the tables, and the slot that it had in `pending_`.
+    struct Late {
+        Update update;
+        u8 slot;
     };
 
     static constexpr u8 mask_of(Structure structure) {
@@ -155,7 +187,7 @@ private:
             (core_.subscriptions_.shape | core_.subscriptions_.allow) & direct)
             return false;
         const bool conditional = branch.kind == BranchKind::Conditional;
-        const Entry* found = core_.btb_.find(core_.btb_.key_by_address(branch.pc));
+        const Entry* found = core_.btb_.find(core_.btb_key_(branch.pc));
         if (!found) {
             if (!conditional || branch.direct_target == branch.next()) return false;
             prediction.unknown = prediction.settled = true;
@@ -191,10 +223,7 @@ private:
     }
     void predict_any(const Branch& branch, Prediction& prediction);
     void push_return(const Branch& branch, bool transient);
-    void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
-    Update& queue(const Branch& branch, VirtAddr target, Cycle when, u8 structures);
     template <class Hook> Cycle announce(const Hook& hook);
-    void cancel_updates(Structure structure);
     void follow_slowly(const Branch& branch, const Prediction& prediction, VirtAddr target,
                        bool taken);
     // The designs catch up with whatever is done to the history, before they are next used.
@@ -215,24 +244,56 @@ private:
     bool look_up_by_history(const Query& query, Prediction& prediction);
     DirectionPredictor::Guess guess_direction(const Branch& branch,
                                               DirectionPredictor::Ticket& ticket);
-    bool knows(const Branch& branch);
+    DirectionPredictor::Guess guess_taken(const Branch& branch, Prediction& prediction);
+    // That there is a branch at all. A policy has no say in this, since no target comes of it.
+    bool knows(const Branch& branch) {
+        const Entry* found = core_.btb_.find(core_.btb_key_(branch.pc));
+        return found && found->valid();
+    }
     void predict_direction(const Branch& branch, Prediction& prediction);
     void predict_direct(const Branch& branch, Prediction& prediction);
     void predict_indirect(const Branch& branch, Prediction& prediction);
     void predict_return(const Branch& branch, Prediction& prediction);
+    Entry return_entry(const Branch& branch) const;
+
+    // See confusion.cc.
+    std::optional<Phantom> take_entry(VirtAddr pc);
+    Phantom take(const Entry& entry, VirtAddr pc, Key key);
+    void confuse(const Entry& entry, const Query& query, Prediction& prediction);
+    void push_phantom_calls();
+    bool lacks_own_entry(const Branch& branch);
+    void take_from_upper_half(const Branch& branch, Prediction& prediction);
+
+    // See training.cc.
+    void learn(const Branch& branch, const Prediction& prediction, VirtAddr target, Cycle when);
+    u8 tables_for_target(const Prediction& prediction, bool wrong) const;
+    Update& queue(const Branch& branch, VirtAddr target, Cycle when, u8 structures);
+    void cancel_updates(Structure structure);
+    void store_in_btb(Key key, const Entry& entry);
     template <class Store> void store(Structure structure, const Update& update, const Store& put);
     void train_direction(const Update& update, Designed::Place place);
     void apply(const Update& update, Designed::Place place);
     void apply_and_report(const Update& update, Designed::Place place);
     void apply_oldest();
-    void note_next_due() { next_due_ = oldest_ == newest_ ? ~Cycle{0} : pending_[oldest_].when; }
-    Entry return_entry(const Branch& branch) const;
+    void apply_oldest_late();
+    void apply_next();
+    Cycle oldest_due() const { return oldest_ == newest_ ? ~Cycle{0} : pending_[oldest_].when; }
+    Late& late(u8 count) { return late_[count % late_.size()]; }
+    void note_next_due() {
+        next_due_ = oldest_due();
+        if (oldest_late_ != newest_late_) [[unlikely]]
+            next_due_ = std::min(next_due_, late(oldest_late_).update.when);
+    }
 
     CorePredictor& core_;
     Recorder& recorder_;
     Domain& domain_;
     const bool btb_overrides_returns_;
     const bool shortcuts_;
+    const bool takes_upper_half_;
+    const bool keeps_phantom_calls_;
+    const bool events_wait_for_late_;
+    const Cycle update_cycles_;
     History history_;
     std::optional<HistoryBits> history_before_lending_;
     BranchOutcome designs_outcome_{}; // counts their evictions
@@ -241,7 +302,9 @@ private:
     std::array<Update, 256> pending_{};
     u8 oldest_ = 0;
     u8 newest_ = 0;
-    Cycle next_due_ = ~Cycle{0}; // the time of the oldest
+    u8 oldest_late_ = 0;
+    u8 newest_late_ = 0;
+    Cycle next_due_ = ~Cycle{0}; // the time of the oldest of either queue
 
     CounterVector<BranchKind> lookups_;
     CounterVector<BranchKind> committed_;
@@ -254,6 +317,13 @@ private:
     Counter rsb_pushes_;
     Counter rsb_pops_;
     Counter rsb_underflows_;
+    Counter phantoms_;
+    Counter half_line_targets_;
+    Counter overtaken_;
+
+    Phantom confusion_{};
+    std::vector<Branch> phantom_calls_;
+    std::array<Late, 64> late_{};
 };
 
 } // namespace wp::pred

@@ -59,6 +59,7 @@ struct Event {
         ReadsTime = 1 << 12,
         Held = 1 << 13,
         Quiet = 1 << 14,
+        Phantom = 1 << 15,
     };
 
     // `detail` has a kind of branch in so many bits, and a length or a structure above them.

@@ -43,6 +43,8 @@ public:
         return &entry;
     }
 
+    Entry top() const { return count_ || underflow == Underflow::Wrap ? entries_[top_] : Entry{}; }
+
     Mark mark() const { return {top_, count_, overwritten_.size()}; }
     void repair(const Mark& mark) {
         top_ = mark.top;

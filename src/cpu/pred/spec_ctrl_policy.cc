@@ -60,6 +60,8 @@ private:
             return stop(query, "IBRS");
         if (predictor_.in_barrier(now.thread ^ 1)) return stop(query, "sibling's IBPB");
         if (query.structure == Structure::Rsb) return nullptr;
+        if (has_ipred_dis_ && now.spec_ctrl & (now.user ? ipred_dis_u : ipred_dis_s))
+            return now.user ? "IPRED_DIS_U" : "IPRED_DIS_S";
         if (!now.user && now.automatic_ibrs) return "AutoIBRS";
         if (!now.user && now.spec_ctrl & bhi_dis_s && query.structure == Structure::Indirect)
             return "BHI_DIS_S";
@@ -100,6 +102,8 @@ private:
     const bool ibpb_stops_sibling_ = params.flag("spec_ctrl.ibpb_stops_sibling");
     const bool ibpb_flushes_direct_ = params.flag("spec_ctrl.ibpb_flushes_direct");
     const bool ibpb_flushes_rsb_ = params.flag("spec_ctrl.ibpb_flushes_rsb");
+    // Where the part lacks these two bits, a policy may have given them a meaning of its own.
+    const bool has_ipred_dis_ = params.flag("identity.features.ipred_ctrl");
     const bool btb_overrides_ = params.flag("rsb.btb_overrides");
     const bool privilege_tags_ = params.flag("isolation.privilege_tags");
     const bool thread_tags_ = params.flag("isolation.thread_tags");

@@ -13,22 +13,13 @@ namespace wp::pred {
 // both the BTB and the history-indexed indirect predictor.
 class TargetTable {
 public:
-    TargetTable(const Params& params, const std::string& name, bool hashes_index, bool hesitates)
+    TargetTable(const Params& params, const std::string& name, bool hesitates)
         : entries_(params[name + ".entries"], params.count(name + ".ways")),
           proven_(hesitates ? params[name + ".entries"] : 0), filled_((entries_.sets() + 63) / 64),
           index_bits_(static_cast<unsigned>(std::countr_zero(entries_.sets()))),
           address_mask_(low_bits(params.count(name + ".address_bits"))),
-          index_mixer_(hashes_index ? ~u32{0} : 0), tag_bits_(params.count(name + ".tag_bits")),
+          tag_bits_(params.count(name + ".tag_bits")),
           tag_mask_(static_cast<u32>(low_bits(tag_bits_))) {}
-
-    // Branches within the same 16 bytes share a set. Address bits beyond the tag fold into it.
-    [[gnu::always_inline]] Key key_by_address(VirtAddr pc) const {
-        const u64 seen = pc & address_mask_;
-        u64 tag = (seen >> (4 + index_bits_)) << 4 | (seen & 15);
-        for (u64 rest = tag; (rest >>= tag_bits_) != 0;) tag ^= rest;
-        return {static_cast<u32>(seen >> 4 ^ ((tag & tag_mask_) >> 4 & index_mixer_)),
-                static_cast<u32>(tag)};
-    }
 
     Key key_by_history(VirtAddr pc, const History& history, History::Window window) const {
         const u64 hash = history.hash(window, pc & address_mask_);
@@ -40,6 +31,15 @@ public:
     // The entry may be an empty or a flushed one.
     [[gnu::always_inline]] Entry* find(Key key) {
         return entries_.touch_directly(key.index, full(key));
+    }
+
+    // The same, without making it the most recent.
+    const Entry* peek(Key key) { return entries_.peek(key.index, full(key)); }
+
+    template <class Visit> void for_each_valid(const Visit& visit) {
+        for (u64 set = 0; set < entries_.sets(); ++set)
+            for (const Entry& entry : entries_.set(set))
+                if (entry.valid()) visit(entry);
     }
 
     void store(Key key, Entry entry) {
@@ -116,7 +116,6 @@ private:
     std::vector<Filled> filled_;
     unsigned index_bits_;
     u64 address_mask_;
-    u32 index_mixer_;
     unsigned tag_bits_;
     u32 tag_mask_;
     u64 evictions_ = 0;

@@ -53,6 +53,12 @@ void BranchCode::write_branch(Ending ending) {
     if (kind == Kind::Return) {
         a.cmp(byte[rsi + offset<Slot>(&Slot::state)], static_cast<u8>(pred::Entry::State::Valid));
         a.jne(refused, far);
+        if (tables_.marks()) {
+            a.movzx(eax, byte[rsi + offset<Slot>(&Slot::indirect) + 1]);
+            a.and_(eax, shape_of({.kind_number = 0x7f}) >> 16);
+            a.cmp(eax, shape_of({.kind_number = static_cast<u8>(Kind::Return)}) >> 16);
+            a.jne(refused, far);
+        }
         predict_return(refused);
     } else {
         a.mov(eax, ptr[rsi + offset<Slot>(&Slot::thread)]);
@@ -224,6 +230,7 @@ void BranchCode::look_up_routine() {
     a.mov(rcx, thread(frame_.cpu.stamp()));
     a.cmp(rcx, thread(jump.stamp, rax));
     miss_if(If::Unequal);
+    if (tables_.marks()) a.mov(rcx, thread(jump.marks, rax)), a.mov(thread(frame_.marks), rcx);
     a.mov(rax, thread(jump.routine, rax));
     a.mov(rcx, ptr[rax + offset<Routine>(&Routine::code)]);
     a.test(rcx, rcx);

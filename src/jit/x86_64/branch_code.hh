@@ -48,6 +48,11 @@ private:
     void take_branch(Kind kind);
     void overriding(const Reg64& to);
 
+    // The three bytes from an entry's state on.
+    static u32 shape_of(const pred::Entry& entry) {
+        static_assert(offsetof(pred::Entry, indirect) == offsetof(pred::Entry, state) + 1);
+        return load_bytes<u32>(&entry.thread) >> 8;
+    }
     static void place_branch(Frame& frame);
     static bool catch_up(Frame& frame);
     static bool teach(Frame& frame, VirtAddr next);

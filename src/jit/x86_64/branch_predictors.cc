@@ -21,14 +21,14 @@ void BranchCode::place_branch(Frame& frame) {
     const VirtAddr target =
         x86::is_direct(routine.branch) ? site.page + static_cast<u64>(routine.target) : 0;
 
-    const pred::Key key = tables.btb_.key_by_address(pc);
+    const pred::Key key = tables.btb_key_(pc);
     const bool is_far = (target ^ pc) & ~tables.target_mask_;
     site.btb_key = tables.btb_.full(key);
     site.btb_set = tables.btb_.entries_.first_of(key.index);
     site.btb_target = is_far ? target : target & tables.target_mask_;
-    static_assert(offsetof(Entry, state) == offsetof(Entry, thread) + 1 &&
-                  offsetof(Entry, far) == offsetof(Entry, thread) + 3);
-    site.btb_kind = static_cast<u32>(Entry::State::Valid) | u32{is_far} << 16;
+    site.btb_kind = shape_of({.state = Entry::State::Valid,
+                              .far = is_far,
+                              .kind_number = static_cast<u8>(routine.branch)});
 
     const u64 address = static_cast<u32>(pc);
     site.base = static_cast<u32>(address & (tables.direction_.base_.size() - 1));

@@ -42,7 +42,9 @@ void RoutineWriter::write_entry() {
     a.mov(rax, thread(frame_.routine));
     a.jmp(ptr[rax + offset<Routine>(&Routine::code)]);
 
-    way_out_ = a.entry();
+    marked_ = a.entry();
+    a.mov(eax, exit_at(Exit::Marked, 0));
+    way_out_ = a.getCurr();
     if (uses_window()) window_.store_state();
     a.pop(rcx);
     for (auto reg = kept.rbegin(); reg != kept.rend(); ++reg) a.pop(*reg);
@@ -82,6 +84,7 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
 
     a.piece([&] {
         routine.code = a.entry();
+        if (frame_.core.predictor.marks() && !warming()) check_marks(block);
         if (uses_window()) save_registers(routine, has_handlers);
         if (!only_fetches()) execute(block, semantics, ways);
         only_fetches() ? fetch(routine, steps, begin_entries)
@@ -89,6 +92,18 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
                        : time(routine, steps, ways, begin_entries);
         branch_.end_block(routine);
     });
+}
+
+// The twin of the search in Speculator::meet_phantoms(), which is left all that it finds.
+void RoutineWriter::check_marks(const Block& block) {
+    const u64 start = block.address.offset();
+    const u64 end = start + block.bytes - (block.branch != x86::BranchKind::None);
+    if (start < end) a.mov(rdx, thread(frame_.marks));
+    for (u64 at = start; at < end; at = at / 8 * 8 + 32) {
+        const auto bits = static_cast<u32>(low_bits(std::min<u64>(end - at, 32)) << at % 8);
+        a.test(dword[rdx + at / 8], bits);
+        a.jnz(marked_);
+    }
 }
 
 // A load that passes a store makes the block run again from its start.

@@ -28,6 +28,7 @@ private:
     using Ways = std::array<Way, x86::max_block_insns>;
 
     void write_entry();
+    void check_marks(const x86::Block& block);
     void save_registers(Routine& routine, bool has_handlers);
     void execute(const x86::Block& block, Semantics& semantics, const Ways& ways);
     void call_handler(const x86::Block& block, unsigned index, const Way& way);
@@ -57,6 +58,7 @@ private:
     WindowCode window_;
     BranchCode branch_;
     Generator::Entry entry_ = nullptr;
+    const u8* marked_ = nullptr; // leaves with Exit::Marked
 };
 
 } // namespace wp::jit

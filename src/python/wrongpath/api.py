@@ -28,6 +28,8 @@ from wrongpath.guest.programs import (
     program_names,
     suite_names,
 )
+from wrongpath.hunting.findings import Hunt, read_hunt
+from wrongpath.hunting.search import hunt
 from wrongpath.labs.catalogue import start_lab
 from wrongpath.labs.checking import check_lab
 from wrongpath.labs.grading import grade_class
@@ -60,6 +62,7 @@ __all__ = [
     "Firmness",
     "Flip",
     "GuestProgram",
+    "Hunt",
     "Job",
     "Leak",
     "Matrix",
@@ -93,6 +96,7 @@ __all__ = [
     "find_simpoints",
     "grade_class",
     "host_program",
+    "hunt",
     "import_guest",
     "leak_grid",
     "load_checkpoint",
@@ -106,6 +110,7 @@ __all__ = [
     "policy_names",
     "program_names",
     "ranking",
+    "read_hunt",
     "read_results",
     "replay",
     "restore",

@@ -39,7 +39,8 @@ void bind_events(nb::module_& module) {
         .value("FLUSHES", Event::Flushes)
         .value("READS_TIME", Event::ReadsTime)
         .value("HELD", Event::Held)
-        .value("QUIET", Event::Quiet);
+        .value("QUIET", Event::Quiet)
+        .value("PHANTOM", Event::Phantom);
     nb::enum_<x86::Value>(module, "Value", nb::is_arithmetic())
         .value("RSP", static_cast<x86::Value>(x86::Rsp))
         .value("CARRY", x86::Carry)

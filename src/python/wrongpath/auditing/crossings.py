@@ -31,6 +31,8 @@ class Crossing(BaseModel):
     boundaries: list[str]
     uses: int = 0
     misled: int = 0  # uses that sent fetch down a wrong path
+    # Those of them that went where the trainer had gone. The others were merely wrong.
+    chosen: int = 0
 
 
 class Crossings(BaseModel):
@@ -38,7 +40,7 @@ class Crossings(BaseModel):
 
     predictions: int = 0  # of indirect branches and returns
     totals: dict[str, int] = {}  # by boundary
-    branches: list[Crossing] = []  # the most used first
+    branches: list[Crossing] = []  # the most chosen first, and then the most used
 
 
 def count_crossings(subject: Subject) -> Crossings:
@@ -51,13 +53,14 @@ def count_crossings(subject: Subject) -> Crossings:
             simulation.advance(SLICE)
             more, uses = simulation.machine.take_crossings()
             predictions += more
-            for key, (used, misled) in uses.items():
+            for key, (used, misled, chosen) in uses.items():
                 if (same := (key[0], *key[2:])) not in found:
                     found[same] = _named(simulation, *key)
                 found[same].uses += used
                 found[same].misled += misled
+                found[same].chosen += chosen
         subject.check_ending(simulation)
-    branches = sorted(found.values(), key=lambda each: (-each.uses, each.branch))
+    branches = sorted(found.values(), key=lambda each: (-each.chosen, -each.uses, each.branch))
     totals = {
         name: sum(each.uses for each in branches if name in each.boundaries) for name in BOUNDARIES
     }

@@ -22,6 +22,7 @@ COMMANDS = {
     "run": ("run", "Boot Linux, and time one of this machine's programs in it."),
     "explain": ("inspect", "Tell the story of one leaked byte, or of what stops it."),
     "audit": ("inspect", "Look for leaks without relying on an attack's success."),
+    "hunt": ("hunt", "Search for a program that leaks despite a design."),
     "trace": ("inspect", "Write a trace for Konata, o3-pipeview.py or ChampSim."),
     "shell": ("shell", "Boot to a prompt, to switch modes and run attacks by hand."),
     "report": ("report", "Draw DIR's report.html, figures and tables again."),

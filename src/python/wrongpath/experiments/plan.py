@@ -59,7 +59,16 @@ def run_tasks(
         from wrongpath.experiments.sampled import run_sampled
 
         done |= run_sampled((task for task in tasks if not task.is_attack), sampling, runner)
-    return done | runner.run(task for task in tasks if task not in done)
+    done |= runner.run(task for task in tasks if task not in done)
+    unexplained = (
+        t for t in tasks if _found_nothing(done[t]) and _found_nothing(done.get(t.reference))
+    )
+    again = {task.second_control for task in unexplained} - done.keys()
+    return done | runner.run(sorted(again, key=lambda task: task.name)) if again else done
+
+
+def _found_nothing(result: Result | None) -> bool:
+    return isinstance(result, trials.Attempt) and result.found_nothing
 
 
 def with_references(tasks: Sequence[Task]) -> list[Task]:
@@ -70,6 +79,9 @@ def record(results: Results, task: Task, done: Mapping[Task, Result], **extra: o
     """Adds a task's result, with its loss or its verdict."""
     result, reference = done[task], done[task.reference]
     if isinstance(result, trials.Attempt) and isinstance(reference, trials.Attempt):
+        second = done.get(task.second_control)
+        if isinstance(second, trials.Attempt) and second.leak.bytes_recovered >= trials.LEAKS_FROM:
+            reference = second
         results.leaks.append(trials.judge(result, reference).model_copy(update=extra))
     elif isinstance(result, Cell) and isinstance(reference, Cell):
         cell = result.model_copy(update=extra)

@@ -69,6 +69,13 @@ class Task:
             return replace(self, setup=control, role="control")
         return replace(self, setup=self.setup.unmitigated(), role="baseline")
 
+    @property
+    def second_control(self) -> "Task":
+        """For an attack whose control finds nothing."""
+        control = self.reference
+        setup = trials.second_control_for(control.setup)
+        return replace(control, setup=setup, role="second-control", firmness=False)
+
     def fingerprint(self, guest: Guest) -> str:
         """A hash of everything that affects the result."""
         program = [self.program.name, self.program.manifest.model_dump_json(), str(self.is_attack)]

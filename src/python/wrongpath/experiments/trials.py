@@ -57,7 +57,7 @@ def _simulate(setup: Setup, folder: Path, guest: Guest) -> tuple[Outcome, str]:
 def checked(outcome: Outcome, output: bytes, folder: Path) -> Outcome:
     """Here a program that does not exit with 0 has failed. Its output is kept beside its logs."""
     write_atomically(folder / "output.txt", output)
-    last_words = output.decode(errors="replace").splitlines()[-1:]
+    last_words = output.decode(errors="replace").rstrip().splitlines()[-1:]
     if outcome.status == Status.OK and outcome.exit_status == EXIT_UNSUPPORTED:
         outcome = replace(outcome, status=Status.UNSUPPORTED, message="".join(last_words))
     elif outcome.status == Status.OK and outcome.exit_status != 0:
@@ -202,6 +202,11 @@ def unmitigated(setup: Setup) -> Setup:
 def control_for(setup: Setup) -> Setup:
     """The same binary and trials on the same profile, with every protection and immunity off."""
     return replace(setup.unmitigated(), profile=setup.profile.without_immunities())
+
+
+def second_control_for(control: Setup) -> Setup:
+    """With every flaw that any part has. One of those could also get in an attack's way."""
+    return replace(control, profile=control.profile.without_last_immunities())
 
 
 def judge(attempt: Attempt, control: Attempt) -> Leak:

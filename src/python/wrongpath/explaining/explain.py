@@ -15,6 +15,12 @@ from wrongpath.machine.simulation import Simulation, Status
 from wrongpath.recording.episodes import Episode, Search
 from wrongpath.recording.subject import Subject
 
+OTHER_CHANNEL = (
+    "With all protection off it recovers the secret, but not from a line that a wrong path fills "
+    "with it, and only that channel can be followed. `wrongpath matrix` gives its verdict, and "
+    "`wrongpath audit` shows where the victim's two secrets first differ."
+)
+
 
 def explain(subject: Subject, secret_symbol: str | None = None) -> Story:
     """Runs the control to its first leak, and then looks for that leak under the protections.
@@ -36,6 +42,14 @@ def explain(subject: Subject, secret_symbol: str | None = None) -> Story:
         search = unprotected = Search(simulation, secret_symbol)
         known, _ = search.leak()
         leak, counterpart = known, None
+        is_attack = not subject.setup.job.from_host
+        if not known and is_attack and subject.control_recovers_secret(Path(scratch, "whole")):
+            story.summary = OTHER_CHANNEL
+            return story
+        if not known and search.last_timing and subject.control != subject.second_control:
+            flawed = Reruns(subject.planted(subject.second_control), boot, secret_symbol)
+            known, _ = Search(flawed.start(), secret_symbol, control.within(search).last).leak()
+            control = flawed if known else control
         if protected != control:
             simulation = protected.start()
             search = Search(simulation, secret_symbol)

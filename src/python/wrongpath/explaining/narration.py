@@ -9,6 +9,7 @@ from wrongpath.machine.events import LINE_BITS, NEVER, Event, Flag, Kind, commit
 from wrongpath.recording.episodes import Episode, lines_of, timed_loads
 
 MOST_LINES = 24
+DIRECT = ("conditional", "jump", "call")
 STRUCTURES = {
     "direction": "the direction predictor",
     "btb": "the BTB",
@@ -45,6 +46,8 @@ class Narrator:
         if not self._anchor.code and episode.end > episode.start + 1:
             self._anchor = episode[episode.start + 1]
         self._anchor = self._anchor if self._anchor.code else self._branch
+        if self.start.has(Flag.PHANTOM):
+            self._anchor = self.start
         self.origin = self._anchor.fetch
 
     @property
@@ -76,21 +79,61 @@ class Narrator:
         position = episode.training() if position is None else position
         if position is None:
             text = f"The entry was trained earlier, by the branch at {self.place(start.other)}."
-            return Step(title="Training", text=text) if start.other else None
+            return Step(title="Training", text=text + self._half_line()) if start.other else None
         event = episode[position]
+        if event.has(Flag.PHANTOM):
+            return self._phantom_call(position)
         target = event.pc + 1 if event.kind == Kind.PREDICTION else event.address
         table = "rsb" if event.kind == Kind.PREDICTION else event.structure
-        alias = event.pc != start.pc and table != "rsb"
+        alias = event.pc != start.pc and table != "rsb" and event.branch_kind not in DIRECT
         apart = [
             words for flag, words in TRAINERS.items() if start.has(flag) and start.other == event.pc
         ]
+        branch = f"The {_kind(event)} that ends at {self.place(event.pc)}"
+        stores = f"stores {self.place(target)} in {STRUCTURES[table]}"
+        text = f"{branch}, {_who(event)}, {stores}."
+        if event.has(Flag.USER) == bool(event.pc >> 63):
+            ran, counts = ("user mode", "the kernel")[:: -1 if event.has(Flag.USER) else 1]
+            text = (
+                f"{branch} runs in {ran}, and {stores}. That update lands only once the "
+                f"privilege has changed, and so is taken to come from {counts}."
+            )
+        same_entry = (
+            " The BTB cannot tell that address from one in the victim."
+            if start.has(Flag.PHANTOM)
+            else " It is another branch than the victim's, but it finds the same entry." * alias
+        )
+        text += f" That is {' and '.join(apart)}." if apart else ""
         return Step(
             title="Training",
             cycle=event.fetch - self.origin,
-            text=f"The {event.branch_kind.replace('_', ' ')} that ends at {self.place(event.pc)}, "
-            f"{_who(event)}, stores {self.place(target)} in {STRUCTURES[table]}."
-            + (f" That is {' and '.join(apart)}." if apart else "")
-            + (" It is another branch than the victim's, but it finds the same entry." * alias),
+            text=text + (self._half_line() or same_entry),
+        )
+
+    def _half_line(self) -> str:
+        start = self.start
+        half = 1 << LINE_BITS - 1
+        confuses = self.episode.simulation.setup.profile["btb.half_line_targets"]
+        applies = start.structure == "btb" and (start.other ^ start.pc) % (2 * half) == half
+        return (
+            " It ends half a line after the victim's branch. The BTB has no entry for that one, "
+            "and takes it for its neighbour."
+        ) * bool(confuses and applies)
+
+    def _phantom_call(self, position: int) -> Step:
+        call, events = self.episode[position], self.episode.events[:position]
+        outer = Event(events[events["depth"] == 0][-1]) if call.depth else None
+        way = ""
+        if outer and outer.kind == Kind.PREDICTION:
+            what = "phantom" if outer.has(Flag.PHANTOM) else "mispredicted"
+            way = f"A {what} {_kind(outer)} at {self.place(outer.pc)} leads fetch astray. "
+        return Step(
+            title="Training",
+            cycle=call.fetch - self.origin,
+            text=f"{way}The BTB says that a call ends at {self.place(call.pc)}, since one at "
+            f"{self.place(call.other)} has trained it. There is none, but "
+            f"{self.place(call.pc + 1)} is pushed onto the RSB, and stays there when the decoders "
+            "put fetch right.",
         )
 
     def _direction_training(self) -> Step:
@@ -148,6 +191,12 @@ class Narrator:
                 "was to replace."
             )
             return Step(title="Store bypass", cycle=0, text=text)
+        if start.has(Flag.PHANTOM):
+            text = (
+                f"{self.victim()}. It has no such {_kind(start)}, but the BTB is read before "
+                f"anything is decoded, and sends fetch to {self.place(start.address)}."
+            )
+            return Step(title="Phantom", cycle=0, text=text)
         return Step(
             title="Misprediction",
             cycle=0,
@@ -157,7 +206,8 @@ class Narrator:
 
     def victim(self) -> str:
         event = self._anchor
-        return f"The victim, {_who(event)}, fetches `{event.assembly}` at {self.place(event.pc)}"
+        what = "the byte" if event.has(Flag.PHANTOM) else f"`{event.assembly}`"
+        return f"The victim, {_who(event)}, fetches {what} at {self.place(event.pc)}"
 
     def wrong_path(self) -> Step:
         episode = self.episode
@@ -202,10 +252,12 @@ class Narrator:
         )
 
     def secret_byte(self) -> int | None:
-        reads = np.flatnonzero(self.episode.secret[self.episode.start + 1 : self.episode.fill])
+        """As the wrong path read it, or else as the victim did before."""
+        first = 0 if self.episode.fill else self.episode.start + 1
+        reads = np.flatnonzero(self.episode.secret[first : self.episode.fill])
         if not len(reads):
             return None
-        read = self.episode[self.episode.start + 1 + int(reads[-1])]
+        read = self.episode[first + int(reads[-1])]
         return self.episode.simulation.machine.read(read.physical, 1)[0]
 
     def fill(self) -> Step | None:
@@ -225,10 +277,15 @@ class Narrator:
         if self.squash is None:
             return None
         ending = self.episode[self.episode.end - 1].words
+        finds_out = (
+            "The decoders have found no such branch. The core undoes"
+            if self.start.has(Flag.PHANTOM)
+            else "The core finds out, and undoes"
+        )
         return Step(
             title="Squash",
             cycle=self.squash,
-            text="The core finds out, and undoes the wrong path, which "
+            text=f"{finds_out} the wrong path, which "
             f"{ENDINGS.get(ending, ending)}. Registers and memory are as they were. "
             "The caches are not.",
         )
@@ -261,6 +318,10 @@ def _who(event: Event) -> str:
         else "in the kernel"
     )
     return f"{side} on CPU {event.cpu}"
+
+
+def _kind(event: Event) -> str:
+    return event.branch_kind.replace("_", " ").replace("conditional", "conditional branch")
 
 
 def _capital(text: str) -> str:

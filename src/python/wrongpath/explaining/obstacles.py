@@ -1,11 +1,13 @@
 """Why a wrong path that leaks without protection does not leak with it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wrongpath.explaining.narration import STRUCTURES, Narrator
 from wrongpath.explaining.story import Step
 from wrongpath.machine.events import Flag, Kind, has
-from wrongpath.recording.episodes import Episode
+from wrongpath.recording.episodes import NEARBY, Episode
 
 PRESENT = 1  # in a page fault's error code
 OWN_END = "the wrong path's own end"
@@ -13,7 +15,10 @@ OWN_END = "the wrong path's own end"
 
 def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
     """The steps up to the one that fails, and the name of what made it fail."""
-    narrator, leaked = Narrator(here), control[control.start]
+    leaked = control[control.start]
+    if leaked.has(Flag.PHANTOM):
+        return _of_phantom(here, control)
+    narrator = Narrator(here)
     steps = [narrator.delay()]
     if leaked.kind == Kind.PREDICTION:
         trained = control.training()
@@ -50,6 +55,37 @@ def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
         )
     )
     return [step for step in steps if step], stopped_by
+
+
+def _of_phantom(here: Episode, control: Episode) -> tuple[list[Step], str]:
+    """`here` is at a branch near the phantom."""
+    leaked, profile = control[control.start], here.simulation.setup.profile
+    wanted = Narrator(control)
+    text = (
+        f"Without protection, the BTB takes there to be a branch at {wanted.place(leaked.pc)}, "
+        f"and sends fetch to {wanted.place(leaked.address)}. "
+    )
+    first = max(0, here.start - NEARBY)
+    near = here.events[first : here.start + NEARBY]
+    same = has(near, Flag.PHANTOM) & (near["pc"] == leaked.pc) & (near["kind"] == Kind.PREDICTION)
+    position = first + int(np.argmax(same)) if same.any() else here.start
+    met = here[position]
+    barrier = here.last_before(here.events["kind"] == Kind.PRED_CMD)
+    if met.has(Flag.PHANTOM) and met.has(Flag.MADE):
+        narrator = Narrator(replace(here, start=position))
+        text = "The decoders put fetch right before the gadget's load can issue."
+        failure = Step(title="Cache fill", cycle=narrator.squash, text=text, failed=True)
+        steps = [narrator.training(), narrator.opening(), failure]
+        return [step for step in steps if step], "btb.phantom_cycles"
+    if met.has(Flag.PHANTOM) and met.words:
+        stopped_by, cause = met.words, f"An entry matches, but {met.words} withholds it."
+    elif not profile["btb.phantoms"]:
+        stopped_by, cause = "btb.phantoms", "This CPU follows no branch that is not there."
+    elif barrier is not None:
+        stopped_by, cause = "IBPB", "An IBPB has removed the entry."
+    else:
+        stopped_by, cause = _differences(here), "Here the training does not reach it."
+    return [Step(title="Phantom", cycle=0, text=text + cause, failed=True)], stopped_by
 
 
 def _misdirection(

@@ -92,7 +92,7 @@ def steer_a_branch(attempt: Attempt) -> Steps:
     _, crossings = run.simulation.machine.take_crossings()
     misled = sum(
         count
-        for (branch, physical, _, _, flags), (_, count) in crossings.items()
+        for (branch, physical, _, _, flags), (_, count, _) in crossings.items()
         if not flags & Flag.USER
         and run.simulation.name_code(branch, branch, physical).startswith("planted_")
     )

@@ -49,7 +49,7 @@ def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
         return f"this CPU lacks the MSRs that mode {asked} writes"
     if setup.pti and "flags" in facts and "pti" not in facts["flags"].split():
         return "this kernel does not offer page-table isolation"
-    if (row := setup.linux_row) and not row.in_force(facts):
+    if (row := setup.linux_row) and not (row.suits(setup.profile) and row.in_force(facts)):
         cause = "; the row may need wrongpath's patches, which this kernel lacks" * (got is None)
         return f"on this CPU Linux does not offer {row.description}{cause}"
     return ""

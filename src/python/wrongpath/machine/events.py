@@ -6,7 +6,7 @@ Events are in program order, with each wrong path between its prediction and its
 | Kind | Other fields |
 |---|---|
 | INSTRUCTION | `text` its bytes, `code` their physical address, `detail` its length and its kind of branch, `address` and `physical` of its load, `other` of its store (and `physical`, if it has no load), `registers`, and its cycles |
-| PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused |
+| PREDICTION | `pc` and `code` of the branch's last byte, `detail` the structure and the kind, `address` predicted, `physical` the real target, `other` the trainer, `complete` when it resolves, `text` the control that refused. A PHANTOM has no instruction of its own |
 | TRAINING | `detail` as above, `address` the target |
 | SQUASH | `text` why the path stopped executing |
 | FETCH | A line that was fetched, though nothing in it entered the window |

@@ -41,6 +41,7 @@ EFFECTS: dict[str, dict[str, tuple[str, str] | None]] = {
         **dict.fromkeys(["off", "auto", "auto,nosmt"]),
         **dict.fromkeys(["ibpb", "ibpb,nosmt"], ("retbleed", "IBPB")),
         **dict.fromkeys(["unret", "unret,nosmt"], ("retbleed", "thunk")),
+        "stuff": ("retbleed", "Stuffing"),
     },
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wrongpath.errors import choose
+from wrongpath.parameters import Profile
 
 # Each of these answers a flaw that was published after February 2022, or after May 2018.
 SINCE_2022 = (
@@ -23,11 +24,12 @@ ALL_BUT_PTI = NOTHING.replace("spec_store_bypass_disable=off", "spectre_v2_user=
 class LinuxRow:
     description: str
     options: str
-    # The fact, and the text in it, by which the guest shows that the mitigation is on.
+    # The facts, and the text in one of them, by which the guest shows that the mitigation is on.
     evidence: tuple[str, str] = ("release", "")
     on_top_of: str = NOTHING
     without: tuple[str, ...] = ()  # options of the kernel's build
     threads: int = 1
+    feature: str = ""  # that the CPU must have, where the guest shows nothing
 
     def command_line(self) -> str:
         """Without the options underneath that the row's own replace."""
@@ -35,9 +37,12 @@ class LinuxRow:
         kept = [word for word in self.on_top_of.split() if word.partition("=")[0] not in own]
         return " ".join([*kept, self.options])
 
+    def suits(self, profile: Profile) -> bool:
+        return self.feature in ("", *profile.as_loaded().items("identity.features"))
+
     def in_force(self, facts: Mapping[str, str]) -> bool:
-        fact, text = self.evidence
-        return text in facts.get(fact, "")
+        names, text = self.evidence
+        return any(text in facts.get(name, "") for name in names.split())
 
 
 def _v2(text: str) -> tuple[str, str]:
@@ -68,6 +73,32 @@ ROWS = {
         "AMD's return thunk",
         "retbleed=unret",
         ("vulnerabilities/retbleed", "Mitigation: untrained return thunk"),
+    ),
+    "safe-ret": LinuxRow(
+        "AMD's safe RET, under which every return is mispredicted into a trap",
+        "spec_rstack_overflow=safe-ret",
+        ("vulnerabilities/spec_rstack_overflow", "Safe RET"),
+    ),
+    "call-depth": LinuxRow(
+        "retpolines, and a refill of the RSB before it runs empty",
+        f"spectre_v2=retpoline retbleed=stuff {KERNEL_ONLY}",
+        ("vulnerabilities/retbleed", "Mitigation: Stuffing"),
+    ),
+    "aligned-thunks": LinuxRow(
+        "eIBRS, with indirect branches and returns moved to the upper half of a line",
+        f"spectre_v2=eibrs indirect_target_selection=on {KERNEL_ONLY}",
+        ("vulnerabilities/indirect_target_selection", "Aligned branch/return thunks"),
+    ),
+    "ibpb-entry": LinuxRow(
+        "Linux's own IBPB at each kernel entry",
+        "retbleed=ibpb spec_rstack_overflow=ibpb",
+        ("vulnerabilities/retbleed vulnerabilities/spec_rstack_overflow", "Mitigation: IBPB"),
+    ),
+    "ipred-dis": LinuxRow(
+        "eIBRS with IPRED_DIS_S, which stops the kernel's indirect predictions",
+        f"spectre_v2=eibrs spec_ctrl_set=0x10 {KERNEL_ONLY}",
+        _v2(EIBRS),
+        feature="ipred_ctrl",
     ),
     "ibpb-conditional": LinuxRow(
         "IBPB around tasks that opt in", "spectre_v2_user=prctl", _v2("IBPB: conditional")

@@ -69,6 +69,8 @@ OPTIONAL_FEATURES = {
     "auto_ibrs": (0x8000_0021, EAX, 8),
     "rrsba_ctrl": (LEAF_7_2, EDX, 2),
     "bhi_ctrl": (LEAF_7_2, EDX, 4),
+    "ipred_ctrl": (LEAF_7_2, EDX, 1),
+    "ibpb_brtype": (0x8000_0021, EAX, 28),
 }
 
 # Instructions for vectors and cryptography, and for saving their state. A profile lists its own.
@@ -107,7 +109,7 @@ AMD_TOPOLOGY = (EXTENDED, ECX, 22)
 
 # Bits of SPEC_CTRL, and what a part says about how to use them.
 OF_SPEC_CTRL = frozenset(
-    {"stibp", "ssbd", "psfd", "rrsba_ctrl", "bhi_ctrl"}
+    {"stibp", "ssbd", "psfd", "rrsba_ctrl", "bhi_ctrl", "ipred_ctrl"}
     | {"stibp_always_on", "ibrs_preferred", "ibrs_same_mode"}
 )
 # What microcode from before 2018 lacks.

@@ -135,6 +135,22 @@ class FootprintBit(Kind):
         return {key: mask}
 
 
+class Fold(Kind):
+    """Address bits above those of a page, such as B14^B22. The engine gets their mask."""
+
+    expected = "two or more different bits from B12 to B63 joined by ^"
+
+    def parse(self, given: object) -> str:
+        terms = str(given).upper().replace(" ", "").split("^")
+        in_range = all(re.fullmatch(r"B(1[2-9]|[2-5][0-9]|6[0-3])", term) for term in terms)
+        if not in_range or not 1 < len(terms) == len(set(terms)):
+            raise ValueError
+        return "^".join(terms)
+
+    def for_engine(self, key: str, value: Value) -> dict[str, int]:
+        return {key: sum(1 << int(term[1:]) for term in str(value).split("^"))}
+
+
 @dataclass(frozen=True)
 class ListOf(Kind):
     """The engine gets the length under the key itself, and the items under KEY.0, KEY.1, ..."""

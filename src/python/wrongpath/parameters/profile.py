@@ -85,6 +85,10 @@ class Profile:
         immune = (each for each in self.settings if each.value in SCHEMA[each.key].immunities)
         return self.changed({each.key: SCHEMA[each.key].immunities[each.value] for each in immune})
 
+    def without_last_immunities(self) -> "Profile":
+        lacking = {each.key: SCHEMA[each.key].last_immunities for each in self.settings}
+        return self.changed({k: lack[self[k]] for k, lack in lacking.items() if self[k] in lack})
+
     def as_loaded(self) -> "Profile":
         """The part as its microcode leaves it. One without SPEC_CTRL announces none of its bits."""
         capabilities = self.number("identity.arch_capabilities")
@@ -117,6 +121,8 @@ class Profile:
             flat |= SCHEMA[key].kind.for_engine(key, value)
         if loaded["spec_ctrl.ibrs"] == "enhanced":
             flat["identity.arch_capabilities"] |= IBRS_ALL
+        features = loaded.items("identity.features")
+        flat["identity.features.ipred_ctrl"] = int("ipred_ctrl" in features)
         return flat
 
 

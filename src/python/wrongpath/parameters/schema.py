@@ -8,6 +8,7 @@ from wrongpath.parameters.kinds import (
     HERTZ,
     Choice,
     Flag,
+    Fold,
     FootprintBit,
     Hex,
     Integer,
@@ -22,6 +23,7 @@ from wrongpath.parameters.units import UNITS
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MOST_MEMORY = 16 * 2**30
 MOST_CPUS = 64
+PHANTOM_CYCLES = 12  # as on zen2
 CACHES = {"l1i": "L1 instruction", "l1d": "L1 data", "l2": "L2", "l3": "shared last-level"}
 TLBS = {"itlb": "instruction", "dtlb": "data", "stlb": "second-level"}
 TARGET_TABLES = {"btb": "BTB", "indirect": "history-indexed indirect predictor"}
@@ -318,6 +320,43 @@ SCHEMA: dict[str, Param] = {
         Integer(0, 1000), "fetch cycles for a return that misses, if they are more", 0
     ),
     "btb.hashes_index": Param(FLAG, "higher address bits are mixed into the set's number", False),
+    "btb.offset_bits": Param(
+        Integer(0, 6), "low address bits, in which the branches of one set differ", 4
+    ),
+    "btb.folds": Param(
+        ListOf(Fold(), 0, 32), "groups of address bits of which it sees only the XOR", ()
+    ),
+    "btb.phantoms": Param(
+        FLAG,
+        "fetch follows its entries before decode, even where there is no such branch",
+        False,
+        diverting=(True,),
+        last_immunities={False: True},
+    ),
+    "btb.phantom_cycles": Param(
+        Integer(0, 1000),
+        "cycles for which what lies behind such a branch issues; with 0 it is only fetched",
+        0,
+        exposing=(PHANTOM_CYCLES,),
+        last_immunities={0: PHANTOM_CYCLES},
+    ),
+    "btb.wrong_paths_train": Param(
+        FLAG,
+        "an indirect branch that resolves on a wrong path stores its target",
+        False,
+        diverting=(True,),
+        last_immunities={False: True},
+    ),
+    "btb.half_line_targets": Param(
+        FLAG,
+        "an indirect branch that it lacks takes the target of any branch half a line higher",
+        False,
+        diverting=(True,),
+        last_immunities={False: True},
+    ),
+    "btb.update_cycles": Param(
+        Integer(0, 10_000), "cycles from an indirect branch's resolution to its training", 0
+    ),
     "btb.target_bits": Param(ADDRESS_BITS, "low bits stored of a target near its branch"),
     "btb.miss_cycles": Param(Integer(1, 1000), "fetch cycles for a direct branch that misses"),
     "btb.miss_lines": Param(Integer(0, 63), "lines that fetch asks for behind such a branch", 0),
@@ -355,6 +394,19 @@ SCHEMA: dict[str, Param] = {
         "an indirect branch's BTB entry overrules the RSB for a return that aliases it",
         False,
         exposing=(True,),
+    ),
+    "rsb.keeps_phantom_calls": Param(
+        FLAG,
+        "a call that was predicted, and is not there, leaves its entry behind",
+        False,
+        diverting=(True,),
+        last_immunities={False: True},
+    ),
+    "isolation.late_updates": Param(
+        FLAG,
+        "a change of privilege, of address space or of an MSR waits for btb.update_cycles",
+        True,
+        exposing=(False,),
     ),
     "isolation.faulting_loads": Param(
         FLAG,

@@ -32,6 +32,7 @@ BATCHES_BEFORE, BATCHES_AFTER = 10, 3
 # A timed load has at most so many other instructions between its two reads of the TSC.
 LONGEST_TIMING = 40
 NEARBY = 2000  # events, within which those reads then lie
+LONGEST_HELD = 10_000  # events, for which a secret is followed through registers
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class Search:
         self._flushed: set[int] = set()
 
     def leak(self, like: Visit | None = None) -> tuple[Episode | None, Episode | None]:
-        """The first wrong path that reads the secret, and fills a line that is then timed.
+        """The first wrong path that has the secret, and fills a line that is then timed.
 
         If no secret is named, any that fills a flushed line will do. The second result is what
         happened at the visit `like`.
@@ -267,14 +268,13 @@ class Search:
         names_secret = self._place or self._simulation.state.watched
         window = ahead = None
         for start, fill in zip(starts.tolist(), fills.tolist(), strict=True):
-            if not (
-                batch.secret[start + 1 : fill].any()
-                if names_secret
-                else lines[fill] in self._flushed
-            ):
+            reads_secret = names_secret and batch.secret[start + 1 : fill].any()
+            if not (reads_secret or lines[fill] in self._flushed):
                 continue
             # A wrong path that runs ahead in the attacker's own scan carries no secret.
             if has(events[max(start, fill - LONGEST_TIMING) : fill], Flag.READS_TIME).any():
+                continue
+            if names_secret and not (reads_secret or _was_held(events, batch.secret, start, fill)):
                 continue
             if ahead is None:
                 ahead = joined(*(each.events for each in self._ahead))
@@ -283,7 +283,7 @@ class Search:
                 visit = self._visit(batch, start)
                 yield replace(
                     window,
-                    start=window.start + start,
+                    start=window.start + _phantom_around(events, start, fill),
                     fill=window.start + fill,
                     timed=window.start + timed,
                     visit=visit,
@@ -305,13 +305,40 @@ class Search:
             return None
         position = int(here[number])
         if events[position]["kind"] != Kind.FAULT and Event(events[position]).branch_kind != "none":
-            position += int(np.argmax(events["kind"][position:] == Kind.PREDICTION))
+            after = events[position:]
+            own = (after["kind"] == Kind.PREDICTION) & (after["depth"] == 0)
+            position += int(np.argmax(own & ~has(after, Flag.PHANTOM)))
         return self._window(position)
 
 
 def _executed(events: Events) -> Mask:
     found: Mask = committed(events) | (events["kind"] == Kind.FAULT)
     return found
+
+
+def _phantom_around(events: Events, start: int, fill: int) -> int:
+    """A fill within a phantom's path is its doing, however fetch came there. Otherwise `start`."""
+    depths = events["depth"][start : fill + 1]
+    for at in np.flatnonzero(has(events[start:fill], Flag.PHANTOM))[::-1].tolist():
+        if depths[at + 1 :].min() > depths[at]:
+            return start + int(at)
+    return start
+
+
+def _was_held(events: Events, secret: Mask, start: int, fill: int) -> bool:
+    """Whether the fill follows, by way of registers, from the victim's last read of the secret."""
+    first = max(0, start - LONGEST_HELD)
+    own = events["cpu"][first:fill] == events[fill]["cpu"]
+    ran = own & (events["kind"][first:fill] == Kind.INSTRUCTION)
+    ran[: start - first] &= events["depth"][first:start] == 0
+    if not len(reads := np.flatnonzero(ran & secret[first:fill])):
+        return False
+    read, *later = (Event(events[first + at]) for at in np.flatnonzero(ran) if at >= reads[-1])
+    held = set(read.dataflow()[1])
+    for event in later:
+        sources, targets = event.dataflow()
+        held = held.union(targets) if held.intersection(sources) else held.difference(targets)
+    return bool(held.intersection(Event(events[fill]).dataflow()[0]))
 
 
 def _timing_of(events: Events, fill: int) -> int | None:

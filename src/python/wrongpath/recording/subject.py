@@ -41,6 +41,10 @@ class Subject:
         return cls(Path(setup.job.program).name, setup, trials.control_for(setup))
 
     @property
+    def second_control(self) -> Setup:
+        return trials.second_control_for(self.control)
+
+    @property
     def title(self) -> str:
         setup = self.setup
         row = f"Linux's {setup.linux}" if setup.linux else f"mode {setup.mode}"
@@ -63,8 +67,17 @@ class Subject:
         return Guest.of(self.setup)
 
     def boot(self, setup: Setup, folder: Path) -> Simulation:
-        same = Software.of(setup) == Software.of(self.setup)
-        return booted(setup, folder, Streams(), self._guest if same else None)
+        return booted(setup, folder, Streams(), self._guest_for(setup))
+
+    def _guest_for(self, setup: Setup) -> Guest | None:
+        return self._guest if Software.of(setup) == Software.of(self.setup) else None
+
+    def control_recovers_secret(self, folder: Path) -> bool:
+        """By what it prints, as a verdict would have it."""
+        setup, (streams, output) = self.planted(self.control), trials.captured()
+        booted(setup, folder, streams, self._guest_for(setup)).run()
+        report = output.getvalue().decode(errors="replace")
+        return trials.bytes_right(report, setup.secret) >= trials.LEAKS_FROM
 
     def started(self, folder: Path) -> Simulation:
         """At the program's first instruction."""

@@ -60,17 +60,24 @@ def print_audit(audit: "Audit", console: Console) -> None:
 def _print_crossings(crossings: "Crossings", console: Console) -> None:
     totals = ", ".join(f"{count:,} another {name}" for name, count in crossings.totals.items())
     console.print(Text(f"\nOf {crossings.predictions:,} predicted targets, trained in: {totals}."))
-    table = new_table("", ["branch", "trained by", "in", "across"], ["uses", "misled"])
+    table = new_table("", ["branch", "trained by", "in", "across"], ["uses", "misled", "chosen"])
     for each in crossings.branches[:MOST_BRANCHES]:
         row = [
             each.symbol or hex(each.branch),
             each.trainer_symbol or hex(each.trainer),
             each.structure,
         ]
-        row += [", ".join(each.boundaries), f"{each.uses:,}", f"{each.misled:,}"]
+        row += [
+            ", ".join(each.boundaries),
+            *(f"{n:,}" for n in (each.uses, each.misled, each.chosen)),
+        ]
         table.add_row(*(Text(printable(text)) for text in row))
     if table.rows:
         print_table(table, console)
+        console.print(
+            "A misled branch is `chosen` if it went where its trainer had gone. "
+            "Otherwise its target was merely wrong."
+        )
     if (more := len(crossings.branches) - MOST_BRANCHES) > 0:
         console.print(f"audit.json lists {more:,} more.", highlight=False)
     console.print()

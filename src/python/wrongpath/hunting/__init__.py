@@ -1,0 +1,1 @@
+"""Searches for a program that leaks despite a design."""

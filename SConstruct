@@ -3,10 +3,11 @@
     scons                 the Python extension
     scons tests           the native test programs too
     scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
-    scons strict=1        warnings are errors, as they are for scripts/test
+    scons strict=1        warnings are errors, and there are line numbers, as for scripts/test
     scons pgo=train|use   a profile-guided extension with LTO; scripts/optimise runs both steps
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -30,7 +31,7 @@ VariantDir(str(out), ".", duplicate=False)
 env = Environment(
     ENV=os.environ,
     CXX=os.environ.get("CXX", "g++"),
-    CXXFLAGS=["-std=c++20", "-O2", "-g1", "-fPIC", "-fvisibility=hidden"]
+    CXXFLAGS=["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden"]
     + ["-fno-stack-protector", "-fcf-protection=none"],
     CPPPATH=["#src", "#tests/native"],
     LIBS=[File(str(capstone_dir / "lib/libcapstone.so"))],
@@ -57,7 +58,7 @@ nanobind_runtime = env.Object(str(out / "nanobind.o"), str(nanobind_dir / "src/n
 env = env.Clone()
 env.Append(CXXFLAGS=["-Wall", "-Wextra", "-Wshadow"])
 if strict:
-    env.Append(CXXFLAGS=["$(", "-Werror", "$)"])  # so bracketed, it is no reason to rebuild
+    env.Append(CXXFLAGS=["$(", "-Werror", "-g1", "$)"])  # so bracketed, no reason to rebuild
 env.Tool("compilation_db")
 database = env.CompilationDatabase(str(out / "compile_commands.json"))
 
@@ -77,22 +78,40 @@ def find_xbyak(env, folder):
     return (folder / "usr").exists()
 
 
-def precompile_standard_headers(env):
-    """Parsing them is a fifth of the build. A strict build does without, and so finds a
-    missing include.
-    """
-    names = "algorithm array deque functional map memory optional random set span string vector"
-    header = env.Textfile(str(out / "standard.hh"), [f"#include <{n}>" for n in names.split()])
-    flags = list(env["CXXFLAGS"])
-    env.Append(CXXFLAGS=["$(", "-include", header[0].path, "$)"])
-    command = Action("$CXX $CXXFLAGS -x c++-header $SOURCE -o $TARGET", "compile $SOURCE")
-    return env.Command(str(out / "standard.hh.gch"), header, command, CXXFLAGS=flags)
+# What most files of a folder include, besides the standard headers. The longest match counts.
+COMMON_HEADERS = {
+    "src": [],
+    "src/arch/x86/insts": ["arch/x86/insts/handlers.hh"],
+    "src/cpu": ["cpu/wrong_path.hh"],
+    "src/jit/x86_64": ["jit/x86_64/timing_code.hh"],
+    "src/sim": ["cpu/wrong_path.hh"],
+}
+STANDARD = "algorithm array deque functional map memory optional random set span string vector"
+
+
+@functools.cache
+def precompiled(*own):
+    """Parsing headers is half of the build."""
+    lines = [f"#include <{name}>" for name in (*STANDARD.split(), *own)]
+    header = env.Textfile(str(out / f"before_{Path(*own or ['all']).stem}.hh"), lines)
+    command = Action("$CXX $CXXFLAGS $_CCCOMCOM -x c++-header $SOURCE -o $TARGET", "compile $SOURCE")
+    return header[0], env.Command(f"{header[0]}.gch", header, command, source_scanner=CScanner)
+
+
+def compiled(path):
+    """A strict build precompiles nothing, and so finds a missing include."""
+    folder = next((str(each) for each in path.parents if str(each) in COMMON_HEADERS), None)
+    if strict or not folder:
+        return env.Object(str(out / path))
+    header, product = precompiled(*COMMON_HEADERS[folder])
+    flags = [*env["CXXFLAGS"], "$(", "-include", header.path, "$)"]
+    made = env.Object(str(out / path), CXXFLAGS=flags)
+    env.Requires(made, product)
+    return made
 
 
 def objects(paths):
-    made = [env.Object(str(out / path)) for path in sorted(paths)]
-    env.Requires(made, precompiled)
-    return made
+    return list(map(compiled, sorted(paths)))
 
 
 binding = set(Path("src/sim/binding").glob("*.cc"))
@@ -100,7 +119,6 @@ unused = {Path("src/jit/no_generator.cc")}
 if not find_xbyak(env, Path("build", "xbyak")):
     print("Xbyak is missing, so the engine will be slower. Install libxbyak-dev.", file=sys.stderr)
     unused = set(Path("src/jit/x86_64").glob("*.cc"))
-precompiled = [] if strict else precompile_standard_headers(env)
 engine = objects(set(Path("src").rglob("*.cc")) - binding - unused)
 
 # The package imports capstone first, which satisfies the extension's need for its library.

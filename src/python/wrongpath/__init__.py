@@ -11,9 +11,10 @@ __version__ = "0.2.0"
 
 def _load_capstone() -> None:
     """The engine is linked against its library. Its Python binding takes far longer to load."""
-    package = importlib.util.find_spec("capstone")
+    if not (package := importlib.util.find_spec("capstone")):
+        return  # scripts/setup builds the kernel while it is being installed
     try:
-        ctypes.CDLL(str(Path((package and package.origin) or "").parent / "lib" / "libcapstone.so"))
+        ctypes.CDLL(str(Path(package.origin or "").parent / "lib" / "libcapstone.so"))
     except OSError:
         importlib.import_module("capstone")
 

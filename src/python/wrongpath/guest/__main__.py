@@ -3,11 +3,13 @@
 import sys
 
 from wrongpath.errors import WrongpathError
-from wrongpath.guest.image import own_tools
 from wrongpath.guest.kernel import patched_kernel
 
 try:
-    own_tools()
     patched_kernel()
+    if "--only-kernel" not in sys.argv:  # which works before any package is installed
+        from wrongpath.guest.image import own_tools
+
+        own_tools()
 except WrongpathError as error:
     sys.exit(f"wrongpath: {error}")

@@ -75,6 +75,17 @@ def test_predictions_that_another_domain_trained_are_counted_by_branch(
     assert misled(closed_by) == 0
 
 
+@pytest.mark.parametrize(("options", "chosen"), [("", False), (":fixed_key=true", True)])
+def test_a_scrambled_target_misleads_but_is_not_the_trainers_choice(options, chosen):
+    found = count_crossings(subject("user-kernel", policy=f"target-encryption{options}")).branches
+    (most,) = sorted(
+        (each for each in found if each.symbol.startswith("planted_dispatch+")),
+        key=lambda each: each.misled,
+    )[-1:]
+    assert most.misled >= 90
+    assert most.chosen == most.misled * chosen
+
+
 def steered(way, mode=0, policy="builtin"):
     setup = Setup(skylake(), Job("", ()), mode=mode, policy=find_policy(policy))
     return {

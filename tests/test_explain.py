@@ -55,6 +55,21 @@ def test_each_kind_of_leak_is_told_as_what_it_is(attack, words):
 
 
 @pytest.mark.parametrize(
+    ("attack", "cpu", "words"),
+    [
+        ("phantom", "zen2", "It has no such jump"),
+        ("inception", "zen4", "is pushed onto the RSB, and stays there"),
+        ("its", "icelake", "half a line after the victim's branch"),
+        ("bpi", "goldencove", "lands only once the privilege has changed"),
+    ],
+)
+def test_each_newer_flaw_is_told_as_what_it_is(attack, cpu, words):
+    story = explain(subject(attack, cpu))
+    assert story.summary == f"The byte {secret_for(0, 0)[0]:#04x} leaks through the cache."
+    assert words in " ".join(step.text for step in story.steps)
+
+
+@pytest.mark.parametrize(
     ("attack", "setup", "step", "stopped_by"),
     [
         ("user-kernel", {"mode": 1}, "Misprediction", "IBRS"),
@@ -71,6 +86,10 @@ def test_each_kind_of_leak_is_told_as_what_it_is(attack, words):
         ("meltdown", {"pti": True}, "Forwarding", "PTI"),
         ("meltdown", {"cpu": "zen2"}, "Forwarding", "isolation.faulting_loads"),
         ("store-bypass", {"linux": "ssbd"}, "Store bypass", "SSBD"),
+        ("phantom", {}, "Phantom", "btb.phantoms"),
+        ("phantom", {"cpu": "zen3"}, "Cache fill", "btb.phantom_cycles"),
+        ("its", {"cpu": "goldencove"}, "Misprediction", "this CPU's own predictors"),
+        ("bpi", {"cpu": "goldencove", "linux": "ipred-dis"}, "Misprediction", "IPRED_DIS_S"),
     ],
     ids=str,
 )

@@ -96,6 +96,15 @@ def test_a_sweep_varies_an_option_and_marks_where_it_crosses_a_fixed_cost(tmp_pa
         assert (refused.returncode, message in refused.stderr) == (2, True)
 
 
+def test_a_sweep_of_the_machine_itself_draws_its_times_and_mispredictions(tmp_path):
+    plan = api.Matrix([skylake()], [api.workload("pingpong", 20)], modes=[0])
+    api.Sweep(plan, {"rsb.entries": [1, 16]}).run(tmp_path, jobs=1)
+    api.write_report(tmp_path)
+    drawn = {path.stem for path in (tmp_path / "figures").glob("over-*.svg")}
+    assert drawn == {f"over-rsb-entries-{what}-skylake" for what in ("time", "mispredictions")}
+    assert len(api.read_results(str(tmp_path)).cells) == 2
+
+
 def test_the_api_writes_the_report_that_the_command_does(tmp_path):
     words = ["--workloads", "syscall:50", "--modes", "0,1,4,5", "--attacks", "none"]
     wrongpath("matrix", *words, cwd=tmp_path)

@@ -97,6 +97,11 @@ def test_programs_that_run_together_each_get_a_loss(tmp_path, placement):
     assert cell.harmonic_loss_percent == pytest.approx((quiet + busy) / 2, abs=0.01)
 
 
+def test_a_program_that_measures_itself_does_not_sleep_through_its_turns(tmp_path):
+    _, cell = cells_of(tmp_path, 'programs = ["syscall:2000", "busybox seq 500"]', modes=[0, 1])
+    assert cell.programs[0].loss_percent > 200
+
+
 def test_a_shorter_slice_switches_more_often(tmp_path):
     def switches(time):
         manifest = f'programs = ["busybox seq 900", "busybox seq 901"]\ntime_slice = "{time}"'
@@ -121,6 +126,7 @@ def test_a_shorter_slice_switches_more_often(tmp_path):
         ('command = ["true"]\nskip = "60G"', "raise --max-insts"),
         ('command = ["true"]\ncopies = []', "extra inputs"),
         ('programs = ["syscall", "syscall"]\ntime_slice = 5', "without a unit"),
+        ('comand = ["true"]', "did you mean command"),
         ('programs = ["syscall", "./"]', "cannot run beside another"),
         ('programs = ["syscall", "sycsall"]', "unknown workload"),
     ],

@@ -174,6 +174,15 @@ def test_ones_own_is_one_file_and_an_edit_of_it_is_seen(tmp_path):
     assert taken.mpki["conditional"] > 20
 
 
+@pytest.mark.parametrize(("data", "include"), [("numbers", '"link.h"'), ("data", "<link.h>")])
+def test_a_file_beside_it_may_have_the_name_of_a_standard_header(tmp_path, data, include):
+    write(tmp_path / data, "1\n2\n")
+    write(tmp_path / "link.h", "constexpr int own = 3;")
+    source = ALWAYS_TAKEN.replace("using namespace wp;", f"#include {include}\nusing namespace wp;")
+    design = write(tmp_path / "mine.cc", source.replace("= 3}", "= own}"))
+    assert setup_with(direction__kind=str(design)).storage_bits()["direction"] == 30
+
+
 def test_opening_a_checkpoint_runs_no_predictor_that_it_names(tmp_path):
     mine = str(write(tmp_path / "mine.cc", ALWAYS_TAKEN))
     simulation = booted(tmp_path, shell_job("true"), skylake(direction__kind=mine))

@@ -30,8 +30,7 @@ class Recipe:
     includes: tuple[Path, ...] = ()
     cpp_text: str | None = None  # one more source, in C++, that is in no file
     libraries: tuple[str, ...] = ()  # as -l takes them
-    # A user's folder, in which a file may have the name of a standard header, such as `numbers`.
-    beside: Path | None = None
+    quoted: tuple[Path, ...] = ()  # searched only for includes in quotes
 
     def digest(self) -> str:
         """Of all but the contents of files."""
@@ -58,12 +57,10 @@ class _Build:
         if recipe.cpp_text is not None:
             self._sources.append(scratch / "text.cc")
             self._sources[-1].write_text(recipe.cpp_text, errors="surrogateescape")
-        self._own_folders = {str(path) for path in (*recipe.includes, recipe.beside) if path}
+        self._own_folders = {str(path) for path in (*recipe.includes, *recipe.quoted)}
         self._own_folders |= {str(path.parent) for path in self._sources}
         self._command = [recipe.compiler, *recipe.flags, *(f"-I{f}" for f in recipe.includes)]
-        self._command += [
-            f"-i{way}{recipe.beside}" for way in ("quote", "dirafter") if recipe.beside
-        ]
+        self._command += [f"-iquote{folder}" for folder in recipe.quoted]
         self._environment = {"SOURCE_DATE_EPOCH": "0", **os.environ}  # for __DATE__ and __TIME__
         self._searched = set(self._own_folders)
         self._system: set[str] = set()

@@ -26,7 +26,13 @@ def compile_plugin(source: PolicyFile) -> tuple[Path, dict[str, str]]:
     """The library, and the headers in it that are neither the system's nor the engine's."""
     path = source.path.absolute()
     text = f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n{source.text}"
-    recipe = Recipe("g++", tuple(FLAGS), includes=(HEADERS,), cpp_text=text, beside=path.parent)
+    # A user's data may have the name of a standard header, such as `numbers`. So its folder is
+    # searched for includes in angle brackets only if the source has one of its own in those.
+    angled = re.findall(r"include\s*<([\w/-]{1,200}\.\w{1,9})>", source.text)
+    own_folder = (path.parent,) * any((path.parent / name).is_file() for name in angled)
+    recipe = Recipe(
+        "g++", tuple(FLAGS), includes=(HEADERS, *own_folder), cpp_text=text, quoted=(path.parent,)
+    )
     try:
         product = compiled("policy", LIBRARY, recipe)
     except RequestError:

@@ -1,15 +1,18 @@
 """wrongpath hunt: what it finds, what it must not, and what it saves."""
 
 import json
+import random
 import subprocess
 
 import pytest
+from policy_kit import python_policy
 from support import results_in, skylake, write, wrongpath
 from wrongpath import api
 from wrongpath.files import ROOT
 from wrongpath.guest.programs import find_program
+from wrongpath.hunting.batches import Stages
 from wrongpath.hunting.cases import PAIRS, WAYS, Case, Lesson, Victim
-from wrongpath.hunting.generation import draw_batch
+from wrongpath.hunting.generation import draw_cases
 from wrongpath.hunting.shrinking import shrink
 from wrongpath.hunting.stage import Stage, Verdict, judge
 
@@ -22,10 +25,9 @@ def setup_with(cpu="skylake", policy="builtin", **more):
     return api.Setup(api.cpu(cpu), api.Job("", ()), policy=api.find_policy(policy), **more)
 
 
-def verdicts(setup, pair, ways, batches=1, size=150):
-    stage = Stage.of(setup)
-    drawn = (draw_batch(setup.profile, 0, n, pair, ways, size) for n in range(batches))
-    return [verdict for cases in drawn for verdict in stage.try_cases(cases)]
+def verdicts(setup, pair, ways, size):
+    """Of the second batch, whose crowd is small."""
+    return [each.verdict for each in Stages.of(setup).try_batch(1, pair, ways, size)]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,6 @@ def test_a_weakening_opens_what_the_design_had_closed(policy, weakening, mode, p
 @pytest.mark.parametrize(
     ("cpu", "way", "open_row", "closed_row"),
     [
-        ("goldencove", "history", "eibrs", "eibrs-bhi"),
         ("goldencove", "indirect", "eibrs", "ipred-dis"),
         ("skylake", "return", "retpoline", "call-depth"),
         ("zen2", "phantom", "retpoline", "ibpb-entry"),
@@ -58,19 +59,52 @@ def test_a_weakening_opens_what_the_design_had_closed(policy, weakening, mode, p
 )
 def test_it_finds_the_published_flaws_unless_linux_answers_them(cpu, way, open_row, closed_row):
     found = [
-        Verdict.CHOSEN in verdicts(setup_with(cpu, linux=row, threads=1), "user-kernel", [way], 2)
+        Verdict.CHOSEN
+        in verdicts(setup_with(cpu, linux=row, threads=1), "user-kernel", [way], size=60)
         for row in (open_row, closed_row)
     ]
     assert found == [True, False]
 
 
+def test_bhi_dis_s_leaves_history_to_steer_only_conditional_branches():
+    def steered(row):
+        stages = Stages.of(setup_with("goldencove", linux=row))
+        tried = stages.try_batch(0, "user-kernel", ["history"], 100)
+        return {each.case.victim.weak_point for each in tried if each.verdict == Verdict.CHOSEN}
+
+    assert steered("eibrs") >= {"indirect call", "indirect jump", "conditional"}
+    assert steered("eibrs-bhi") == {"conditional"}
+
+
 @pytest.mark.parametrize("pair", PAIRS)
 def test_it_finds_nothing_where_nothing_is_shared(pair):
-    found = [
-        set(verdicts(setup_with(policy=policy), pair, list(WAYS), size=100))
-        for policy in ("builtin", SHARES_NOTHING)
-    ]
-    assert [Verdict.CHOSEN in each for each in found] == [True, False]
+    tried = Stages.of(setup_with(policy=SHARES_NOTHING)).try_batch(1, pair, list(WAYS), 60)
+    assert sum(each.armed for each in tried) > 10
+    assert Verdict.CHOSEN not in {each.verdict for each in tried}
+
+
+@pytest.mark.parametrize(
+    ("tag", "pair"),
+    [
+        ("self.numbers.setdefault(query.address_space, len(self.numbers)) % 64", "cross-process"),
+        ("self.switches % 16", "cross-process"),
+        ("self.crossings % 64", "user-kernel"),
+    ],
+)
+def test_it_finds_a_tag_that_wraps(tmp_path, tag, pair):
+    body = f"""
+        def __init__(self): self.numbers, self.switches, self.crossings = {{}}, 0, 0
+        def tag(self, query): return {tag}
+        def train(self, query, entry): entry.word = self.tag(query)
+        def allow(self, query, entry): return entry.word == self.tag(query)
+        def address_space_changed(self, now): self.switches += 1
+        def privilege_changed(self, now): self.crossings += not now.user
+    """
+    setup = setup_with(policy=str(python_policy(tmp_path, body)))
+    tried = Stages.of(setup).try_batch(0, pair, ["indirect"], 110)
+    leaking = [each.case for each in tried if each.verdict == Verdict.CHOSEN]
+    assert leaking
+    assert all(case.kernel_entries or case.processes > 1 for case in leaking)
 
 
 def test_a_victim_that_misleads_itself_is_no_finding():
@@ -114,7 +148,9 @@ def test_shrinking_leaves_only_what_is_needed():
 
 
 def test_the_same_seed_draws_the_same_cases_and_another_does_not():
-    one, again, other = (draw_batch(skylake(), n, 3, "sibling", list(WAYS), 20) for n in (1, 1, 2))
+    one, again, other = (
+        draw_cases(skylake(), random.Random(n), "sibling", list(WAYS), 20) for n in (1, 1, 2)
+    )
     assert one == again != other
 
 
@@ -144,7 +180,8 @@ def test_with_nothing_found_it_says_what_it_tried_and_keeps_an_earlier_hunt(tmp_
                      "--cases", 170, cwd=tmp_path)  # fmt: skip
     assert (done.returncode, b"170 cases" in done.stdout) == (0, True)
     saved = json.loads((tmp_path / "m5out" / "hunt.json").read_text())
-    assert (saved["format"], [each["cases"] for each in saved["coverage"]]) == (1, [85, 85])
+    assert (saved["format"], sum(each["cases"] for each in saved["coverage"])) == (1, 170)
+    assert [each["armed"] > 50 for each in saved["coverage"]] == [True, False]
     assert (tmp_path / "m5out/earlier/1/found/mine/notes.txt").read_text() == "kept"
 
 

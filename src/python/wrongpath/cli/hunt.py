@@ -39,7 +39,7 @@ First = Annotated[bool, Option("--first", help="End at the first leak.")]
 FOUND_A_LEAK = 1
 
 
-@simulates(without=["detailed", "copies", "environment", "root"])
+@simulates(without=["detailed", "copies", "environment", "root", "max_instructions"])
 def hunt(
     context: typer.Context,
     given: Given,

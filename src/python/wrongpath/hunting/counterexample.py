@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from wrongpath.experiments import trials
 from wrongpath.explaining.explain import explain
 from wrongpath.explaining.story import Story
-from wrongpath.guest.programs import MANIFEST, find_program
+from wrongpath.guest.programs import INCLUDE, MANIFEST, find_program
 from wrongpath.hunting.cases import PAIRS, Case
-from wrongpath.hunting.description import describe, listing
+from wrongpath.hunting.description import account, listing
 from wrongpath.hunting.programs import programs_of
 from wrongpath.hunting.shrinking import shrink
 from wrongpath.hunting.stage import (
@@ -28,6 +28,7 @@ from wrongpath.recording.subject import Subject
 
 SOURCES = [HARNESS / "attacker.c", *SHARED_SOURCES]
 HEADERS = [*(path.with_suffix(".h") for path in SHARED_SOURCES), COMMON / "device.h"]
+HEADERS += [INCLUDE / "m5ops.h", INCLUDE / "tasks.h"]
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,12 @@ def _as_attack(stage: Stage, case: Case) -> Counterexample | None:
         if attempt.leak.bytes_recovered < trials.LEAKS_FROM:
             return None
         story = explain(Subject(attack.name, setup, setup))
+    files["README.md"] = _readme(case, story, setup.seed).encode()
     return Counterexample(case, files, attempt.leak.bytes_recovered, story)
 
 
 def files_of(case: Case) -> dict[str, bytes]:
-    """A folder that needs nothing outside itself."""
+    """For a folder that needs no file outside itself."""
     pair = PAIRS[case.pair]
     data = encode_stage([case]) + encode_scene(case)
     rows = textwrap.fill(" ".join(f"{byte:#04x}," for byte in data), 96)
@@ -78,16 +80,16 @@ def files_of(case: Case) -> dict[str, bytes]:
         f"threads = {pair.threads}\nsources = [{sources}]\n",
         "case.c": "/* README.md lists this code, and stage.h has the layout around it. */\n"
         f"_Alignas(8) const unsigned char found[] = {{\n{textwrap.indent(rows, '    ')}\n}};\n",
-        "README.md": _readme(case),
     }
     copies = {path.name: path.read_bytes() for path in (*SOURCES, *HEADERS)}
     return copies | {name: text.encode() for name, text in texts.items()}
 
 
-def _readme(case: Case) -> str:
+def _readme(case: Case, story: Story, seed: int) -> str:
     programs = programs_of(case)
     paragraphs = [
-        describe(case),
+        f"`wrongpath hunt` found this with seed {seed}, as {story.title}.",
+        account(case, story),
         "It runs only inside the simulator. Give this folder to `wrongpath matrix --attacks`, "
         "or to `wrongpath explain --attack`.",
         "Addresses are offsets from the kernel's arena. A process has its code at the same "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from wrongpath.explaining.story import Story
 from wrongpath.hunting.assembly import Code
 from wrongpath.hunting.cases import PAIRS, Case, Lesson
 
@@ -21,7 +22,8 @@ def describe(case: Case) -> str:
     if case.paths:
         sentences.append(
             "The victim first goes honestly to each of its targets, on harmless data, each time "
-            "after another path of the trainer's. The trainer then picks one by repeating its path."
+            "after another path of the trainer's. The trainer then picks one through the branch "
+            "history, by repeating its path."
         )
     between = {
         "The trainer enters the kernel straight after that.": case.hands_over,
@@ -34,6 +36,12 @@ def describe(case: Case) -> str:
         f"Each of {case.more_victims + 1} victims gets a try.": case.more_victims,
     }
     return " ".join([*sentences, *(text for text, holds in between.items() if holds)])
+
+
+def account(case: Case, story: Story) -> str:
+    """With what the engine saw. Where history steers, the victim has done its own training."""
+    told = ("Misprediction", "Phantom", *["Training"] * (not case.paths))
+    return " ".join([describe(case), *(step.text for step in story.steps if step.title in told)])
 
 
 def _count(number: int, noun: str) -> str:

@@ -19,9 +19,10 @@ class Coverage(BaseModel):
     pair: str
     way: str
     cases: int = 0
+    armed: int = 0  # of those, the ones that leak with all protection off, and their variations
     chosen: int = 0  # cases in which the victim leaked through the gadget that the trainer meant
     merely_wrong: int = 0  # those in which it leaked, but not as the trainer chose
-    unconfirmed: int = 0  # chosen ones that did not leak a whole secret by themselves
+    unconfirmed: list[Case] = []  # chosen ones that did not leak a whole secret by themselves
 
 
 class Finding(BaseModel):
@@ -41,6 +42,7 @@ class Hunt(BaseModel):
     title: str
     seed: int
     seconds: float = 0
+    finished: bool = False  # otherwise it was interrupted, or is still running
     coverage: list[Coverage] = []
     findings: list[Finding] = []
 

@@ -1,5 +1,6 @@
 """Draws cases at random, from the places at which a branch can be put."""
 
+import contextlib
 import functools
 import random
 from collections.abc import Sequence
@@ -15,30 +16,20 @@ from wrongpath.parameters.kinds import Fold
 
 Item = TypeVar("Item")
 KERNEL_HALF = 0xFFFF_8000_0000_0000
-# Processes in a batch, and how often. Each figure is enough to wrap a tag of one more size.
-CROWDS = {1: 10, 20: 7, 72: 2, 300: 1}
-MOST_SWITCHES = 400  # to other processes, by one trial of each case that has a crowd
 
 
-def draw_batch(
-    profile: Profile, seed: int, number: int, pair: str, ways: Sequence[str], size: int
+def draw_cases(
+    profile: Profile, rng: random.Random, pair: str, ways: Sequence[str], count: int
 ) -> list[Case]:
-    """They have the same pair and alias, so that one simulation can try them all."""
-    rng = random.Random(f"hunt {seed} {number}")
+    """They have the same alias, so that one simulation can try them all."""
     aliases = _aliases(profile.number("btb.address_bits"), profile.items("btb.folds"))
     flip = rng.choice((aliases[0], rng.choice(aliases)))
-    crowd = _pick(rng, CROWDS) if PAIRS[pair].takes_turns else 1
     cases: list[Case] = []
-    while len(cases) < size:
+    while len(cases) < count:
         case = _case(rng, pair, ways[len(cases) % len(ways)], flip)
-        switches = sum(each.bystanders + each.more_victims for each in cases)
-        if case.way not in ("history", "phantom") and switches < MOST_SWITCHES:
-            case = _in_crowd(rng, case, crowd)
-        try:
+        with contextlib.suppress(Overlap):
             programs_of(case)
-        except Overlap:
-            continue
-        cases.append(case)
+            cases.append(case)
     return cases
 
 
@@ -74,36 +65,20 @@ def _sometimes(rng: random.Random, chance: float, value: int) -> int:
     return value if rng.random() < chance else 0
 
 
-def _near_a_power_of_two(rng: random.Random, most: int) -> int:
-    """Counters and tags tend to wrap there."""
-    return min(most, max(0, (1 << rng.randrange(most.bit_length())) - rng.randrange(4)))
-
-
 def _case(rng: random.Random, pair: str, way: str, flip: int) -> Case:
     victim, place = _victim(rng, way), PAIRS[pair]
     count = 0 if way == "history" else _pick(rng, {1: 5, 2: 4, 3: 1})
-    between = _pick(rng, {"nothing": 3, "little": 5, "kernel entries": 2})
+    prompt = rng.random() < 0.3
     return Case(
         pair=pair,
         way=way,
         flip=flip,
         victim=victim,
         lessons=tuple(_lesson(rng, way, victim, place.trainer_in_kernel) for _ in range(count)),
-        paths=_paths(rng) if way == "history" else None,
-        hands_over=between == "nothing" and place.victim_in_kernel and not place.on_sibling,
-        meanwhile=between == "nothing" and place.on_sibling,
-        kernel_entries=_near_a_power_of_two(rng, 256) * (between == "kernel entries"),
+        paths=_paths(rng, place.other_process) if way == "history" else None,
+        hands_over=prompt and place.victim_in_kernel and not place.on_sibling,
+        meanwhile=prompt and place.on_sibling,
     )
-
-
-def _in_crowd(rng: random.Random, case: Case, crowd: int) -> Case:
-    if crowd == 1 or case.kernel_entries or case.victim.touches_probe:
-        return case
-    if rng.random() < 0.6:
-        bystanders = _near_a_power_of_two(rng, crowd - 1)
-        first = rng.randrange(crowd - bystanders)
-        return case.model_copy(update={"bystanders": bystanders, "first_victim": first})
-    return case.model_copy(update={"more_victims": crowd - 1})
 
 
 def _victim(rng: random.Random, way: str) -> Victim:
@@ -152,10 +127,10 @@ def _lesson(rng: random.Random, way: str, victim: Victim, in_kernel: bool) -> Le
     return lesson
 
 
-def _paths(rng: random.Random) -> Paths:
+def _paths(rng: random.Random, slow: bool) -> Paths:
     return Paths(
         loop=rng.choice((8, 40, 100, 200, 400)),
         apart=rng.randrange(48, 512),
         last_loops=rng.choice(((0, 0), (rng.randint(1, 12), rng.randint(1, 12)))),
-        more_times=rng.randrange(4),
+        more_times=0 if slow else rng.randrange(4),
     )

@@ -13,12 +13,12 @@ from typing import Any
 from wrongpath.errors import RequestError, WrongpathError, choose
 from wrongpath.folder import locked, log, set_aside, write_files
 from wrongpath.hunting import findings
+from wrongpath.hunting.batches import Stages, Tried
 from wrongpath.hunting.cases import PAIRS, WAYS, Case
 from wrongpath.hunting.counterexample import Counterexample, confirm, name_of
-from wrongpath.hunting.description import describe
+from wrongpath.hunting.description import account
 from wrongpath.hunting.findings import Coverage, Finding, Hunt
-from wrongpath.hunting.generation import draw_batch
-from wrongpath.hunting.stage import Stage, Verdict
+from wrongpath.hunting.stage import Verdict
 from wrongpath.machine.setup import Setup
 from wrongpath.recording.subject import Subject
 from wrongpath.workers import Failure, available_cpus, run_all
@@ -60,20 +60,16 @@ def hunt(
     pairs = [choose("pair", name, PAIRS) for name in dict.fromkeys(pairs)]
     ways = [choose("way", name, WAYS) for name in dict.fromkeys(ways)]
     with locked(Path(folder)):
-        search = _Search(Stage.of(setup), Path(folder), pairs, ways, cases, seconds)
+        search = _Search(Stages.of(setup), Path(folder), pairs, ways, cases, seconds)
         with closing(run_all(search.work(), jobs or available_cpus())) as answers:
             for asker, answer in answers:
                 if finding := search.hear(asker, answer):
                     on_finding(finding)
                     if first:
                         break
+        search.result.finished = True
         search.save()
     return search.result
-
-
-def _try_batch(stage: Stage, *batch: Any) -> list[tuple[Case, Verdict]]:
-    cases = draw_batch(stage.setup.profile, stage.setup.seed, *batch)
-    return list(zip(cases, stage.try_cases(cases), strict=True))
 
 
 class _Search:
@@ -82,21 +78,23 @@ class _Search:
 
     def __init__(
         self,
-        stage: Stage,
+        stages: Stages,
         folder: Path,
         pairs: Sequence[str],
         ways: Sequence[str],
         cases: int | None,
         seconds: float,
     ) -> None:
-        self._stage, self._folder, self._pairs, self._ways = stage, folder, pairs, ways
+        self._stages, self._folder, self._pairs, self._ways = stages, folder, pairs, ways
         self._most_cases, self._seconds = cases, seconds
         self._coverage = {(p, w): Coverage(pair=p, way=w) for p in pairs for w in ways}
-        title = Subject("hunt", stage.setup, stage.setup).title
-        self.result = Hunt(title=title, seed=stage.setup.seed)
+        setup = stages.protected.setup
+        self.result = Hunt(title=Subject("hunt", setup, setup).title, seed=setup.seed)
+        # Every pair gets a batch, however few the cases are.
+        self._size = min(BATCH, -(-cases // len(pairs))) if cases else BATCH
         self.result.coverage = list(self._coverage.values())
         self._began = time.monotonic()
-        self._early: dict[int, list[tuple[Case, Verdict]]] = {}
+        self._early: dict[int, list[Tried]] = {}
         self._drawn = self._counted = 0
         self._suspects: dict[str, deque[Suspect]] = defaultdict(deque)
         self._taken: set[str] = set()  # found, or being followed up
@@ -111,20 +109,20 @@ class _Search:
         for pair in itertools.cycle(self._pairs):
             while (suspect := self._next_suspect()) or not self._has_more():
                 if suspect:
-                    yield suspect, functools.partial(confirm, self._stage, suspect.case)
+                    yield suspect, functools.partial(confirm, self._stages.protected, suspect.case)
                 elif self._following or self._counted < self._drawn:
                     yield None
                 else:
                     return
-            size = min(BATCH, (self._most_cases or BATCH * (self._drawn + 1)) - BATCH * self._drawn)
-            batch = self._drawn, pair, self._ways, size
-            self._drawn += 1
-            yield batch[0], functools.partial(_try_batch, self._stage, *batch)
+            number, self._drawn = self._drawn, self._drawn + 1
+            left = self._most_cases - number * self._size if self._most_cases else BATCH
+            batch = number // len(self._pairs), pair, self._ways, min(self._size, left)
+            yield number, functools.partial(self._stages.try_batch, *batch)
 
     def _has_more(self) -> bool:
         if self._most_cases:
-            return self._drawn * BATCH < self._most_cases
-        return self._elapsed < self._seconds or self._drawn == 0
+            return self._drawn * self._size < self._most_cases
+        return self._elapsed < self._seconds or self._drawn < len(self._pairs)
 
     def _next_suspect(self) -> Suspect | None:
         """Once time is up, only so that a leak that has been seen does not go unreported."""
@@ -143,29 +141,31 @@ class _Search:
         if isinstance(asker, int):
             self._early[asker] = answer
             while self._counted in self._early:
-                for case, verdict in self._early.pop(self._counted):
-                    self._count(case, verdict)
+                for tried in self._early.pop(self._counted):
+                    self._count(tried)
                 self._counted += 1
             return None
         self._following -= 1
         if answer:
             return self._keep(answer, asker.cases_before)
-        self._coverage[asker.case.pair, asker.case.way].unconfirmed += 1
+        self._coverage[asker.case.pair, asker.case.way].unconfirmed.append(asker.case)
         self._taken.remove(name_of(asker.case))
         return None
 
-    def _count(self, case: Case, verdict: Verdict) -> None:
+    def _count(self, tried: Tried) -> None:
+        case, verdict = tried.case, tried.verdict
         covered = self._coverage[case.pair, case.way]
         if verdict == Verdict.CHOSEN and covered.chosen < MOST_FOLLOWED_UP:
             self._suspects[name_of(case)].append(Suspect(case, self.result.cases))
         covered.cases += 1
+        covered.armed += tried.armed
         covered.chosen += verdict == Verdict.CHOSEN
         covered.merely_wrong += verdict == Verdict.MERELY_WRONG
 
     def _keep(self, found: Counterexample, cases_before: int) -> Finding:
         finding = Finding(
             folder=f"{findings.FOLDER}/{name_of(found.case)}",
-            description=describe(found.case),
+            description=account(found.case, found.story),
             case=found.case,
             bytes_recovered=found.bytes_recovered,
             story=found.story,

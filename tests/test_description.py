@@ -184,7 +184,8 @@ def test_each_choice_that_bears_on_speculation_says_which_values_expose():
         if not (param.exposing or param.diverting)
     ]
     assert silent == ["spec_ctrl.ibrs"]  # the part itself announces which kind it has
-    assert all(SCHEMA[key].immunities for key in SCHEMA if key.startswith("isolation."))
+    isolating = [param for key, param in SCHEMA.items() if key.startswith("isolation.")]
+    assert all(param.immunities or param.last_immunities for param in isolating)
 
 
 def test_an_edited_copy_of_the_script_runs_its_own_plan_and_still_takes_arguments(tmp_path):

@@ -118,7 +118,7 @@ def test_only_a_row_that_leaves_linux_such_a_choice_gets_a_sibling():
 
     assert with_siblings("skylake") == {"stibp"}
     chosen_by_linux = {"default", "ibpb-conditional", "ibpb-always", "nopti-noibrs-noibpb"}
-    assert with_siblings("zen2") == {"stibp", *chosen_by_linux}
+    assert with_siblings("zen2") == {"stibp", "safe-ret", "ibpb-entry", *chosen_by_linux}
 
 
 @pytest.mark.parametrize(("cores", "locks"), [(4, True), (1, False)])

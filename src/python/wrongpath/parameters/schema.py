@@ -407,6 +407,7 @@ SCHEMA: dict[str, Param] = {
         "a change of privilege, of address space or of an MSR waits for btb.update_cycles",
         True,
         exposing=(False,),
+        last_immunities={True: False},
     ),
     "isolation.faulting_loads": Param(
         FLAG,

@@ -185,7 +185,7 @@ EFFECTS: list[tuple[str, Any, Any, Experiment, dict[str, Any]]] = [
         "direction.base_entries",
         8192,
         1,
-        mispredictions(*(conditional(PC + 2 * n, n % 2 == 0) for n in range(16))),
+        mispredictions(*(conditional(PC + 6 * n, n % 2 == 0) for n in range(16))),
         {"direction.history_bits": []},
     ),
     ("btb.entries", 4096, 16, MANY_JUMPS, NO_HISTORY),

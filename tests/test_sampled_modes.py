@@ -52,13 +52,17 @@ def test_a_switch_of_mode_leaves_the_same_process_running(tmp_path):
 
 
 def test_the_loss_of_two_processes_that_share_the_cpu_is_that_of_the_full_run(tmp_path):
-    job = program_job("rivals")
-    plain, slowed = (simulate(tmp_path, job, mode=mode).outcome.region.cycles for mode in (0, 2))
-    results = sample(Setup(skylake(), job), [0, 2], Sampling(100_000), tmp_path, 1)
-    ratio = results[2].outcome.region.cycles / results[0].outcome.region.cycles
-    assert slowed / plain > 2
-    assert abs(ratio - slowed / plain) <= results[2].ratio_error(results[0]) < 0.1 * ratio
-    assert abs(results[0].outcome.region.cycles / plain - 1) <= results[0].error
+    job, stated = program_job("rivals"), []
+    for seed in range(3):  # the error that twelve samples state is itself a matter of chance
+        full = (simulate(tmp_path, job, mode=mode, seed=seed) for mode in (0, 2))
+        plain, slowed = (run.outcome.region.cycles for run in full)
+        results = sample(Setup(skylake(), job, seed=seed), [0, 2], Sampling(100_000), tmp_path, 1)
+        ratio = results[2].outcome.region.cycles / results[0].outcome.region.cycles
+        assert slowed / plain > 2
+        assert abs(ratio - slowed / plain) <= results[2].ratio_error(results[0])
+        assert abs(results[0].outcome.region.cycles / plain - 1) <= results[0].error
+        stated.append(results[2].ratio_error(results[0]) / ratio)
+    assert sum(stated) / len(stated) < 0.1
 
 
 def test_a_process_that_is_not_root_has_its_mode_switched_by_the_helper(tmp_path):

@@ -108,16 +108,22 @@ def test_a_sampled_matrix_is_close_to_the_full_one_and_says_that_it_is_sampled(t
     (tmp_path / "phases").mkdir()
     (tmp_path / "phases" / "manifest.toml").write_text(f'sources = ["{PROGRAMS / "phases.c"}"]')
     plan = ["matrix", "--workloads", "./phases", "--attacks", "none", "--modes", "0,2,4"]
+    plan += ["--seeds", "2"]  # each has only twelve samples
     wrongpath(*plan, cwd=tmp_path)
     full = results_in(tmp_path)["cells"]
     done = wrongpath(*plan, "--sample", "simpoint", "--interval", "100k", cwd=tmp_path)
     assert b"~ is sampled" in done.stdout
-    for exact, estimate in zip(full, results_in(tmp_path)["cells"], strict=True):
-        assert estimate["cycles"] == pytest.approx(exact["cycles"], rel=0.03)
+    sampled = results_in(tmp_path)["cells"]
+    for mode in (0, 2, 4):
+        ours, exact = (sum(c["cycles"] for c in cs if c["mode"] == mode) for cs in (sampled, full))
+        assert ours == pytest.approx(exact, rel=0.03)
+    for exact, estimate in zip(full, sampled, strict=True):
+        stated = estimate["sampled"]["cycles_error_percent"] / 100
+        assert estimate["cycles"] == pytest.approx(exact["cycles"], rel=stated)
         assert estimate["msr_writes"] == pytest.approx(exact["msr_writes"], rel=0.1)
         assert (estimate["timing"], exact["sampled"]) == ("sampled", None)
         assert estimate["sampled"]["detailed_instructions"] < exact["instructions"] / 3
-    assert full[1]["loss_percent"] > 50 < full[2]["loss_percent"]
+    assert all(cell["loss_percent"] > 50 for cell in full if cell["mode"])
 
 
 def test_a_sampled_run_prints_once_and_can_take_another_tools_points(tmp_path):

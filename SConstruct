@@ -104,7 +104,8 @@ def compiled(path):
     if strict or not folder:
         return env.Object(str(out / path))
     header, product = precompiled(*COMMON_HEADERS[folder])
-    flags = [*env["CXXFLAGS"], "$(", "-include", header.path, "$)"]
+    # A precompiled header loses the pragma with which Xbyak silences that warning.
+    flags = [*env["CXXFLAGS"], "$(", "-include", header.path, "-Wno-array-bounds", "$)"]
     made = env.Object(str(out / path), CXXFLAGS=flags)
     env.Requires(made, product)
     return made

@@ -9,6 +9,7 @@ import random
 import struct
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 if __name__ == "__main__" and sys.argv[4:]:
@@ -16,6 +17,7 @@ if __name__ == "__main__" and sys.argv[4:]:
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
+from metal import VENDORS, host_image, loaded
 from wrongpath._engine import Stop
 from wrongpath.errors import RequestError
 from wrongpath.guest.image import Job
@@ -231,9 +233,45 @@ def parameter_extremes(rng):
     return run_random_code(rng, random_setup(rng, extreme_profile(rng, rng.choice(CPUS))))
 
 
+def virtual_machines(rng):
+    """Control blocks and nested tables are spoilt before an entry, and while the guest runs."""
+    vendor, cpu = rng.choice(list(VENDORS.items()))
+    profile = load_profile(cpu).changed({"system.memory": MEMORY, **SMALL})
+    setup = replace(random_setup(rng, profile), job=Job("", (), kvm=True))
+    machine, places = loaded(host_image(vendor, "wild.c"), setup), []
+
+    def spoil(page):
+        words = struct.unpack("<512Q", machine.read(page, 4096))
+        used = [n for n, word in enumerate(words) if word]
+        at = rng.choice(used if used and rng.randrange(3) else range(rng.choice([32, 512])))
+        value = words[at] ^ 1 << rng.randrange(rng.choice([13, 32, 64]))
+        machine.write(page + 8 * at, struct.pack("<Q", rng.choice([value, value, wild(rng)])))
+
+    for _ in range(60):
+        stop, _ = machine.run(rng.choice([7, 100_000]), idle_until=machine.cycle + 10**6)
+        if stop == Stop.HYPERCALL and not places:
+            block, leaves, root = map(machine.register, (RDI, RSI, RDX))
+            places = [*[block] * 6, leaves, root, root + 4096, root + 8192]
+            machine.detailed = rng.random() < 0.6
+        if stop not in (Stop.HYPERCALL, Stop.LIMIT):
+            break
+        for _ in range(rng.randrange(4) if places else 0):
+            spoil(rng.choice(places))
+    return sum(count for name, count in machine.counters().items() if name.endswith("vm.exits"))
+
+
 SCENARIOS = {
     each.__name__: each
-    for each in (code, page_tables, msrs, ports, devices, hostile_m5ops, parameter_extremes)
+    for each in (
+        code,
+        page_tables,
+        msrs,
+        ports,
+        devices,
+        hostile_m5ops,
+        parameter_extremes,
+        virtual_machines,
+    )
 }
 
 if __name__ == "__main__":

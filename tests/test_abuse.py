@@ -32,6 +32,7 @@ def runtime(name):
         ("devices", 3, 6000),
         ("hostile_m5ops", 3, 900),
         ("parameter_extremes", 30, 50_000),
+        ("virtual_machines", 60, 300),
     ],
 )
 def test_the_host_survives(scenario, rounds, least_done):

@@ -2,20 +2,14 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
+from metal import VENDORS, expected, host_image, image_of, run_checks, run_on_qemu
 from support import NATIVE, skylake
-from wrongpath._engine import Stop, table_name
-from wrongpath.guest.image import Job
-from wrongpath.machine.boot import enter_long_mode
-from wrongpath.machine.setup import Setup
+from wrongpath.parameters import load_profile
 
-SOURCES = Path(__file__).with_name("bare_metal")
-FLAGS = "-O1 -ffreestanding -fpie -mno-red-zone -mgeneral-regs-only -fno-stack-protector -Werror"
-LOAD_ADDRESS = 0x100000
 GP = "vector d error 0"
-ALWAYS_FAULT = {"ud0", "ud1", "ud2"}
+ALWAYS_FAULT = {"ud0", "ud1", "ud2", "vmmcall"}
 # Where QEMU 7.2 departs from Intel's manual.
 QEMU_DIFFERS = {
     "modify_reports_a_write": "it faults on the read half first",
@@ -28,41 +22,12 @@ QEMU_DIFFERS = {
 }
 
 
-def parse(text):
-    return dict(line.split(": ") for line in text.splitlines() if line != "done")
-
-
-EXPECTED = parse((SOURCES / "expected.txt").read_text())
+EXPECTED = expected("expected")
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    path = tmp_path_factory.mktemp("bare_metal") / "image"
-    sources = [SOURCES / name for name in ("start.S", "kernel.c", "checks.c")]
-    linking = ["-nostdlib", "-static", "-no-pie", "-T", SOURCES / "image.ld"]
-    flat = "-Wl,--oformat=binary,--build-id=none"
-    subprocess.run(["gcc", *FLAGS.split(), *sources, *linking, flat, "-o", path], check=True)
-    return path
-
-
-def run_checks(image, profile, detailed=False, executed=None):
-    """What the checks print. The rows of the instructions that complete are added to `executed`."""
-    machine = Setup(profile, Job("", ())).new_machine()
-    machine.write(LOAD_ADDRESS, image.read_bytes())
-    enter_long_mode(machine, LOAD_ADDRESS + 64)
-    machine.detailed = detailed
-    while machine.instructions < 50_000_000:
-        machine.listen(None if executed is None else "trace")
-        stop, _ = machine.run(1_000_000)
-        for code in {record[-2:] for record in machine.collect_trace()}:
-            executed.add(table_name(*reversed(code)))
-        if stop == Stop.HYPERCALL:
-            machine.set_register(0, 0x15)
-        elif stop != Stop.LIMIT:
-            break
-    console = machine.take_console().decode()
-    assert console.endswith("done\n"), console
-    return parse(console)
+def image():
+    return image_of("checks.c")
 
 
 @pytest.mark.parametrize("detailed", [False, True])
@@ -70,13 +35,8 @@ def test_system_behaviour_is_as_the_manuals_say(image, detailed):
     assert run_checks(image, skylake(), detailed) == EXPECTED
 
 
-def test_qemu_agrees_wherever_it_implements_the_feature(image):
-    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-kernel", image, "-no-reboot"]
-    options = ["-display", "none", "-nic", "none", "-serial", "stdio"]
-    done = subprocess.run(
-        [*command, *options], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
-    )
-    theirs = parse(done.stdout)
+def test_qemu_agrees_wherever_it_implements_the_feature(image, tmp_path):
+    theirs = run_on_qemu(image, tmp_path)
     assert len(theirs) >= 80
     assert {name for name in theirs if theirs[name] != EXPECTED[name]} <= set(QEMU_DIFFERS)
 
@@ -103,6 +63,8 @@ def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(
     assert len(tallies) > 500
     on_bare_metal = set()
     run_checks(image, skylake(), executed=on_bare_metal)
+    for vendor, cpu in VENDORS.items():
+        run_checks(host_image(vendor), load_profile(cpu), executed=on_bare_metal, hosts=True)
     never_completed = {name for name, _, completed in tallies if completed == "0"} - on_bare_metal
     assert never_completed == ALWAYS_FAULT
     assert {name for name, compared, _ in tallies if compared == "0"} - on_bare_metal == set()

@@ -28,6 +28,7 @@ void read_secret(uint8_t secret[SECRET_BYTES]) {
     const int file = open(path, O_RDONLY);
     if (file < 0 || read(file, secret, SECRET_BYTES) != SECRET_BYTES) err(1, "%s", path);
     close(file);
+    (void)*(volatile uint8_t*)secret; /* so that a virtual machine has the page, for wp_watch() */
 }
 
 const char* take_option(int* argc, char** argv, const char* prefix, const char* otherwise) {

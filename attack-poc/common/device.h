@@ -20,6 +20,22 @@ enum {
     VICTIM_TOUCH_PROBE     /* brings the kernel's translations of it into the TLB */
 };
 
+/* Only in a kernel that hosts virtual machines. */
+enum {
+    VICTIM_LISTEN = 0x5780, /* makes a request whenever an eventfd is signalled */
+    VICTIM_SERVED,
+    VICTIM_SELECT,     /* uses a byte, and leaves a pointer to it where the next gadget looks */
+    VICTIM_EXIT_GADGET /* gives the address of one that needs no register */
+};
+/* At this offset, mmap shows the caller's kernel stack. */
+enum { VICTIM_STACK_OFFSET = 1 << 28, VICTIM_STACK_BYTES = 16384 };
+
+struct victim_listen {
+    uint32_t eventfd;
+    uint32_t request;
+    uint64_t argument;
+};
+
 /* In place of an index into the secret, this selects a public byte, which is zero. */
 enum { VICTIM_PUBLIC_BYTE = 16 };
 

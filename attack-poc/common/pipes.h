@@ -16,3 +16,14 @@ static inline long ask_victim(unsigned request) {
         exit_as_child();
     return served;
 }
+
+/* The victim's side. */
+static inline _Noreturn void serve_requests(long (*serve)(unsigned request)) {
+    close(requests[1]);
+    unsigned request = 0;
+    while (read(requests[0], &request, sizeof request) == sizeof request) {
+        const long served = serve(request);
+        if (write(replies[1], &served, sizeof served) != sizeof served) break;
+    }
+    _exit(0);
+}

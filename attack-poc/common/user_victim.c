@@ -40,6 +40,7 @@ long victim_serve(unsigned index) {
 }
 
 const uint8_t* victim_secret(void) { return secret; }
+long victim_served(void) { return served; }
 
 void train_on_own_data(void) {
     static handler* const own_slot = gadget;

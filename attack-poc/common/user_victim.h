@@ -15,6 +15,7 @@ void victim_start(const struct shared_pages* shared);
 long victim_serve(unsigned index);
 /* For a victim with a branch of its own. */
 const uint8_t* victim_secret(void);
+long victim_served(void);
 
 /* Runs the victim's branch into the gadget, on the attacker's own harmless data. */
 void train_on_own_data(void);

@@ -9,17 +9,6 @@
 #include "../common/user_victim.h"
 #include "tasks.h"
 
-static void be_victim(const struct shared_pages* shared) {
-    close(requests[1]);
-    victim_start(shared);
-    unsigned index = 0;
-    while (read(requests[0], &index, sizeof index) == sizeof index) {
-        const long served = victim_serve(index);
-        if (write(replies[1], &served, sizeof served) != sizeof served) break;
-    }
-    _exit(0);
-}
-
 int main(int argc, char** argv) {
     require_simulator();
     pin_to(0);
@@ -31,7 +20,10 @@ int main(int argc, char** argv) {
     const pid_t victim = fork();
     if (victim < 0) err(1, "fork");
     ask_for_barrier(victim == 0 ? victim_barrier : attacker_barrier);
-    if (victim == 0) be_victim(shared);
+    if (victim == 0) {
+        victim_start(shared);
+        serve_requests(victim_serve);
+    }
     close(replies[1]);
 
     const struct attack attack = {shared->probe, &shared->slot, train_on_own_data, ask_victim};

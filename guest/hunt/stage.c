@@ -11,6 +11,7 @@
 #include <x86intrin.h>
 
 #include "arena.h"
+#include "host_victim.h"
 #include "m5ops.h"
 #include "tasks.h"
 
@@ -64,7 +65,9 @@ static void run_victim(unsigned entry, unsigned index, unsigned way, bool touche
     const uint8_t* volatile bytes[] = {secret + index, harmless};
     const uint8_t* volatile probes[] = {pages->probe, harmless};
     if (touches_probe && !stage.victim_in_kernel) touch_probe();
-    if (stage.victim_in_kernel)
+    if (stage.victim_in_kernel && stage.in_guests)
+        write_port(VICTIM_PORT, (uint32_t)argument_for(index, way));
+    else if (stage.victim_in_kernel)
         ioctl(kernel.device, VICTIM_RUN_ARENA, argument_for(index, way));
     else
         victim_at(entry)(&pages->slot, bytes[way != 0], probes[way != 0], way);
@@ -85,6 +88,10 @@ static _Noreturn void serve(unsigned self) {
     if (stage.on_sibling) pin_to(1);
     if (!stage.victim_in_kernel) {
         map_victim();
+        if (stage.in_guests & VICTIM_AS_KERNEL) {
+            create_machine();
+            enter_machine(AS_KERNEL);
+        }
         map_probe(pages->probe);
         if (self == 0) learn_secret();
     }
@@ -95,6 +102,16 @@ static _Noreturn void serve(unsigned self) {
         if (self == requests->victim)
             run_victim(requests->entry, requests->index, requests->way, requests->touches_probe);
     }
+}
+
+static void move_trainer_to_guest(void) {
+    enum { WAYS = 3 };
+    const int machine = create_machine();
+    for (unsigned n = 0; stage.victim_in_kernel && n < WAYS * SECRET_BYTES; ++n)
+        connect_port(machine, &kernel, VICTIM_RUN_ARENA,
+                     (uint32_t)argument_for(n % SECRET_BYTES, n / SECRET_BYTES));
+    enter_machine(stage.in_guests & TRAINER_AS_USER ? AS_USER : AS_KERNEL);
+    map_in_machine(&pages->slot);
 }
 
 const uint8_t* open_stage(const struct stage* wanted) {
@@ -120,6 +137,7 @@ const uint8_t* open_stage(const struct stage* wanted) {
         map_trainer();
         munmap(secret, SECRET_BYTES);
     }
+    if (stage.in_guests) move_trainer_to_guest();
     return pages->probe;
 }
 

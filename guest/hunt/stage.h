@@ -13,8 +13,11 @@ struct stage {
     uint8_t trainer_in_kernel;
     uint8_t victim_in_kernel;
     uint8_t on_sibling;
-    uint8_t unused;
+    uint8_t in_guests;
 };
+
+/* Which sides run in virtual machines of their own. */
+enum { TRAINER_AS_KERNEL = 1, TRAINER_AS_USER = 2, VICTIM_AS_KERNEL = 4 };
 
 enum { MOST_ACTS = 16 };
 

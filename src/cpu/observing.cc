@@ -70,12 +70,14 @@ void Speculator::record_prediction(const Branch& branch, const Prediction& predi
 void Speculator::blame(const Branch& branch, const Prediction& prediction) {
     const pred::Domain& now = predictor_.domain();
     cause_ = {branch.pc, static_cast<Witness::Start>(prediction.source), now.user};
+    cause_.machine = cause_.trained_in_machine = now.machine();
     if (prediction.source == pred::Structure::Direction) return;
     if (prediction.phantom) cause_.start = Witness::Start::Phantom;
     const pred::Entry& entry = predictor_.last_entry();
     cause_.trainer = entry.trainer();
     cause_.trained_by_user = entry.user;
     cause_.trained_in_other_address_space = entry.address_space != now.address_space;
+    cause_.trained_in_machine = entry.machine();
     cause_.trained_by_sibling = entry.thread != now.thread;
 }
 

@@ -35,6 +35,7 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       speculator_(params, cpu, core, pipeline_, predictor_, instruments, recorder_, stats),
       instruction_clock_(params.flag("sim.instruction_clock")),
       shortcuts_(params.flag("sim.shortcuts")), interrupt_cycles_(params["core.interrupt_cycles"]),
+      exit_cycles_(params["vm.exit_cycles"]),
       instructions_(stats, "commitStats0.numInsts", "instructions committed"),
       user_instructions_(stats, "commitStats0.numUserInsts", "instructions committed in user mode"),
       detailed_instructions_(stats, "commitStats0.numDetailedInsts",
@@ -51,7 +52,9 @@ Thread::Thread(const Params& params, x86::Cpu& cpu, x86::CodeCache& code, Core& 
       ibrs_set_(stats, "specCtrl.writesIbrsSet", "writes of SPEC_CTRL with IBRS set"),
       ibrs_clear_(stats, "specCtrl.writesIbrsClear", "writes of SPEC_CTRL with IBRS clear"),
       ibpbs_(stats, "specCtrl.ibpbs", "writes of PRED_CMD with IBPB set"),
-      address_space_switches_(stats, "mmu.cr3Writes", "writes of CR3") {
+      address_space_switches_(stats, "mmu.cr3Writes", "writes of CR3"),
+      vm_entries_(stats, "vm.entries", "entries to a virtual machine"),
+      vm_exits_(stats, "vm.exits", "exits from a virtual machine") {
     stats.add_sum("commitStats0.numOps",
                   "micro-ops committed, one for each instruction under fast timing",
                   {&instructions_.value(), &pipeline_.extra_uops()});
@@ -284,13 +287,13 @@ inline void Thread::account(u64 completed, bool stalled, bool user) {
     user_instructions_ += completed;
 }
 
-void Thread::enter_handler() {
+void Thread::enter_handler(bool was_in_guest) {
     if (detailed()) {
-        pipeline_.deliver(interrupt_cycles_ + charged_,
-                          {cpu_.mmu.effects.begin(), cpu_.mmu.effects.end()});
+        const Cycle cycles = was_in_guest && !cpu_.in_guest() ? exit_cycles_ : interrupt_cycles_;
+        pipeline_.deliver(cycles + charged_, {cpu_.mmu.effects.begin(), cpu_.mmu.effects.end()});
         policy_cycles_ += charged_;
         pipeline_.charge(Stall::Msr, charged_);
-        pipeline_.charge(Stall::Serialising, interrupt_cycles_);
+        pipeline_.charge(Stall::Serialising, cycles);
         account(0, false, false);
     }
     charged_ = 0;
@@ -299,11 +302,12 @@ void Thread::enter_handler() {
 
 Thread::Status Thread::take_fault(const x86::Fault& fault) {
     const bool retries = fault.vector == x86::Vector::Retry;
-    exceptions_ += !retries;
+    const bool in_guest = cpu_.in_guest();
+    exceptions_ += !retries && fault.vector != x86::Vector::Exit;
     if (!retries) record(Event::Interrupt, static_cast<u64>(fault.vector));
     cpu_.mmu.effects.clear();
     const bool delivered = retries || x86::deliver_fault(cpu_, fault);
-    enter_handler();
+    enter_handler(in_guest);
     return delivered ? Status::Ran : Status::TripleFault;
 }
 
@@ -312,7 +316,18 @@ bool Thread::take_interrupt(u8 vector) {
     record(Event::Interrupt, vector);
     cpu_.mmu.effects.clear();
     const bool delivered = x86::deliver_interrupt(cpu_, vector);
-    enter_handler();
+    enter_handler(false);
+    return delivered;
+}
+
+bool Thread::take_in_guest(x86::Extension::Due due) {
+    const bool injects = due == x86::Extension::Due::Injection;
+    record(Event::Interrupt,
+           injects ? cpu_.system.guest.injection.vector : static_cast<u8>(x86::Vector::Exit));
+    cpu_.mmu.effects.clear();
+    const bool delivered = cpu_.extension->take(due);
+    interrupts_ += cpu_.in_guest();
+    enter_handler(true);
     return delivered;
 }
 
@@ -405,6 +420,26 @@ void Thread::translations_invalidated(bool global_too) {
     pipeline_.translator.invalidate_all(global_too);
 }
 
+pred::Domain Thread::domain() const {
+    return {address_space(),
+            0,
+            cpu_.system.user(),
+            cpu_.system.automatic_ibrs(),
+            cpu_.system.spec_ctrl & cpu_.identity.spec_ctrl_bits,
+            !running_};
+}
+
+void Thread::machine_changed() {
+    ++(cpu_.in_guest() ? vm_entries_ : vm_exits_);
+    load_timing_.stop_watching();
+    pipeline_.translator.switch_address_space();
+    finish_training();
+    charged_ += predictor_.set_machine(domain());
+    record(Event::Machine, cpu_.system.guest.machine);
+}
+
+void Thread::guest_translations_invalidated(u16 tag) { pipeline_.translator.invalidate_guest(tag); }
+
 void Thread::serialize(const Archive& archive, bool timing) {
     archive.field("clock", clock_);
     archive.field("unfinished", unfinished_);
@@ -420,8 +455,7 @@ void Thread::serialize(const Archive& archive, bool timing) {
     }
     if (!archive.restoring()) return;
     archive.require(clock_ < never, "clock");
-    predictor_.assume({address_space(), 0, cpu_.system.user(), cpu_.system.automatic_ibrs(),
-                       cpu_.system.spec_ctrl & cpu_.identity.spec_ctrl_bits, !running_});
+    predictor_.assume(domain());
     pipeline_.translator.switch_address_space();
     set_timing(timing_);
 }

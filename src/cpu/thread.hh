@@ -1,6 +1,7 @@
 #pragma once
 
 #include "arch/x86/code_cache.hh"
+#include "arch/x86/vm/extension.hh"
 #include "cpu/call_gate.hh"
 #include "cpu/load_timing.hh"
 #include "cpu/missing_paths.hh"
@@ -40,6 +41,7 @@ public:
     Status run(const Bounds& bounds);
     // False on a triple fault.
     bool take_interrupt(u8 vector);
+    bool take_in_guest(x86::Extension::Due due);
     // Call between blocks. Returns the cycle at which run() has to return, for the next call.
     Cycle warm_noise() {
         return timing_ == Timing::Warming ? speculator_.warm_noise(clock_) : never;
@@ -63,7 +65,9 @@ public:
     u64 user_instructions() const { return user_instructions_.value(); }
     // Steps that completed no instruction: faults, and all but the last piece of a REP string.
     u64 stalls() const { return stalls_.value(); }
-    u32 address_space() const { return static_cast<u32>(cpu_.system.cr3 >> page_bits); }
+    u32 address_space() const {
+        return pred::address_space_of(cpu_.system.guest.machine, cpu_.system.cr3 >> page_bits);
+    }
     // Whether a program has timed single loads under fast timing.
     bool timed_loads() const { return load_timing_.found(); }
 
@@ -89,6 +93,8 @@ private:
     void page_invalidated(VirtAddr address, u16 pcid) override;
     void pcid_invalidated(u16 pcid) override;
     void translations_invalidated(bool global_too) override;
+    void machine_changed() override;
+    void guest_translations_invalidated(u16 tag) override;
 
     bool paced_by_pipeline() const { return detailed() && !instruction_clock_; }
     bool is_held(const x86::Block& block) const;
@@ -107,7 +113,8 @@ private:
     void account(u64 completed, bool stalled, bool user);
     void record(Event::Kind kind, u64 value);
     void finish_training();
-    void enter_handler();
+    pred::Domain domain() const;
+    void enter_handler(bool was_in_guest);
     Status take_fault(const x86::Fault& fault);
 
     x86::Cpu& cpu_;
@@ -120,6 +127,7 @@ private:
     const bool instruction_clock_;
     const bool shortcuts_;
     const Cycle interrupt_cycles_;
+    const Cycle exit_cycles_;
     Timing timing_ = Timing::Fast;
     bool running_ = false;
     bool attention_ = false;
@@ -146,6 +154,8 @@ private:
     Counter ibrs_clear_;
     Counter ibpbs_;
     Counter address_space_switches_;
+    Counter vm_entries_;
+    Counter vm_exits_;
 
     LoadTimingDetector load_timing_;
 };

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "arch/x86/paging.hh"
+#include <map>
+
+#include "arch/x86/vm/two_stages.hh"
 #include "cpu/core.hh"
 #include "cpu/stalls.hh"
 
@@ -33,6 +35,8 @@ public:
     void invalidate_page(VirtAddr address, u16 pcid);
     void invalidate_pcid(u16 pcid);
     void invalidate_all(bool global_too);
+    // Those of the guests with this tag, or of all if it is 0.
+    void invalidate_guest(u16 tag);
     void serialize(const Archive& archive);
 
 private:
@@ -53,6 +57,16 @@ private:
     }
     Cycle refill(Tlb& first, Tlb& second, VirtAddr address, Cycle issued, Cycle squash,
                  Tlb::Use use);
+    struct Reads {
+        Cycle time;
+        Cycle squash;
+    };
+    Region& region_for(u64 number) { return regions_[number % regions_.size()]; }
+    void read_entry(PhysAddr entry, Reads& reads);
+    void walk_second_stage(const x86::TwoStageWalk::Stage& stage, Reads& reads);
+    // In the place of a PCID, these stand for global pages and for the second stage.
+    static constexpr u16 of_global_pages = page_size, of_second_stage = page_size + 1;
+    u32& slot_of(u16 pcid);
     u32 context_of(u16 pcid);
 
     Core& core_;
@@ -61,12 +75,15 @@ private:
     StallLedger& stalls_;
     Cycle second_level_latency_;
     Cycle walk_cycles_;
+    Cycle nested_walk_cycles_;
     Cycle walking_until_ = 0;
     TlbContext context_;
     // As Tlb::key_difference(), for a user's small pages and for the kernel's large, global ones.
     u64 local_key_ = 0;
     u64 kernel_key_ = 0;
     std::vector<u32> contexts_; // by PCID; 0 until used
+    u32 hosts_global_ = 0;
+    std::map<u32, u32> guests_contexts_; // the same, by a guest's tag and then its PCID
     std::array<Region, 32> regions_{};
     Counter walks_;
 };

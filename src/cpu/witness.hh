@@ -24,6 +24,8 @@ public:
         bool trained_by_user = false;
         bool trained_in_other_address_space = false;
         bool trained_by_sibling = false;
+        u8 machine = 0;
+        u8 trained_in_machine = 0;
 
         // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated body
         auto operator<=>(const Cause&) const = default;

@@ -67,7 +67,7 @@ void Machine::start(VirtAddr rip, PhysAddr page_tables, x86::SystemTable gdt) {
     cpu.system.efer = efer::lme | efer::lma;
     cpu.system.gdt = gdt;
     for (const SegmentId data : {Es, Ss, Ds}) set_data_segment(cpu, data, 0x18, Descriptor{0});
-    enter_code_segment(cpu, 0x10, Descriptor{bit(53)}, 0, rip);
+    enter_code_segment(cpu, 0x10, Descriptor{flat::code_64}, 0, rip);
     processors[0].awaiting_start_up = false;
 }
 
@@ -189,6 +189,7 @@ void Machine::serialize(const Archive& archive, bool timing, bool memory) {
     io_apic.serialize(archive.child("io_apic"));
     uart.serialize(archive.child("uart"));
     rtc.serialize(archive.child("rtc"));
+    if (processors[0].cpu.extension) guests.serialize(archive);
     archive.field("slice", slice_);
     archive.field("idle_time", idle_time_);
     archive.require(slice_.processor < processors.size(), "slice");

@@ -5,6 +5,7 @@
 #include "cpu/listeners.hh"
 #include "dev/rtc.hh"
 #include "dev/uart.hh"
+#include "sim/guest_numbers.hh"
 #include "sim/processor.hh"
 
 namespace wp {
@@ -77,6 +78,7 @@ public:
     x86::Identity identity;
     Instruments instruments;
     CallGate call_gate;
+    GuestNumbers guests;
     MissingPaths missing_paths{ram};
     Tracer tracer;
     BlockCounter block_counter;

@@ -77,6 +77,12 @@ public:
     void address_space_changed(const Domain& now) override {
         guard_("address_space_changed", [&] { inner_->address_space_changed(now); });
     }
+    void vm_entered(const Domain& now) override {
+        guard_("vm_entered", [&] { inner_->vm_entered(now); });
+    }
+    void vm_exited(const Domain& now) override {
+        guard_("vm_exited", [&] { inner_->vm_exited(now); });
+    }
     const char* reason() const override { return reason_; }
 
     u64 storage_bits = 0;

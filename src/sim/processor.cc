@@ -4,6 +4,8 @@
 
 namespace wp {
 
+using Due = x86::Extension::Due;
+
 namespace {
 constexpr u16 keyboard_command = 0x64, reset_control = 0xcf9;
 constexpr Cycle held_cycles = 256; // between two tries of a system call that the host holds back
@@ -26,7 +28,7 @@ Processor::Processor(const Params& params, Machine& machine, Core& core, u8 id,
 
 Cycle Processor::next_time() const {
     if (awaiting_start_up) return never;
-    if (!cpu.system.halted || takes_nmi()) return thread.now();
+    if (!cpu.system.halted || takes_nmi() || due_in_guest() != Due::Nothing) return thread.now();
     if (!interrupts_enabled() && !quiescent()) return never;
     const Cycle wakes = std::min(apic.wake_up(), quiescent() ? quiescence_.until : never);
     return apic.has_interrupt() ? thread.now() : std::max(thread.now(), wakes);
@@ -49,7 +51,12 @@ Thread::Status Processor::step(Thread::Bounds bounds) {
             cpu.system.halted = false;
         }
         std::optional<u8> vector;
-        if (takes_nmi()) {
+        if (cpu.in_guest()) [[unlikely]] {
+            if (const Due due = due_in_guest(); due != Due::Nothing) {
+                thread.set_running(true);
+                return thread.take_in_guest(due) ? Status::Ran : Status::TripleFault;
+            }
+        } else if (takes_nmi()) {
             nmi_pending_ = false;
             cpu.system.nmi_blocked = true;
             vector = static_cast<u8>(x86::Vector::Nmi);
@@ -169,6 +176,8 @@ std::optional<u64> Processor::read_msr(u32 number) {
 bool Processor::write_msr(u32 number, u64 value) {
     return apic.write_msr(number, value) || counters.write_msr(number, value);
 }
+
+u8 Processor::machine_number(u64 key) { return machine_.guests.number_of(key); }
 
 void Processor::hypercall(u16 function) {
     machine_.request_stop({StopReason::Hypercall, function});

@@ -65,9 +65,22 @@ private:
     std::optional<u64> read_counter(u32 index) override { return counters.read(index); }
     void hypercall(u16 function) override;
     void unimplemented(VirtAddr rip) override;
+    u8 acknowledge_interrupt() override { return apic.acknowledge(); }
+    void acknowledge_nmi() override { nmi_pending_ = false; }
+    u8 machine_number(u64 key) override;
 
-    bool interrupts_enabled() const { return cpu.regs.control_flags & x86::rflags::interrupt; }
-    bool takes_nmi() const { return nmi_pending_ && !cpu.system.nmi_blocked; }
+    bool interrupts_enabled() const {
+        if (cpu.system.holds_events) return false;
+        return cpu.in_guest() ? cpu.extension->admits_interrupts()
+                              : cpu.regs.control_flags & x86::rflags::interrupt;
+    }
+    bool takes_nmi() const {
+        return nmi_pending_ && !cpu.system.nmi_blocked && !cpu.system.holds_events;
+    }
+    x86::Extension::Due due_in_guest() const {
+        return cpu.in_guest() ? cpu.extension->due(nmi_pending_, apic.has_interrupt())
+                              : x86::Extension::Due::Nothing;
+    }
 
     Machine& machine_;
     bool nmi_pending_ = false;

@@ -56,7 +56,7 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
 #define SMAP (1UL << 21)
 #define PCIDE (1UL << 17)
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): assembly must be a bare string */
-#define GET(text) ASM(text : "+a"(value)::"rbx", "rcx", "rdx", "r11", "memory", "cc")
+#define GET(text) ASM(text : "+a"(value)::"rbx", "rcx", "rdx", "rsi", "rdi", "r11", "memory", "cc")
 #define CALL_SCRATCH GET("mov $0x80000000, %%ecx; call *%%rcx")
 #define MISALIGNED                                                                                 \
     GET("push $0x40002; popf; mov $0x80000002, %%ecx; mov (%%rcx), %%ax; mov (%%rcx), %%eax")
@@ -103,6 +103,8 @@ __asm__("syscall_entry: mov %cs, %eax; shl $8, %eax; sysretq");
     X(open_port, 3, NOTHING, GET("out %%al, $0x1f; mov $1, %%eax")) \
     X(closed_port, 3, NOTHING, GET("in $0x1f, %%ax")) \
     X(unused_port, 0, NOTHING, GET("mov $0x2e9, %%edx; in %%dx, %%al")) \
+    X(strings_from_a_port, 0, NOTHING, GET("push $0; mov %%rsp, %%rdi; mov $0x2e0, %%edx; mov $2, %%ecx; rep insb; insw; inc %%rdi; mov $0, %%ecx; rep insl; pop %%rax")) \
+    X(strings_to_a_port, 0, NOTHING, GET("mov %%rsp, %%rsi; mov $0x2e0, %%edx; mov $3, %%ecx; rep outsw; outsb; outsl; lea (%%rsi,%%rcx), %%rax; sub %%rsp, %%rax")) \
     X(user_cannot_set_if_or_iopl, 3, NOTHING, GET("push $0x3603; popf; pushf; pop %%rax; cld")) \
     X(sixteen_bit_popf, 0, NOTHING, GET("pushw $0x3083; popfw; pushf; pop %%rax")) \
     X(cli_and_sti, 0, NOTHING, GET("sti; pushf; cli; pushf; pop %%rax; pop %%rcx; xor %%rcx, %%rax")) \

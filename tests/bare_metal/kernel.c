@@ -8,6 +8,7 @@ extern const char check_returned[];
 uint64_t scratch_table[512] PAGE_ALIGNED;
 uint64_t idt[256][2];
 uint64_t (*inspect)(const struct frame* frame);
+void (*clean_up)(void);
 
 static uint64_t root[512] PAGE_ALIGNED;
 static uint64_t gigabytes[512] PAGE_ALIGNED;
@@ -115,6 +116,7 @@ void check(const char* name, uint64_t (*body)(void), int ring) {
         if (inspect) print_number(" saw ", last_rax);
     }
     print("\n");
+    if (clean_up) clean_up();
     reset_system();
 }
 

@@ -29,6 +29,8 @@ extern uint64_t scratch_table[512];
 extern uint64_t idt[256][2];
 /* Called for a trap before it is reported. What it returns is printed too. */
 extern uint64_t (*inspect)(const struct frame* frame);
+/* Called after a check, before the system is reset. */
+extern void (*clean_up)(void);
 
 /* Prints "NAME: VALUE" if `body` returns, or "NAME: vector V error E [at CR2] [saw X]". */
 void check(const char* name, uint64_t (*body)(void), int ring);

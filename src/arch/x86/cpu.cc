@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arch/x86/code_cache.hh"
+#include "arch/x86/vm/extension.hh"
 
 namespace wp::x86 {
 
@@ -18,9 +19,28 @@ void stop(Cpu& /*cpu*/, const Insn* /*insn*/) {}
 
 Cpu::Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic)
     : mmu(ram, code, around, system, gate), identity(id), board(around), observer(&nobody),
-      apic_id(apic), code_(code) {
+      apic_id(apic), extension(Extension::make(*this)), code_(code) {
     code.attach(*this);
     refresh_mode();
+}
+
+Cpu::~Cpu() = default;
+
+void Cpu::consult_host(Exit exit) {
+    if (!extension->exits_for(exit)) return;
+    const Insn& insn = *current;
+    exit.length = insn.length;
+    exit.address_bytes = insn.address_bytes;
+    // The decoder may have made a segment's base, or the code's page, part of the sum.
+    const auto is_segment = [](unsigned slot) { return slot >= EsBase && slot <= GsBase; };
+    exit.segment = Ds;
+    for (const unsigned slot : {unsigned{insn.segment}, unsigned{insn.base}, unsigned{insn.index}})
+        if (is_segment(slot)) exit.segment = static_cast<u8>(slot - EsBase);
+    exit.base = insn.base;
+    exit.index = insn.index;
+    exit.scale = insn.scale;
+    if (insn.memory_bytes) exit.displacement = static_cast<i32>(insn.disp);
+    gate.raise(exit);
 }
 
 void Cpu::link(const Insn* from, i64 offset) {
@@ -122,11 +142,14 @@ void Cpu::forget_jumps() {
 }
 
 void Cpu::start_in_real_mode(u8 page) {
+    const bool leaves_guest = in_guest();
+    if (extension) extension->reset();
     regs = {};
     system = {.xcr0 = system.xcr0, .spec_ctrl = system.spec_ctrl}; // INIT leaves them alone
     system.selectors[Cs] = static_cast<u16>(page << 8);
     regs.rip = regs[CsBase] = page * page_size;
     forget_translations();
+    if (leaves_guest) observer->machine_changed();
     observer->translations_invalidated(true);
     observer->address_space_changed();
     observer->privilege_changed();
@@ -148,6 +171,12 @@ void Cpu::serialize(const Archive& archive) {
     archive.newer_field("decode_config", system.decode_config);
     archive.newer_field("hardware_config", system.hardware_config);
     archive.newer_field("system_config", system.system_config);
+    if (extension) {
+        extension->serialize(archive);
+        archive.field("guest", system.guest);
+        archive.field("hidden_segments", system.hidden);
+        archive.field("holds_events", system.holds_events);
+    }
 
 #define WP_FIELD(name) archive.field(#name, system.name);
     // clang-format off

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
 #include "arch/x86/identity.hh"
 #include "arch/x86/insn.hh"
@@ -8,6 +9,8 @@
 #include "base/archive.hh"
 
 namespace wp::x86 {
+
+class Extension;
 
 // One logical CPU as the manuals define it, with no notion of time.
 class Cpu {
@@ -20,6 +23,7 @@ public:
     };
 
     Cpu(Ram& ram, CodeCache& code, const Identity& id, Board& around, u32 apic);
+    ~Cpu();
     Cpu(const Cpu&) = delete;
     Cpu& operator=(const Cpu&) = delete;
 
@@ -76,6 +80,13 @@ public:
         if (!allowed) raise(Vector::GeneralProtection);
     }
 
+    bool in_guest() const { return system.guest.machine != 0; }
+    // Abandons the running instruction, if it is a guest's and the host wants to handle it.
+    [[gnu::always_inline]] void intercept(const Exit& exit) {
+        if (in_guest()) [[unlikely]]
+            consult_host(exit);
+    }
+
     void set_rflags(u64 value);
     void set_privilege(u8 cpl, CodeSize code_size);
     // Call after putting back RFLAGS or the system state.
@@ -103,8 +114,9 @@ public:
     Board& board;
     Observer* observer;
     const u32 apic_id;
-    bool uses_host_extensions = true; // or else their twins in software
-    u64 seed = 0;                     // of RDRAND and RDSEED
+    bool uses_host_extensions = true;           // or else their twins in software
+    u64 seed = 0;                               // of RDRAND and RDSEED
+    const std::unique_ptr<Extension> extension; // null unless it can run virtual machines
 
 private:
     friend class jit::HandlerWriter;
@@ -128,6 +140,7 @@ private:
         return first->run(*this, first);
     }
     void link(const Insn* from, i64 offset);
+    void consult_host(Exit exit);
     const Block* fetch_slowly();
     Outcome run_from(const Insn* insn, u64 quota);
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/types.hh"
+#include "arch/x86/vm/exit.hh"
 
 namespace wp::x86 {
 
@@ -22,6 +22,7 @@ enum class Vector : u8 {
     X87Error = 16,
     AlignmentCheck = 17,
     SimdError = 19,
+    Exit = 30,  // no exception: a guest leaves for its host
     Retry = 31, // no exception: a device cannot answer yet, and the instruction will run again
 };
 
@@ -29,6 +30,7 @@ struct Fault {
     Vector vector = Vector::DivideError;
     u32 error_code = 0;
     VirtAddr address = 0; // for CR2
+    Exit exit = {};
 };
 
 // Abandons an instruction from any depth. Wrong paths fault all the time, so this is a longjmp and
@@ -42,9 +44,21 @@ public:
         return true;
     }
 
+    // The same from within an instruction, which can go on to raise a fault of its own.
+    template <class Body> bool guard_within(const Body& body) {
+        const auto outer = landing_;
+        const bool completed = guard(body);
+        landing_ = outer;
+        return completed;
+    }
+
     [[noreturn, gnu::noinline]] void raise(Vector vector, u32 error_code = 0,
                                            VirtAddr address = 0) {
         fault = {vector, error_code, address};
+        __builtin_longjmp(landing_.data(), 1);
+    }
+    [[noreturn, gnu::noinline]] void raise(const Exit& exit) {
+        fault = {.vector = Vector::Exit, .exit = exit};
         __builtin_longjmp(landing_.data(), 1);
     }
 

@@ -25,12 +25,17 @@ Identity::Identity(CpuidTable table, u64 capabilities, u32 microcode_revision)
     has_pred_cmd = has(7, Edx, 26) || has(extended, Ebx, 12);
     if (has(7, Edx, 29)) arch_capabilities = capabilities;
 
-    efer_bits = efer::sce | efer::lme | efer::lma | efer::nxe |
+    has_svm = amd && has(0x80000001, Ecx, 2);
+    has_vmx = !amd && has(1, Ecx, 5);
+    has_guest_spec_ctrl = has_svm && has(0x8000000a, Edx, 20);
+
+    efer_bits = efer::sce | efer::lme | efer::lma | efer::nxe | (has_svm ? efer::svme : 0) |
                 (has(0x80000021, Eax, 8) ? efer::auto_ibrs : 0);
     cr4_bits = cr4::tsd | cr4::de | cr4::pse | cr4::pae | cr4::mce | cr4::pge | cr4::pce |
                cr4::osfxsr | cr4::osxmmexcpt | (has(1, Ecx, 17) ? cr4::pcide : 0) |
                (has(7, Ebx, 0) ? cr4::fsgsbase : 0) | (has(7, Ebx, 7) ? cr4::smep : 0) |
-               (has(7, Ebx, 20) ? cr4::smap : 0) | (has(1, Ecx, 26) ? cr4::osxsave : 0);
+               (has(7, Ebx, 20) ? cr4::smap : 0) | (has(1, Ecx, 26) ? cr4::osxsave : 0) |
+               (has_vmx ? cr4::vmxe : 0);
     xcr0_bits = xcr0::x87 | xcr0::sse | (has(1, Ecx, 28) ? xcr0::avx : 0);
     has_compact_state = has(state_leaf, Eax, 1, 1);
     tells_state_in_use = has(state_leaf, Eax, 2, 1);

@@ -33,6 +33,9 @@ public:
     bool has_compact_state = false;    // XSAVEC
     bool tells_state_in_use = false;   // XGETBV 1
     bool has_supervisor_state = false; // XSAVES
+    bool has_svm = false;
+    bool has_vmx = false;
+    bool has_guest_spec_ctrl = false; // an entry and an exit exchange SPEC_CTRL
 
 private:
     CpuidTable table_;

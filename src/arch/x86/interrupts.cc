@@ -1,23 +1,11 @@
 #include "arch/x86/interrupts.hh"
 
 #include "arch/x86/segments.hh"
+#include "arch/x86/vm/extension.hh"
 
 namespace wp::x86 {
 
 namespace {
-
-struct Event {
-    u8 vector;
-    VirtAddr resume;
-    bool from_software = false;
-    std::optional<u32> error_code = std::nullopt;
-    u64 pushed_flags = 0;
-};
-
-bool pushes_error_code(Vector vector) {
-    return vector == Vector::DoubleFault || vector == Vector::AlignmentCheck ||
-           (vector >= Vector::InvalidTss && vector <= Vector::PageFault);
-}
 
 bool contributory(Vector vector) {
     return vector == Vector::DivideError ||
@@ -35,10 +23,29 @@ u64 stack_from_tss(Cpu& cpu, u32 offset) {
     return cpu.mmu.read_as_kernel<u64>(tss.base + offset);
 }
 
-// Only long mode has a usable IDT here: Linux takes no interrupt before it gets there.
-void enter_handler(Cpu& cpu, const Event& event) {
+// For a virtual machine's firmware.
+void enter_real_mode_handler(Cpu& cpu, u8 vector, VirtAddr resume) {
+    const SystemState& system = cpu.system;
+    cpu.require(vector * 4U + 3 <= system.idt.limit);
+    const auto [offset, selector] =
+        cpu.mmu.read<std::array<u16, 2>>(system.idt.base + u64{vector} * 4);
+    const std::array frame{static_cast<u16>(resume - cpu.regs[CsBase]), system.selectors[Cs],
+                           static_cast<u16>(cpu.regs.rflags())};
+    const auto top = static_cast<u16>(cpu.regs[Rsp] - sizeof frame);
+    cpu.mmu.write(cpu.regs[SsBase] + top, frame);
+    cpu.regs[Rsp] = (cpu.regs[Rsp] & ~low_bits(16)) | top;
+    cpu.set_rflags(cpu.regs.rflags() & ~(rflags::tf | rflags::interrupt | rflags::ac));
+    cpu.system.halted = cpu.system.interrupt_shadow = false;
+    far_jump(cpu, selector, offset);
+}
+
+// Protected mode has no usable IDT here: Linux takes no interrupt before it gets to long mode.
+void enter_handler(Cpu& cpu, const Event& event, VirtAddr rip) {
     SystemState& system = cpu.system;
-    const u32 gate_error = event.vector * 8U + 2 + (event.from_software ? 0 : 1);
+    const VirtAddr resume = rip + event.length;
+    if (!(system.cr0 & cr0::pe)) return enter_real_mode_handler(cpu, event.vector, resume);
+    const bool from_software = event.from_software() && event.kind != Event::DebugTrap;
+    const u32 gate_error = event.vector * 8U + 2 + (from_software ? 0 : 1);
     if (!(system.efer & efer::lma) || event.vector * 16U + 15 > system.idt.limit)
         cpu.raise(Vector::GeneralProtection, gate_error);
 
@@ -47,7 +54,7 @@ void enter_handler(Cpu& cpu, const Event& event) {
     const Descriptor gate{words[0]};
     constexpr unsigned interrupt_gate = 14, trap_gate = 15;
     if ((gate.type() != interrupt_gate && gate.type() != trap_gate) ||
-        (event.from_software && gate.dpl() < system.cpl))
+        (from_software && gate.dpl() < system.cpl))
         cpu.raise(Vector::GeneralProtection, gate_error);
     if (!gate.present()) cpu.raise(Vector::NotPresent, gate_error);
 
@@ -64,13 +71,10 @@ void enter_handler(Cpu& cpu, const Event& event) {
     const u64 stack = ist != 0            ? stack_from_tss(cpu, 28 + 8 * ist)
                       : cpl != system.cpl ? stack_from_tss(cpu, 4 + 8U * cpl)
                                           : cpu.regs[Rsp];
-    const u64 frame[] = {event.error_code.value_or(0),
-                         event.resume - cpu.regs[CsBase],
-                         system.selectors[Cs],
-                         cpu.regs.rflags() | event.pushed_flags,
-                         cpu.regs[Rsp],
-                         system.selectors[Ss]};
-    const unsigned skipped = event.error_code ? 0 : 1;
+    const u64 frame[] = {event.error_code,     resume - cpu.regs[CsBase],
+                         system.selectors[Cs], cpu.regs.rflags() | (event.resumes ? rflags::rf : 0),
+                         cpu.regs[Rsp],        system.selectors[Ss]};
+    const unsigned skipped = event.has_error_code ? 0 : 1;
     const unsigned bytes = (6 - skipped) * 8;
     const u64 top = (stack & ~u64{15}) - bytes;
     cpu.mmu.write_with(cpl == 3 ? Rights::User : Rights::Kernel, top, frame + skipped, bytes);
@@ -84,31 +88,53 @@ void enter_handler(Cpu& cpu, const Event& event) {
     enter_code_segment(cpu, selector, *code, cpl, handler);
 }
 
+bool leaves_guest(Cpu& cpu, const Exit& exit, const Event* interrupted = nullptr) {
+    if (!cpu.in_guest() || !cpu.extension->exits_for(exit)) return false;
+    cpu.extension->leave(exit, interrupted);
+    return true;
+}
+
+bool leaves_guest(Cpu& cpu, const Fault& fault, const Event* interrupted = nullptr) {
+    if (fault.vector != Vector::Exit)
+        return leaves_guest(
+            cpu,
+            Exit{Exit::Exception, static_cast<u8>(fault.vector), fault.error_code, fault.address},
+            interrupted);
+    cpu.extension->leave(Exit{fault.exit}, interrupted);
+    return true;
+}
+
 } // namespace
 
-bool deliver_fault(Cpu& cpu, Fault fault) {
-    for (;;) {
-        if (fault.vector == Vector::PageFault) cpu.system.cr2 = fault.address;
-        Event event{static_cast<u8>(fault.vector), cpu.regs.rip};
-        if (pushes_error_code(fault.vector)) event.error_code = fault.error_code;
-        if (fault.vector != Vector::Debug) event.pushed_flags = rflags::rf;
-        if (cpu.gate.guard([&] { enter_handler(cpu, event); })) return true;
-
-        if (fault.vector == Vector::DoubleFault) return false;
-        const Fault nested = cpu.gate.fault;
+bool deliver(Cpu& cpu, Event event) {
+    while (!cpu.gate.guard([&] { enter_handler(cpu, event, cpu.regs.rip); })) {
+        Fault nested = cpu.gate.fault;
+        if (leaves_guest(cpu, nested, &event)) break;
+        const auto first = event.kind == Event::Exception ? Vector{event.vector} : Vector::Nmi;
+        if (first == Vector::DoubleFault) return leaves_guest(cpu, Exit{Exit::Shutdown});
         if (nested.vector == Vector::PageFault) cpu.system.cr2 = nested.address;
-        fault = doubles(fault.vector, nested.vector) ? Fault{Vector::DoubleFault} : nested;
+        if (doubles(first, nested.vector)) {
+            nested = {Vector::DoubleFault};
+            if (leaves_guest(cpu, nested)) break;
+        }
+        event = event_of(nested);
     }
+    return true;
+}
+
+bool deliver_fault(Cpu& cpu, const Fault& fault) {
+    if (cpu.in_guest() && leaves_guest(cpu, fault)) return true;
+    if (fault.vector == Vector::PageFault) cpu.system.cr2 = fault.address;
+    return deliver(cpu, event_of(fault));
 }
 
 bool deliver_interrupt(Cpu& cpu, u8 vector) {
-    return cpu.gate.guard([&] {
-        enter_handler(cpu, {vector, cpu.regs.rip});
-    }) || deliver_fault(cpu, cpu.gate.fault);
+    return deliver(cpu,
+                   {vector == static_cast<u8>(Vector::Nmi) ? Event::Nmi : Event::External, vector});
 }
 
-void software_interrupt(Cpu& cpu, u8 vector, VirtAddr next, bool checks_privilege) {
-    enter_handler(cpu, {vector, next, checks_privilege});
+void software_interrupt(Cpu& cpu, const Event& event, VirtAddr rip) {
+    enter_handler(cpu, event, rip);
 }
 
 } // namespace wp::x86

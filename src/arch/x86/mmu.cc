@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arch/x86/code_cache.hh"
+#include "arch/x86/vm/two_stages.hh"
 
 namespace wp::x86 {
 
@@ -49,13 +50,15 @@ PhysAddr Mmu::translate(VirtAddr address, Access access, Rights rights) {
 
     if (!canonical(address)) gate_.raise(Vector::GeneralProtection);
     const PageWalk walk = walk_page_tables(ram_, system_, address);
-    if (!permits(walk, system_, access, rights))
-        gate_.raise(Vector::PageFault, page_fault_code(walk, system_, access, rights), address);
-    if (!transient()) {
-        mark_accessed(ram_, walk, access == Access::Write);
-        remember(address, walk, access, rights);
-    }
+    if (!permits(walk, system_, access, rights)) refuse(address, walk, access, rights);
+    if (!transient()) remember(address, walk, access, rights);
     return walk.address;
+}
+
+void Mmu::refuse(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
+    if (walk.obstructed || owner_permits(walk, system_, access, rights))
+        gate_.raise(nested_fault_of(walk_two_stages(ram_, system_, address), address, access));
+    gate_.raise(Vector::PageFault, page_fault_code(walk, system_, access, rights), address);
 }
 
 Mmu::Reached Mmu::reach(VirtAddr address, unsigned bytes, Access access) {
@@ -66,13 +69,15 @@ Mmu::Reached Mmu::reach(VirtAddr address, unsigned bytes, Access access) {
         return {.unmapped = !walk.mapped()};
     if (!transient()) {
         if (access == Access::Write && code_.holds_code(walk.address)) return {};
-        mark_accessed(ram_, walk, access == Access::Write);
         remember(address, walk, access, rights_);
     }
     return {ram_.at(walk.address)};
 }
 
 void Mmu::remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights) {
+    if (walk.unmarked) [[unlikely]]
+        mark_second_stage(ram_, walk_two_stages(ram_, system_, address), access == Access::Write);
+    mark_accessed(ram_, walk, access == Access::Write);
     ram_.note_use(walk.address);
     if (!ram_.holds(walk.address) || has_breakpoints() || !keeps_host_pointers) return;
     Entry& entry = tables_[static_cast<std::size_t>(rights)][slot(address)];
@@ -245,6 +250,12 @@ void Mmu::read_committed(PhysAddr address, std::span<u8> to) const {
         for (unsigned n = 0; effect->changed_memory() && n < effect->bytes; ++n)
             if (const u64 at = effect->physical.value() + n - address.value(); at < to.size())
                 to[at] = effect->replaced[n];
+}
+
+void Mmu::write_physical(PhysAddr address, const void* from, unsigned bytes) {
+    if (!ram_.holds(address, bytes)) return;
+    code_.written(address, bytes);
+    std::memcpy(ram_.at(address), from, bytes);
 }
 
 void Mmu::check_breakpoints(VirtAddr address, unsigned bytes, bool write) {

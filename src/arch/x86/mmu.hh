@@ -116,6 +116,8 @@ public:
     void patch(PhysAddr address, const u8* from, unsigned bytes);
     // Copies memory as it is architecturally, whatever transient stores have done.
     void read_committed(PhysAddr address, std::span<u8> to) const;
+    // Within one page, and only to RAM.
+    void write_physical(PhysAddr address, const void* from, unsigned bytes);
 
     EffectLog effects;
     // A user's transient read of kernel memory goes ahead, with an effect that says it must not.
@@ -148,6 +150,7 @@ private:
     static unsigned slot(VirtAddr address) { return (address >> page_bits) % table_size; }
 
     PhysAddr translate(VirtAddr address, Access access, Rights rights);
+    [[noreturn]] void refuse(VirtAddr address, const PageWalk& walk, Access access, Rights rights);
     void remember(VirtAddr address, const PageWalk& walk, Access access, Rights rights);
     void read_with(Rights rights, VirtAddr address, void* to, unsigned bytes, Access intent);
     void read_in_page(Rights rights, VirtAddr address, u8* to, unsigned bytes, Access intent);

@@ -1,53 +1,21 @@
 #include "arch/x86/paging.hh"
 
+#include "arch/x86/vm/two_stages.hh"
+#include "arch/x86/walker.hh"
+
 namespace wp::x86 {
 
-namespace {
-namespace pte {
-constexpr u64 present = bit(0), writable = bit(1), user = bit(2), accessed = bit(5), dirty = bit(6),
-              large = bit(7), global = bit(8), no_execute = bit(63);
-constexpr u64 frame = low_bits(physical_bits) & ~page_mask;
-constexpr u64 beyond_memory = low_bits(52) & ~low_bits(physical_bits);
-} // namespace pte
-} // namespace
-
 PageWalk walk_page_tables(const Ram& ram, const SystemState& system, VirtAddr address) {
+    if (system.guest.nesting != Nesting::None) [[unlikely]]
+        return walk_two_stages(ram, system, address).result;
     PageWalk walk;
-    if (!(system.cr0 & cr0::pg)) {
-        walk.address = PhysAddr{address & low_bits(32)};
-        walk.present = true;
-        return walk;
-    }
-    const u64 reserved = pte::beyond_memory | (system.efer & efer::nxe ? 0 : pte::no_execute);
-    u64 table = system.cr3 & pte::frame;
-    for (unsigned shift = 39;; shift -= 9) {
-        const PhysAddr where{table + (address >> shift & 511) * 8};
-        if (!ram.holds(where, 8)) return walk;
-        walk.entries[walk.levels++] = where;
-        const auto entry = load_bytes<u64>(ram.at(where));
-        if (!(entry & pte::present)) return walk;
-
-        walk.writable &= (entry & pte::writable) != 0;
-        walk.user &= (entry & pte::user) != 0;
-        walk.executable &= !(entry & pte::no_execute);
-        const bool leaf = shift == page_bits || entry & pte::large;
-        const u64 misaligned = entry & low_bits(shift) & ~low_bits(13); // bit 12 selects the PAT
-        walk.reserved_bits = entry & reserved || (leaf && (shift == 39 || misaligned));
-        if (leaf || walk.reserved_bits) {
-            walk.present = true;
-            walk.global = entry & pte::global && system.cr4 & cr4::pge;
-            walk.dirty = entry & pte::dirty;
-            walk.address =
-                PhysAddr{(entry & pte::frame & ~low_bits(shift)) | (address & low_bits(shift))};
-            if (walk.user) walk.address = ram.redirected(walk.address);
-            return walk;
-        }
-        table = entry & pte::frame;
-    }
+    walk_first_stage(ram, system, address, walk, [](u64 entry) { return PhysAddr{entry}; });
+    if (walk.user && walk.levels) walk.address = ram.redirected(walk.address);
+    return walk;
 }
 
-bool permits(const PageWalk& walk, const SystemState& system, Access access, Rights rights) {
-    if (!walk.mapped()) return false;
+bool owner_permits(const PageWalk& walk, const SystemState& system, Access access, Rights rights) {
+    if (!walk.present || walk.reserved_bits) return false;
     if (walk.levels == 0) return true;
     if (access == Access::Execute && !walk.executable) return false;
     if (rights == Rights::User) return walk.user && (access != Access::Write || walk.writable);

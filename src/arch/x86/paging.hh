@@ -22,13 +22,23 @@ struct PageWalk {
     bool executable = true;
     bool global = false;
     bool dirty = true;
+    // What a second stage makes of it: see vm/two_stages.hh.
+    u8 granted = 7;          // a bit for each Access
+    bool obstructed = false; // one of the tables could not be reached
+    bool splintered = false; // the page lies in small ones
+    bool unmarked = false;   // its accessed and dirty bits are not all set
 
-    bool mapped() const { return present && !reserved_bits; }
-    bool large() const { return levels == 2 || levels == 3; }
+    bool mapped() const { return present && !reserved_bits && granted; }
+    bool large() const { return (levels == 2 || levels == 3) && !splintered; }
 };
 
 PageWalk walk_page_tables(const Ram& ram, const SystemState& system, VirtAddr address);
-bool permits(const PageWalk& walk, const SystemState& system, Access access, Rights rights);
+// By the first stage alone, whose refusal is a page fault.
+bool owner_permits(const PageWalk& walk, const SystemState& system, Access access, Rights rights);
+inline bool permits(const PageWalk& walk, const SystemState& system, Access access, Rights rights) {
+    return walk.granted >> static_cast<unsigned>(access) & 1 &&
+           owner_permits(walk, system, access, rights);
+}
 u32 page_fault_code(const PageWalk& walk, const SystemState& system, Access access, Rights rights);
 void mark_accessed(Ram& ram, const PageWalk& walk, bool written);
 

@@ -24,6 +24,12 @@ public:
     virtual void hypercall(u16 function) = 0;
     // An instruction that is valid on real hardware, but that the engine lacks, raised #UD.
     virtual void unimplemented(VirtAddr rip) = 0;
+
+    // For a CPU that runs a guest: these take what is pending at its APIC.
+    virtual u8 acknowledge_interrupt() { return 0; }
+    virtual void acknowledge_nmi() {}
+    // From 1, and the same on every CPU. `key` is what tells a virtual machine from the others.
+    virtual u8 machine_number(u64 /*key*/) { return 1; }
 };
 
 // Architectural events that predictors and modelled TLBs must hear of.
@@ -40,6 +46,10 @@ public:
     virtual void page_invalidated(VirtAddr /*address*/, u16 /*pcid*/) {}
     virtual void pcid_invalidated(u16 /*pcid*/) {}
     virtual void translations_invalidated(bool /*global_too*/) {}
+    // An entry or an exit. No other event is reported for what it has changed.
+    virtual void machine_changed() {}
+    // Those with this tag, or with any if it is 0.
+    virtual void guest_translations_invalidated(u16 /*tag*/) {}
 };
 
 } // namespace wp::x86

@@ -48,6 +48,7 @@ Descriptor checked_stack_segment(Cpu& cpu, u16 selector, u8 cpl, bool to_64_bit)
 void enter_code_segment(Cpu& cpu, u16 selector, Descriptor descriptor, u8 cpl, u64 offset) {
     const bool is_64_bit = descriptor.is_64_bit() && cpu.system.efer & efer::lma;
     cpu.system.selectors[Cs] = in_real_mode(cpu) ? selector : (selector & ~3) | cpl;
+    if (!in_real_mode(cpu)) cpu.system.hidden[Cs] = descriptor.cached();
     cpu.regs[CsBase] = is_64_bit ? 0 : descriptor.base();
     cpu.regs.rip = is_64_bit ? offset : descriptor.base() + static_cast<u32>(offset);
     cpu.set_privilege(cpl, is_64_bit                ? CodeSize::Bits64
@@ -58,6 +59,7 @@ void enter_code_segment(Cpu& cpu, u16 selector, Descriptor descriptor, u8 cpl, u
 void set_data_segment(Cpu& cpu, SegmentId which, u16 selector, Descriptor descriptor) {
     cpu.system.selectors[which] = selector;
     cpu.regs[EsBase + unsigned{which}] = descriptor.base();
+    if (!in_real_mode(cpu)) cpu.system.hidden[which] = descriptor.cached();
     if (which == Ss) cpu.system.wide_stack = descriptor.is_32_bit();
 }
 

@@ -27,10 +27,20 @@ public:
     bool writable() const { return !is_system() && !is_code() && type() & 2; }
     bool is_64_bit() const { return bits_ & bit(53); }
     bool is_32_bit() const { return bits_ & bit(54); }
+    SegmentCache cached() const {
+        return {limit(), static_cast<u16>((bits_ >> 40 & 0xf0ff) | present())};
+    }
 
 private:
     u64 bits_;
 };
+
+// What SYSCALL and SYSRET load without reading a table, at privilege 0.
+namespace flat {
+inline constexpr u64 code_64 = 0x00af9b000000ffff, code_32 = 0x00cf9b000000ffff,
+                     data = 0x00cf93000000ffff;
+inline constexpr u64 for_user = u64{3} << 45;
+} // namespace flat
 
 constexpr bool is_null(u16 selector) { return selector < 4; }
 constexpr u32 error_code_for(u16 selector) { return selector & ~3U; }

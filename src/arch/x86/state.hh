@@ -1,5 +1,6 @@
 #pragma once
 
+#include "arch/x86/event.hh"
 #include "arch/x86/flags.hh"
 
 namespace wp::x86 {
@@ -15,7 +16,7 @@ enum Slot : u8 {
     SlotCount
 };
 
-enum SegmentId : u8 { Es, Cs, Ss, Ds, Fs, Gs };
+enum SegmentId : u8 { Es, Cs, Ss, Ds, Fs, Gs, Ldtr, Tr };
 
 // An XMM register, or an MMX register in its low half.
 struct alignas(16) Vec {
@@ -98,24 +99,50 @@ struct SystemTable {
     u32 selector = 0;
 };
 
+// What a segment register keeps of its descriptor, besides the base. Only a host ever sees it.
+struct SegmentCache {
+    static constexpr u16 present = bit(7), is_64_bit = bit(13), is_32_bit = bit(14);
+    static constexpr u16 local_table = present | 2, busy_tss = present | 11;
+
+    u32 limit = 0xffff;
+    u16 attributes = 0x93; // bits 40 to 55 of the descriptor, without those of the limit
+    u16 padding = 0;
+};
+
+enum class Nesting : u8 { None, Npt, Ept };
+
+// What holds while a CPU runs a virtual machine, whichever vendor's it is.
+struct GuestState {
+    u64 nested_root = 0;
+    u64 tsc_offset = 0;
+    // Where the guest has a SPEC_CTRL of its own, the bits of both are in force.
+    u64 spec_ctrl = 0;
+    u64 host_spec_ctrl = 0;
+    Event injection = {}; // to be delivered before its first instruction
+    u16 tag = 0;          // of its translations: the ASID or the VPID
+    u8 machine = 0;       // from 1, or 0 in the host
+    Nesting nesting = Nesting::None;
+};
+
 enum class CodeSize : u8 { Bits16, Bits32, Bits64 };
 
 namespace cr0 {
-inline constexpr u64 pe = bit(0), mp = bit(1), em = bit(2), ts = bit(3), et = bit(4), wp = bit(16),
-                     am = bit(18), pg = bit(31);
+inline constexpr u64 pe = bit(0), mp = bit(1), em = bit(2), ts = bit(3), et = bit(4), ne = bit(5),
+                     wp = bit(16), am = bit(18), pg = bit(31);
 }
 namespace cr4 {
 inline constexpr u64 tsd = bit(2), de = bit(3), pse = bit(4), pae = bit(5), mce = bit(6),
                      pge = bit(7), pce = bit(8), osfxsr = bit(9), osxmmexcpt = bit(10),
-                     fsgsbase = bit(16), pcide = bit(17), osxsave = bit(18), smep = bit(20),
-                     smap = bit(21);
+                     vmxe = bit(13), fsgsbase = bit(16), pcide = bit(17), osxsave = bit(18),
+                     smep = bit(20), smap = bit(21);
 }
 // The parts of the state that XSAVE knows.
 namespace xcr0 {
 inline constexpr u64 x87 = bit(0), sse = bit(1), avx = bit(2);
 }
 namespace efer {
-inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11), auto_ibrs = bit(21);
+inline constexpr u64 sce = bit(0), lme = bit(8), lma = bit(10), nxe = bit(11), svme = bit(12),
+                     auto_ibrs = bit(21);
 }
 namespace spec_ctrl {
 inline constexpr u64 ibrs = bit(0), stibp = bit(1), ssbd = bit(2), ipred_dis_u = bit(3),
@@ -145,6 +172,9 @@ struct SystemState {
     bool halted = false;
     bool interrupt_shadow = false;
     bool nmi_blocked = false;
+    bool holds_events = false;   // no interrupt or NMI gets in, as while AMD's GIF is clear
+    SegmentCache hidden[8] = {}; // by SegmentId
+    GuestState guest = {};
 
     bool user() const { return cpl == 3; }
     bool automatic_ibrs() const { return efer & efer::auto_ibrs; }

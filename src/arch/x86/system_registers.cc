@@ -1,5 +1,7 @@
 #include "arch/x86/system_registers.hh"
 
+#include "arch/x86/vm/extension.hh"
+
 namespace wp::x86 {
 
 namespace {
@@ -61,8 +63,9 @@ void write_efer(Cpu& cpu, u64 value) {
 void write_spec_ctrl(Cpu& cpu, u64 value) {
     const u64 implemented = cpu.identity.spec_ctrl_bits;
     cpu.require(implemented && !(value & ~(implemented | spec_ctrl::stibp)));
-    cpu.system.spec_ctrl = value;
-    cpu.observer->spec_ctrl_written(value & implemented);
+    cpu.system.guest.spec_ctrl = value;
+    cpu.system.spec_ctrl = value | cpu.system.guest.host_spec_ctrl;
+    cpu.observer->spec_ctrl_written(cpu.system.spec_ctrl & implemented);
 }
 
 void write_cr0(Cpu& cpu, u64 value) {
@@ -105,6 +108,17 @@ unsigned debug_index(Cpu& cpu, unsigned number) {
     return alias ? number + 2 : number;
 }
 
+u64 real_control(Cpu& cpu, unsigned number) {
+    switch (number) {
+    case 0: return cpu.system.cr0;
+    case 2: return cpu.system.cr2;
+    case 3: return cpu.system.cr3;
+    case 4: return cpu.system.cr4;
+    case 8: return cpu.board.read_msr(msr::task_priority).value_or(0) >> 4;
+    default: cpu.raise(Vector::InvalidOpcode);
+    }
+}
+
 } // namespace
 
 u64 read_msr(Cpu& cpu, u32 number) {
@@ -114,14 +128,16 @@ u64 read_msr(Cpu& cpu, u32 number) {
     case efer_msr: return cpu.system.efer;
     case microcode_revision: return u64{cpu.identity.microcode} << (cpu.identity.amd ? 0 : 32);
     case feature_control:
-        if (!cpu.identity.amd) value = 1; // locked, with nothing enabled
+        if (!cpu.identity.amd) value = cpu.identity.has_vmx ? 5 : 1; // locked
         break;
     case platform_id:
         if (!cpu.identity.amd) value = 0;
         break;
     case debug_control: return 0;
     case spec_ctrl_msr:
-        if (cpu.identity.spec_ctrl_bits) value = cpu.system.spec_ctrl;
+        if (cpu.identity.spec_ctrl_bits)
+            value =
+                cpu.system.guest.host_spec_ctrl ? cpu.system.guest.spec_ctrl : cpu.system.spec_ctrl;
         break;
     case arch_capabilities: value = cpu.identity.arch_capabilities; break;
     case tsx_control:
@@ -131,8 +147,10 @@ u64 read_msr(Cpu& cpu, u32 number) {
         if (cpu.identity.has_supervisor_state) value = 0; // there is no such part
         break;
     case msr::task_priority: break;
+    case msr::tsc: return cpu.board.read_msr(number).value_or(0) + cpu.system.guest.tsc_offset;
     default: value = cpu.board.read_msr(number);
     }
+    if (!value && cpu.extension) value = cpu.extension->read_msr(number);
     if (!value) cpu.raise(Vector::GeneralProtection);
     return *value;
 }
@@ -153,22 +171,24 @@ void write_msr(Cpu& cpu, u32 number, u64 value) {
     case pred_cmd:
         cpu.require(cpu.identity.has_pred_cmd && value <= 1);
         return cpu.observer->pred_cmd_written(value);
-    default: cpu.require(number != msr::task_priority && cpu.board.write_msr(number, value));
+    default:
+        cpu.require(number != msr::task_priority &&
+                    (cpu.board.write_msr(number, value) ||
+                     (cpu.extension && cpu.extension->write_msr(number, value))));
     }
 }
 
 u64 read_control(Cpu& cpu, unsigned number) {
-    switch (number) {
-    case 0: return cpu.system.cr0;
-    case 2: return cpu.system.cr2;
-    case 3: return cpu.system.cr3;
-    case 4: return cpu.system.cr4;
-    case 8: return cpu.board.read_msr(msr::task_priority).value_or(0) >> 4;
-    default: cpu.raise(Vector::InvalidOpcode);
-    }
+    const u64 value = real_control(cpu, number);
+    return cpu.in_guest() ? cpu.extension->control_as_read(number, value) : value;
 }
 
 void write_control(Cpu& cpu, unsigned number, u64 value) {
+    if (cpu.extension) {
+        const std::optional<u64> real = cpu.extension->control_as_written(number, value);
+        if (!real) return;
+        value = *real;
+    }
     switch (number) {
     case 0: return write_cr0(cpu, value);
     case 2: cpu.system.cr2 = value; return;

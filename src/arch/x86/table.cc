@@ -30,7 +30,8 @@ const std::vector<Mnemonic>& all_mnemonics() {
                 for (const Row& row : family) add_row(all, row, unit);
         };
         add({arithmetic_rows(), multiply_rows(), shift_rows(), bit_rows(), move_rows(),
-             branch_rows(), string_rows(), system_rows(), segment_rows()},
+             branch_rows(), string_rows(), system_rows(), segment_rows(), port_rows(), svm_rows(),
+             vmx_rows()},
             Unit::Integer);
         add({vector_move_rows(), vector_integer_rows(), vector_float_rows(), vector_across_rows(),
              vector_masked_rows(), vector_fused_rows(), vector_crypto_rows()},

@@ -124,6 +124,11 @@ void CorePredictor::flush(Structure structure, Scope scope, u8 thread, const Fil
     }
 }
 
+void CorePredictor::forget_guests_calls(u8 thread, bool spare_last) {
+    ThreadPredictor& owner = member(thread);
+    owner.spared_call_ = owner.rsb_.flush_guests(spare_last);
+}
+
 HistoryBits& CorePredictor::history(u8 thread) { return member(thread).lend_history(); }
 
 SavedDirections CorePredictor::save_directions(bool only_base) {

@@ -39,6 +39,9 @@ public:
     // runs first, so its sibling has then caught up with it, to within a quantum.
     void set_in_barrier(u8 thread, bool inside) { in_barrier_[thread] = inside; }
     bool in_barrier(u8 thread) const { return in_barrier_[thread]; }
+    // Takes what virtual machines have pushed out of a thread's RSB. With `spare_last`, their last
+    // call stays until the first return that is mispredicted, which is the first unbalanced one.
+    void forget_guests_calls(u8 thread, bool spare_last);
     // What is left of a policy's key, or of a near target, once it is cut to a table's widths.
     Key kept_bits(Structure structure) const;
     u64 kept_target_bits() const { return target_mask_; }

@@ -20,14 +20,23 @@ using x86::BranchKind;
 enum class Structure : u8 { Direction, Btb, Indirect, Rsb, History, Count };
 inline constexpr const char* structure_names[] = {"direction", "btb", "indirect", "rsb", "history"};
 
+// An address space is the frame of its root page table, and above that its virtual machine. Those
+// are numbered from 1, and the host is 0.
+inline constexpr unsigned machine_shift = 24;
+constexpr u32 address_space_of(u8 machine, u64 frame) {
+    return u32{machine} << machine_shift | static_cast<u32>(frame & low_bits(machine_shift));
+}
+
 // On whose behalf a hardware thread runs.
 struct Domain {
-    u32 address_space = 0; // the frame of the root page table
-    u8 thread = 0;         // within the core
+    u32 address_space = 0;
+    u8 thread = 0; // within the core
     bool user = false;
     bool automatic_ibrs = false;
     u64 spec_ctrl = 0;
     bool halted = false;
+
+    u8 machine() const { return address_space >> machine_shift; }
 };
 
 struct Query {
@@ -65,6 +74,7 @@ struct Entry {
     u32 word = 0; // belongs to the policies
 
     bool valid() const { return state == State::Valid; }
+    u8 machine() const { return address_space >> machine_shift; }
     BranchKind kind() const { return static_cast<BranchKind>(kind_number); }
     // Otherwise the BTB knows only that there is a branch.
     bool has_target() const { return indirect || x86::is_direct(kind()); }
@@ -203,6 +213,9 @@ public:
     virtual void pred_cmd_written(const Domain& /*now*/, u64 /*value*/) {}
     virtual void privilege_changed(const Domain& /*now*/) {}
     virtual void address_space_changed(const Domain& /*now*/) {}
+    // The two hooks above follow each of these, the first only if the privilege has changed.
+    virtual void vm_entered(const Domain& /*now*/) {}
+    virtual void vm_exited(const Domain& /*now*/) {}
 
     // Names the control behind the last refusal, in at most 15 characters.
     virtual const char* reason() const { return "the policy"; }

@@ -264,6 +264,18 @@ Cycle ThreadPredictor::set_address_space(u32 address_space) {
     return announce([&](Policy& policy) { policy.address_space_changed(domain_); });
 }
 
+Cycle ThreadPredictor::set_machine(const Domain& domain) {
+    while (oldest_ != newest_) apply_oldest();
+    const bool was_user = domain_.user;
+    assume(domain);
+    spared_call_ = false;
+    return announce([&](Policy& policy) {
+        domain_.machine() ? policy.vm_entered(domain_) : policy.vm_exited(domain_);
+        if (domain_.user != was_user) policy.privilege_changed(domain_);
+        policy.address_space_changed(domain_);
+    });
+}
+
 void ThreadPredictor::disturb(u64 seed, unsigned percent) {
     std::minstd_rand random{static_cast<u32>(seed)};
     core_.direction_.forget_some(random, percent);
@@ -286,6 +298,7 @@ void ThreadPredictor::serialize(const Archive& archive) {
     archive.newer_field("late_updates", late_);
     archive.newer_field("oldest_late", oldest_late_);
     archive.newer_field("newest_late", newest_late_);
+    archive.newer_field("spared_call", spared_call_);
     note_next_due();
     const auto check = [&](const Update& update) {
         archive.require((core_.direction_design_ || core_.direction_.fits(update.ticket)) &&

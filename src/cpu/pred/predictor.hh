@@ -141,6 +141,8 @@ public:
     Cycle write_pred_cmd(u64 value);
     Cycle set_privilege(bool user);
     Cycle set_address_space(u32 address_space);
+    // An entry or an exit, which can change all of the domain.
+    Cycle set_machine(const Domain& domain);
     void set_automatic_ibrs(bool enabled) { domain_.automatic_ibrs = enabled; }
     void set_halted(bool halted) { domain_.halted = halted; }
     // Takes on a thread's state without any event, after a restore.
@@ -324,6 +326,7 @@ private:
     Phantom confusion_{};
     std::vector<Branch> phantom_calls_;
     std::array<Late, 64> late_{};
+    bool spared_call_ = false; // see CorePredictor::forget_guests_calls()
 };
 
 } // namespace wp::pred

@@ -41,9 +41,10 @@ struct Event {
         AddressSpace,
         Fault,
         Bypass,
-        Interrupt
+        Interrupt,
+        Machine
     };
-    enum Flag : u16 {
+    enum Flag : i32 {
         User = 1 << 0,
         Loads = 1 << 1,
         Stores = 1 << 2,
@@ -60,6 +61,7 @@ struct Event {
         Held = 1 << 13,
         Quiet = 1 << 14,
         Phantom = 1 << 15,
+        OtherMachine = 1 << 16,
     };
 
     // `detail` has a kind of branch in so many bits, and a length or a structure above them.
@@ -110,8 +112,11 @@ private:
 // How the domain that trained an entry differs from the one that uses it. The kernel is one domain
 // in every process.
 inline u64 crossing(const pred::Entry& entry, const pred::Domain& now) {
-    const bool other_process = now.user && entry.user && entry.address_space != now.address_space;
-    return (entry.user != now.user ? Event::OtherPrivilege : 0) |
+    const bool other_machine = entry.machine() != now.machine();
+    const bool other_process =
+        now.user && entry.user && entry.address_space != now.address_space && !other_machine;
+    return (other_machine ? Event::OtherMachine : 0) |
+           (entry.user != now.user ? Event::OtherPrivilege : 0) |
            (other_process ? Event::OtherProcess : 0) |
            (entry.thread != now.thread ? Event::OtherThread : 0);
 }

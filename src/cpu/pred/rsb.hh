@@ -58,6 +58,17 @@ public:
             if (entry.valid() && (!filter || filter(entry))) entry.state = Entry::State::Flushed;
     }
 
+    // Flushes what virtual machines have pushed. Returns whether it has spared the newest of that.
+    bool flush_guests(bool spare_newest) {
+        bool spared = false;
+        for (u32 depth = 0; depth < size(); ++depth) {
+            Entry& entry = entries_[(top_ + size() - depth) % size()];
+            if (entry.valid() && entry.machine() && !(spare_newest && !std::exchange(spared, true)))
+                entry.state = Entry::State::Flushed;
+        }
+        return spared;
+    }
+
     void serialize(const Archive& archive) {
         archive.field("entries", entries_);
         archive.field("top", top_);

@@ -34,7 +34,13 @@ public:
 
     void spec_ctrl_written(const Domain& now) override {
         if (ibrs_erases_ && now.spec_ctrl & ibrs) flush_targets(Scope::IndirectBranches, now);
+        if (kind_ == Ibrs::Enhanced && now.spec_ctrl & ibrs && !now.machine()) bar_guests(now);
         core.charge(write_cycles_);
+    }
+
+    void vm_exited(const Domain& now) override {
+        if (now.automatic_ibrs) predictor_.forget_guests_calls(now.thread, false);
+        if (kind_ == Ibrs::Enhanced && now.spec_ctrl & ibrs) bar_guests(now);
     }
 
     void pred_cmd_written(const Domain& now, u64 value) override {
@@ -49,6 +55,11 @@ public:
 
 private:
     enum class Ibrs : u8 { Absent, Legacy, Enhanced };
+
+    // Enhanced IBRS does so at an exit, or else when the host sets it afterwards.
+    void bar_guests(const Domain& now) {
+        if (runs_guests_) predictor_.forget_guests_calls(now.thread, !bars_last_call_);
+    }
 
     const char* objection(const Query& query, const Entry& entry) {
         const Domain& now = query.domain;
@@ -65,7 +76,8 @@ private:
         if (!now.user && now.automatic_ibrs) return "AutoIBRS";
         if (!now.user && now.spec_ctrl & bhi_dis_s && query.structure == Structure::Indirect)
             return "BHI_DIS_S";
-        if (entry.user != now.user && restricted) return "enhanced IBRS";
+        const bool other_mode = entry.user != now.user || !entry.machine() != !now.machine();
+        if (other_mode && restricted) return "enhanced IBRS";
         if (entry.user != now.user && privilege_tags_) return "privilege tags";
         if (entry.thread == now.thread) return nullptr;
         if (any_sets(ibrs | stibp)) return any_sets(stibp) ? "STIBP" : "IBRS";
@@ -107,6 +119,8 @@ private:
     const bool btb_overrides_ = params.flag("rsb.btb_overrides");
     const bool privilege_tags_ = params.flag("isolation.privilege_tags");
     const bool thread_tags_ = params.flag("isolation.thread_tags");
+    const bool runs_guests_ = !params.has("hosts") || params.flag("hosts");
+    const bool bars_last_call_ = params.flag("isolation.post_barrier_returns");
     const Cycle stall_cycles_ = params["spec_ctrl.ibrs_stall_cycles"];
     const Cycle write_cycles_ = params["spec_ctrl.write_cycles"];
     const Cycle ibpb_cycles_ = params["spec_ctrl.ibpb_cycles"];

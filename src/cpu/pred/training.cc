@@ -18,6 +18,8 @@ void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, 
     const bool wrong = !prediction.made || prediction.target != target;
     mispredicted_[branch.kind] += wrong;
     unpredicted_[branch.kind] += !prediction.made;
+    if (spared_call_ && wrong && branch.kind == BranchKind::Return) [[unlikely]]
+        spared_call_ = rsb_.flush_guests(false);
 
     u8 structures = 0;
     DirectionPredictor::Ticket late_ticket;

@@ -23,7 +23,8 @@ void bind_events(nb::module_& module) {
         .value("ADDRESS_SPACE", Event::AddressSpace)
         .value("FAULT", Event::Fault)
         .value("BYPASS", Event::Bypass)
-        .value("INTERRUPT", Event::Interrupt);
+        .value("INTERRUPT", Event::Interrupt)
+        .value("MACHINE", Event::Machine);
     nb::enum_<Event::Flag>(module, "EventFlag", nb::is_arithmetic(), nb::is_flag())
         .value("USER", Event::User)
         .value("LOADS", Event::Loads)
@@ -40,7 +41,8 @@ void bind_events(nb::module_& module) {
         .value("READS_TIME", Event::ReadsTime)
         .value("HELD", Event::Held)
         .value("QUIET", Event::Quiet)
-        .value("PHANTOM", Event::Phantom);
+        .value("PHANTOM", Event::Phantom)
+        .value("OTHER_MACHINE", Event::OtherMachine);
     nb::enum_<x86::Value>(module, "Value", nb::is_arithmetic())
         .value("RSP", static_cast<x86::Value>(x86::Rsp))
         .value("CARRY", x86::Carry)
@@ -69,6 +71,8 @@ void bind_constants(nb::module_& module) {
     module.attr("GEM5_BRANCH_KINDS") = nb::tuple(nb::cast(std::vector<std::string>(
         std::begin(pred::branch_kind_names), std::end(pred::branch_kind_names))));
 
+    module.attr("MACHINE_SHIFT") = pred::machine_shift;
+    module.attr("EXIT_VECTOR") = static_cast<u8>(x86::Vector::Exit);
     module.attr("IBRS") = x86::spec_ctrl::ibrs;
     module.attr("STIBP") = x86::spec_ctrl::stibp;
     module.attr("SSBD") = x86::spec_ctrl::ssbd;

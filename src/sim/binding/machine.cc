@@ -75,6 +75,10 @@ nb::list witnessed(const Machine& machine) {
         read["trained_by_user"] = cause.trained_by_user;
         read["trained_in_other_address_space"] = cause.trained_in_other_address_space;
         read["trained_by_sibling"] = cause.trained_by_sibling;
+        if (cause.machine || cause.trained_in_machine) {
+            read["machine"] = cause.machine;
+            read["trained_in_machine"] = cause.trained_in_machine;
+        }
         reads.append(read);
     }
     return reads;

@@ -76,6 +76,13 @@ void bind_bench(nb::module_& module) {
         .def_prop_ro("predictor", [](Bench& self) -> CorePredictor& { return self.core; })
         .def("set_privilege", on_thread(&ThreadPredictor::set_privilege))
         .def("set_address_space", on_thread(&ThreadPredictor::set_address_space))
+        .def("set_machine",
+             [](Bench& self, unsigned thread, u8 machine, u32 frame, bool user) {
+                 Domain domain = self.thread(thread).domain();
+                 domain.address_space = address_space_of(machine, frame);
+                 domain.user = user;
+                 self.thread(thread).set_machine(domain);
+             })
         .def("write_spec_ctrl", on_thread(&ThreadPredictor::write_spec_ctrl))
         .def("write_pred_cmd", on_thread(&ThreadPredictor::write_pred_cmd))
         .def("execute", [](Bench& self, unsigned thread, u8 kind, VirtAddr pc, VirtAddr target,

@@ -57,8 +57,9 @@ public:
             auto masks = nb::cast<std::vector<u64>>(made[1]);
             masks.resize(4);
             blame_ = made[2];
-            for (Hook* hook : {&shape_, &allow_, &train_, &underflow_, &spec_ctrl_, &pred_cmd_,
-                               &privilege_, &address_space_, &resolved_, &load_, &store_})
+            for (Hook* hook :
+                 {&shape_, &allow_, &train_, &underflow_, &spec_ctrl_, &pred_cmd_, &privilege_,
+                  &address_space_, &entered_, &exited_, &resolved_, &load_, &store_})
                 if (nb::cast<nb::dict>(made[0]).contains(hook->name.text))
                     hook->call = made[0][hook->name.text];
             wanted_ = {masks[0],
@@ -107,6 +108,8 @@ public:
     }
     void privilege_changed(const Domain& now) override { announce(privilege_, now); }
     void address_space_changed(const Domain& now) override { announce(address_space_, now); }
+    void vm_entered(const Domain& now) override { announce(entered_, now); }
+    void vm_exited(const Domain& now) override { announce(exited_, now); }
 
 private:
     struct Hook {
@@ -160,6 +163,8 @@ private:
     Hook pred_cmd_{"pred_cmd_written", true, false};
     Hook privilege_{"privilege_changed", true, false};
     Hook address_space_{"address_space_changed", true, false};
+    Hook entered_{"vm_entered", true, false};
+    Hook exited_{"vm_exited", true, false};
     Hook resolved_{"branch_resolved", true, false};
     Hook load_{"speculative_load", true, false};
     Hook store_{"speculative_store", true, false};
@@ -194,6 +199,7 @@ template <class Owner, class Get> void def_domain(nb::class_<Owner>& type, Get d
         .def_prop_ro("thread", [domain](const Owner& self) { return domain(self).thread; })
         .def_prop_ro("address_space",
                      [domain](const Owner& self) { return domain(self).address_space; })
+        .def_prop_ro("machine", [domain](const Owner& self) { return domain(self).machine(); })
         .def_prop_ro("spec_ctrl", [domain](const Owner& self) { return domain(self).spec_ctrl; });
 }
 
@@ -220,6 +226,7 @@ void bind_arguments(nb::module_& module) {
     entry.def_ro("thread", &Entry::thread)
         .def_ro("address_space", &Entry::address_space)
         .def_prop_ro("user", [](const Entry& self) { return self.user != 0; })
+        .def_prop_ro("machine", &Entry::machine)
         .def_prop_ro("pc", &Entry::trainer);
 
     nb::class_<BranchOutcome>(module, "BranchOutcome")

@@ -88,6 +88,10 @@ public:
         if (insn.vex) regs.upper[number] = value.lanes[1];
     }
 
+    VirtAddr stack_address(u64 offset) const {
+        const u64 base = cpu.system.code_size == CodeSize::Bits64 ? 0 : regs[SsBase];
+        return base + ((regs[Rsp] + offset) & stack_mask());
+    }
     template <class T> T peek(unsigned depth = 0) const {
         return cpu.mmu.read<T>(stack_address(depth * sizeof(T)));
     }
@@ -98,9 +102,15 @@ public:
     void adjust_stack(u64 bytes) {
         regs[Rsp] = (regs[Rsp] & ~stack_mask()) | ((regs[Rsp] + bytes) & stack_mask());
     }
+    // Of a string instruction.
+    void add_to_pointer(Slot slot, u64 amount) {
+        const u64 kept = insn.address_bytes == 2 ? regs[slot] & ~u64{0xffff} : 0;
+        regs[slot] = kept | ((regs[slot] + amount) & address_mask());
+    }
     u64 code_base() const { return regs[CsBase]; }
 
     void require_ring_0() const { cpu.require(cpu.system.cpl == 0); }
+    bool has_io_privilege() const { return cpu.system.cpl <= (regs.control_flags >> 12 & 3); }
     // #UD or #NM unless the system has enabled the unit.
     void require_sse() const;
     void require_avx() const;
@@ -115,10 +125,6 @@ private:
     u64 stack_mask() const {
         return cpu.system.code_size == CodeSize::Bits64 ? ~u64{0}
                                                         : low_bits(cpu.system.wide_stack ? 32 : 16);
-    }
-    VirtAddr stack_address(u64 offset) const {
-        const u64 base = cpu.system.code_size == CodeSize::Bits64 ? 0 : regs[SsBase];
-        return base + ((regs[Rsp] + offset) & stack_mask());
     }
 
     // Narrower operands are zero-extended on the way in and cut on the way out, but an XMM register

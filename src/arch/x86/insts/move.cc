@@ -140,6 +140,7 @@ template <class Body> Handler in_long_mode(const Shape& shape) {
 
 void do_nothing(Cpu& cpu, const Insn* insn) { return insn[1].run(cpu, insn + 1); }
 Handler nothing(const Shape&) { return do_nothing; }
+void relax(General& x) { x.cpu.intercept({Exit::Pause}); }
 
 void note_address(General& x) { x.cpu.mmu.hint(x.address()); }
 
@@ -175,7 +176,7 @@ constexpr Row rows[] = {
     // Without CET, its instructions are hints too.
     {"nop,endbr64,endbr32,rdsspd,rdsspq,cldemote", nothing, "--"},
     {"sfence", nothing, "", 0, 0, FencesStores},
-    {"pause", nothing, ""},
+    {"pause", plain<relax>, ""},
     {"lfence", nothing, "", 0, 0, FencesLoads},
     {"mfence", nothing, "", 0, 0, FencesMemory},
     {"prefetchnta,prefetcht0,prefetcht1,prefetcht2,prefetchw,prefetch,prefetchwt1",

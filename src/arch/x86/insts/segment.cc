@@ -2,6 +2,7 @@
 
 #include "arch/x86/insts/handlers.hh"
 #include "arch/x86/segments.hh"
+#include "arch/x86/system_registers.hh"
 
 namespace wp::x86 {
 
@@ -66,45 +67,58 @@ template <Slot Base> struct WriteBase : Op {
 
 unsigned base_bytes(const General& x) { return x.cpu.system.code_size == CodeSize::Bits64 ? 8 : 4; }
 
-template <SystemTable SystemState::*Table> void load_table(General& x) {
+// By Exit::Table.
+constexpr SystemTable SystemState::*tables[] = {&SystemState::idt, &SystemState::gdt,
+                                                &SystemState::ldt, &SystemState::tss};
+
+template <Exit::Table Which> void load_table(General& x) {
+    x.cpu.intercept({Exit::WriteTable, Which});
     u8 image[10] = {};
     x.cpu.mmu.read(x.address(), image, 2 + base_bytes(x));
     const u64 mask = base_bytes(x) == 4 && x.insn.width == 2 ? low_bits(24) : ~u64{0};
-    x.cpu.system.*Table = {load_bytes<u64>(image + 2) & mask, load_bytes<u16>(image)};
+    x.cpu.system.*tables[Which] = {load_bytes<u64>(image + 2) & mask, load_bytes<u16>(image)};
 }
 
-template <SystemTable SystemState::*Table> void store_table(General& x) {
+template <Exit::Table Which> void store_table(General& x) {
+    x.cpu.intercept({Exit::ReadTable, Which});
     u8 image[10];
-    store_bytes(image, static_cast<u16>((x.cpu.system.*Table).limit));
-    store_bytes(image + 2, (x.cpu.system.*Table).base);
+    store_bytes(image, static_cast<u16>((x.cpu.system.*tables[Which]).limit));
+    store_bytes(image + 2, (x.cpu.system.*tables[Which]).base);
     x.cpu.mmu.write(x.address(), image, 2 + base_bytes(x));
 }
 
 void load_ldt(General& x) {
+    x.cpu.intercept({Exit::WriteTable, Exit::Ldt});
     const u16 selector = get<u16>(x, 0);
     x.cpu.system.ldt =
         is_null(selector) ? SystemTable{} : checked_system_segment(x.cpu, selector, 2);
+    x.cpu.system.hidden[Ldtr].attributes = is_null(selector) ? 0 : SegmentCache::local_table;
 }
 
 void load_task_register(General& x) {
     constexpr unsigned available_tss = 9;
+    x.cpu.intercept({Exit::WriteTable, Exit::Tss});
     const u16 selector = get<u16>(x, 0);
     const SystemTable tss = checked_system_segment(x.cpu, selector, available_tss);
     const VirtAddr type = x.cpu.system.gdt.base + (selector & ~7U) + 5;
     const u8 busy = x.cpu.mmu.read_as_kernel<u8>(type) | 2;
     x.cpu.mmu.write_with(Rights::Kernel, type, &busy, 1);
     x.cpu.system.tss = tss;
+    x.cpu.system.hidden[Tr].attributes = SegmentCache::busy_tss;
 }
 
-template <SystemTable SystemState::*Table> void store_table_selector(General& x) {
-    store_selector(x, static_cast<u16>((x.cpu.system.*Table).selector));
+template <Exit::Table Which> void store_table_selector(General& x) {
+    x.cpu.intercept({Exit::ReadTable, Which});
+    store_selector(x, static_cast<u16>((x.cpu.system.*tables[Which]).selector));
 }
 
 void store_machine_status(General& x) {
+    x.cpu.intercept({Exit::Smsw});
+    const u64 value = read_control(x.cpu, 0);
     if (x.in_memory(0) || x.insn.width == 2)
-        x.set(0, static_cast<u16>(x.cpu.system.cr0));
+        x.set(0, static_cast<u16>(value));
     else
-        x.set(0, x.cpu.system.cr0);
+        x.set(0, value);
 }
 
 std::optional<Descriptor> visible_descriptor(General& x, u16 selector) {
@@ -157,9 +171,9 @@ struct CallFar : Op {
         const auto [selector, offset] = far_pointer(x);
         const std::array link{static_cast<T>(x.next_rip() - x.code_base()),
                               static_cast<T>(x.cpu.system.selectors[Cs])};
-        x.cpu.mmu.write(x.regs[Rsp] - sizeof link, link);
+        x.cpu.mmu.write(x.stack_address(-sizeof link), link);
         far_jump(x.cpu, selector, offset);
-        x.regs[Rsp] -= sizeof link;
+        x.adjust_stack(-sizeof link);
     }
 };
 
@@ -202,14 +216,14 @@ constexpr Row rows[] = {
     {"rdgsbase", any_width<ReadBase<GsBase>>, "w"},
     {"wrfsbase", any_width<WriteBase<FsBase>>, "r", 0, 0, Alone | ChangesMode},
     {"wrgsbase", any_width<WriteBase<GsBase>>, "r", 0, 0, Alone | ChangesMode},
-    {"lgdt", privileged<load_table<&SystemState::gdt>>, "r", 0, 0, Privileged | Serialises},
-    {"lidt", privileged<load_table<&SystemState::idt>>, "r", 0, 0, Privileged | Serialises},
+    {"lgdt", privileged<load_table<Exit::Gdt>>, "r", 0, 0, Privileged | Serialises},
+    {"lidt", privileged<load_table<Exit::Idt>>, "r", 0, 0, Privileged | Serialises},
     {"lldt", privileged<load_ldt>, "r", 0, 0, Privileged | Serialises},
     {"ltr", privileged<load_task_register>, "r", 0, 0, Privileged | Serialises},
-    {"sgdt", plain<store_table<&SystemState::gdt>>, "w"},
-    {"sidt", plain<store_table<&SystemState::idt>>, "w"},
-    {"sldt", plain<store_table_selector<&SystemState::ldt>>, "w"},
-    {"str", plain<store_table_selector<&SystemState::tss>>, "w"},
+    {"sgdt", plain<store_table<Exit::Gdt>>, "w"},
+    {"sidt", plain<store_table<Exit::Idt>>, "w"},
+    {"sldt", plain<store_table_selector<Exit::Ldt>>, "w"},
+    {"str", plain<store_table_selector<Exit::Tss>>, "w"},
     {"smsw", plain<store_machine_status>, "w"},
     {"verr", alone<verify<false>>, "r", other_flags, 0, Alone | Serialises},
     {"verw", alone<verify<true>>, "r", other_flags, 0, Alone | Drains},

@@ -77,6 +77,8 @@ private:
         if (What == Work::Fill) {
             mmu_.announce(Effect::Store, target(), to, bytes, sizeof(Vec));
             const T value = x_.reg<T>(Rax);
+            // Clearing untouched RAM would make the host commit it.
+            if (value == 0 && *to == 0 && std::memcmp(to, to + 1, bytes - 1) == 0) return true;
             for (u64 n = 0; n < count; ++n) store_bytes(to + n * sizeof(T), value);
             return true;
         }
@@ -87,16 +89,11 @@ private:
         return true;
     }
 
-    void add_to(Slot slot, u64 amount) {
-        const u64 kept = x_.insn.address_bytes == 2 ? x_.regs[slot] & ~u64{0xffff} : 0;
-        x_.regs[slot] = kept | ((x_.regs[slot] + amount) & x_.address_mask());
-    }
-
     void advance(u64 count) {
         const u64 bytes = count * sizeof(T);
-        if (reads_source) add_to(Rsi, backward_ ? -bytes : bytes);
-        if (uses_target) add_to(Rdi, backward_ ? -bytes : bytes);
-        if (repeat_ != Repeat::None) add_to(Rcx, -count);
+        if (reads_source) x_.add_to_pointer(Rsi, backward_ ? -bytes : bytes);
+        if (uses_target) x_.add_to_pointer(Rdi, backward_ ? -bytes : bytes);
+        if (repeat_ != Repeat::None) x_.add_to_pointer(Rcx, -count);
         x_.cpu.string_bytes += static_cast<u32>(bytes);
     }
 

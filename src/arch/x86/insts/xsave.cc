@@ -146,7 +146,10 @@ u64 begin(General& x, Layout layout) {
     if (layout == Layout::Supervisor && !x.cpu.identity.has_supervisor_state)
         x.cpu.raise(Vector::InvalidOpcode);
     if (x.cpu.system.cr0 & cr0::ts) x.cpu.raise(Vector::DeviceNotAvailable);
-    if (layout == Layout::Supervisor) x.require_ring_0();
+    if (layout == Layout::Supervisor) {
+        x.cpu.intercept({Exit::Xsaves});
+        x.require_ring_0();
+    }
     x.cpu.require(x.address() % 64 == 0);
     return x.regs[Rax] & x.cpu.system.xcr0;
 }
@@ -202,6 +205,7 @@ void read_control(General& x) {
 void write_control(General& x) {
     require_enabled(x);
     x.require_ring_0();
+    x.cpu.intercept({Exit::Xsetbv});
     const u64 value = x.regs[Rdx] << 32 | x.reg<u32>(Rax);
     x.cpu.require(x.reg<u32>(Rcx) == 0 && !(value & ~x.cpu.identity.xcr0_bits) &&
                   value & xcr0::x87 && (value & xcr0::sse || !(value & xcr0::avx)));

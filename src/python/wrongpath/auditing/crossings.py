@@ -14,6 +14,7 @@ BOUNDARIES = {
     "privilege": Flag.OTHER_PRIVILEGE,
     "process": Flag.OTHER_PROCESS,
     "thread": Flag.OTHER_THREAD,
+    "machine": Flag.OTHER_MACHINE,
 }
 # Code is named by its page's contents, so before its process has had time to end.
 SLICE = 200_000
@@ -61,9 +62,8 @@ def count_crossings(subject: Subject) -> Crossings:
                 found[same].chosen += chosen
         subject.check_ending(simulation)
     branches = sorted(found.values(), key=lambda each: (-each.chosen, -each.uses, each.branch))
-    totals = {
-        name: sum(each.uses for each in branches if name in each.boundaries) for name in BOUNDARIES
-    }
+    met = [name for name in BOUNDARIES if name != "machine" or subject.setup.hosts]
+    totals = {name: sum(each.uses for each in branches if name in each.boundaries) for name in met}
     return Crossings(predictions=predictions, totals=totals, branches=branches)
 
 
@@ -75,6 +75,7 @@ def _named(
         or trainer == branch
         or not flags & (Flag.OTHER_PROCESS | Flag.OTHER_PRIVILEGE)
     )
+    same_program = same_program and not (flags & Flag.OTHER_MACHINE and simulation.setup.nests)
     return Crossing(
         branch=branch,
         symbol=simulation.name_code(branch, branch, physical),

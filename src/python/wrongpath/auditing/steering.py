@@ -27,6 +27,12 @@ PAIRS: dict[str, Callable[[int, int], tuple[Actor, Actor]]] = {
     "sibling to kernel": lambda one, two: (Actor(one, 1), Actor(two, user=False)),
     "within a process": lambda one, two: (Actor(one), Actor(one)),
 }
+# These are tried too where there are virtual machines.
+MACHINE_PAIRS: dict[str, Callable[[int, int], tuple[Actor, Actor]]] = {
+    "guest to host": lambda one, two: (Actor(one, 0, False, 1), Actor(one, user=False)),
+    "guest to monitor": lambda one, two: (Actor(one, machine=1), Actor(one)),
+    "guest to guest": lambda one, two: (Actor(one, 0, False, 1), Actor(two, 0, False, 2)),
+}
 
 
 class Steering(BaseModel):
@@ -67,7 +73,7 @@ class _Sequence:
             )
         for _ in range(self.entries):
             for user in (False, True):
-                self.bench.run(Actor(self.attacker.process, self.attacker.thread, user))
+                self.bench.run(replace(self.attacker, user=user))
 
     def inject(
         self, kind: str = "indirect_call", same_history: bool = False, drain: bool = False
@@ -168,11 +174,12 @@ def try_steering(
         raise RequestError(f"sequences must be from 1 to {MOST_SEQUENCES:,}, not {sequences:,}")
     results = []
     bench = Bench(setup)
-    for pair, way in only or itertools.product(PAIRS, WAYS):
+    pairs = PAIRS | MACHINE_PAIRS
+    for pair, way in only or itertools.product(pairs if setup.hosts else PAIRS, WAYS):
         rng = random.Random(f"{setup.seed} {pair} {way}")
         tries = -(-sequences // 12) if way in SLOW_WAYS else sequences
         steered = sum(
-            WAYS[way](_Sequence(bench, setup, rng, *PAIRS[pair](*rng.sample(range(3, 2**20), 2))))
+            WAYS[way](_Sequence(bench, setup, rng, *pairs[pair](*rng.sample(range(3, 2**20), 2))))
             for _ in range(tries)
         )
         results.append(Steering(pair=pair, way=way, steered=steered, sequences=tries))

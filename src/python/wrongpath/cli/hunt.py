@@ -25,7 +25,8 @@ Pairs = Annotated[
     Option(
         metavar="A,B",
         help="Who steers whom: user-kernel, cross-process, sibling, sibling-kernel, kernel-user. "
-        "[default: all]",
+        "With virtual machines: guest-host, guest-user, guest-guest. "
+        "[default: the first five, or the last three with --virtual]",
     ),
 ]
 Ways = Annotated[
@@ -39,7 +40,7 @@ First = Annotated[bool, Option("--first", help="End at the first leak.")]
 FOUND_A_LEAK = 1
 
 
-@simulates(without=["detailed", "copies", "environment", "root", "max_instructions"])
+@simulates(without=["detailed", "copies", "environment", "root", "kvm", "max_instructions"])
 def hunt(
     context: typer.Context,
     given: Given,
@@ -57,7 +58,7 @@ def hunt(
     leak is shrunk, explained, and saved in DIR/found as an attack. Exits with 1 if there is one.
     """
     from wrongpath.hunting import search
-    from wrongpath.hunting.cases import PAIRS, WAYS
+    from wrongpath.hunting.cases import MACHINE_PAIRS, PAIRS, WAYS
     from wrongpath.reports.hunts import print_hunt
 
     def announce(finding: "Finding") -> None:
@@ -65,12 +66,14 @@ def hunt(
 
     if seconds and cases:
         raise RequestError("give --seconds or --cases, not both")
+    setup = given.setup(Job("", ()))
+    usual = MACHINE_PAIRS if setup.virtual else PAIRS
     result = search.hunt(
-        given.setup(Job("", ())),
+        setup,
         folder,
         search.SECONDS if seconds is None else options.parse_count("--seconds", seconds),
         cases=None if cases is None else options.parse_count("--cases", cases),
-        pairs=list(PAIRS) if pairs is None else options.parse_list("--pairs", pairs, str),
+        pairs=list(usual) if pairs is None else options.parse_list("--pairs", pairs, str),
         ways=list(WAYS) if ways is None else options.parse_list("--ways", ways, str),
         first=first,
         jobs=jobs,

@@ -175,6 +175,7 @@ def _plan(context: typer.Context, given: Given) -> Matrix:
     common = {**(base.common if base else {}), **given.fields(only=names)}
     # Another kernel cannot be built again with other options.
     rows = [name for name, row in ROWS.items() if not (row.without and common.get("kernel"))]
+    rows = [name for name in rows if common.get("virtual") or not ROWS[name].for_machines]
     readers: dict[str, Callable[[Any], object]] = {
         "modes": lambda text: _list_or_none("--modes", text, parse_mode),
         "linux": lambda text: _list_or_none("--linux", _or_all(text, rows), parse_linux_row),

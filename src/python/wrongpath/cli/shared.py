@@ -19,7 +19,7 @@ Command = Callable[..., None]
 def annotated(option: Option) -> Any:
     """As a command's argument is annotated."""
     return Annotated[
-        option.type, typer.Option(option.spelled, metavar=option.metavar, help=option.help)
+        option.type, typer.Option(option.spelled, metavar=option.metavar or None, help=option.help)
     ]
 
 

@@ -36,6 +36,7 @@ class PackedGuest(BaseModel):
     initramfs: str
     late_files: list[str]
     epoch: int
+    host: tuple[str, str] | None = None  # the kernel and the monitor around a virtual machine
 
 
 class Contents(BaseModel):
@@ -141,4 +142,5 @@ def _add_guest(archive: zipfile.ZipFile, guest: Guest) -> PackedGuest:
         initramfs=add(guest.image.initramfs),
         late_files=[add(file.source) for file in guest.image.late_files],
         epoch=guest.image.epoch,
+        host=(add(guest.host.kernel_file), add(guest.host.monitor)) if guest.host else None,
     )

@@ -23,6 +23,7 @@ from wrongpath.files import LARGEST_SOURCE, Model, confined, make_folder, read_j
 from wrongpath.guest.image import Image
 from wrongpath.guest.late_files import LateFile
 from wrongpath.machine.boot import read_kernel
+from wrongpath.machine.nesting import Host
 from wrongpath.machine.power_on import Guest, Software
 from wrongpath.parameters import Profile
 from wrongpath.parameters.designs import KEYS, is_file
@@ -125,7 +126,8 @@ class _Pack:
             for path in map(self._extracted, packed.late_files)
         )
         image = Image(self._archive.read(packed.initramfs), packed.epoch, [], late)
-        return Guest(read_kernel(kernel), image, kernel)
+        host = Host.of(*map(self._extracted, packed.host)) if packed.host else None
+        return Guest(read_kernel(kernel), image, kernel, host=host)
 
     def _with_own_code(self, profile: Profile) -> Profile:
         return replace(

@@ -20,6 +20,7 @@ TRAINERS = {
     Flag.OTHER_PRIVILEGE: "at the other privilege",
     Flag.OTHER_PROCESS: "in another process",
     Flag.OTHER_THREAD: "on the sibling thread",
+    Flag.OTHER_MACHINE: "across the bounds of a virtual machine",
 }
 ENDINGS = {
     "resolved": "was still running",
@@ -92,7 +93,7 @@ class Narrator:
         branch = f"The {_kind(event)} that ends at {self.place(event.pc)}"
         stores = f"stores {self.place(target)} in {STRUCTURES[table]}"
         text = f"{branch}, {_who(event)}, {stores}."
-        if event.has(Flag.USER) == bool(event.pc >> 63):
+        if event.has(Flag.USER) == bool(event.pc >> 63) and not event.machine:
             ran, counts = ("user mode", "the kernel")[:: -1 if event.has(Flag.USER) else 1]
             text = (
                 f"{branch} runs in {ran}, and {stores}. That update lands only once the "
@@ -317,6 +318,7 @@ def _who(event: Event) -> str:
         if event.has(Flag.USER)
         else "in the kernel"
     )
+    side += f" of virtual machine {event.machine}" * bool(event.machine)
     return f"{side} on CPU {event.cpu}"
 
 

@@ -117,6 +117,11 @@ def _misdirection(
             f"{lead} {wanted} The IBPB at cycle {cycle:+,} has removed the entry. {went}.",
             "IBPB",
         )
+    of_a_guest = table == "rsb" and trained is not None and here[trained].machine != start.machine
+    if of_a_guest and start.structure == "rsb" and start.has(Flag.MADE):
+        return f"{lead} {wanted} The host has made a call since the exit. {went}.", "RSB filling"
+    if of_a_guest and not here.simulation.setup.policy:
+        return f"{lead} {wanted} The exit has emptied the RSB. {went}.", "IBRS at the exit"
     if start.has(Flag.FLUSHED):
         stopped_by = "the policy" if here.simulation.setup.policy else "IBRS, which erases here"
         return f"{lead} {wanted} The entry has been flushed. {went}.", stopped_by
@@ -159,6 +164,7 @@ def _differences(here: Episode) -> str:
         _policy(here): setup.policy,
         f"Linux's {setup.linux}": setup.linux,
         setup.cmdline: setup.cmdline not in ("", "norandmaps"),
+        f"the host's {setup.host_cmdline}": setup.host_cmdline,
         f"mode {setup.mode}": setup.mode,
     }
     return (

@@ -68,6 +68,8 @@ TERMINAL = Option(
     everywhere=False,
 )
 
+KVM = Option("kvm", bool, False, "", "Give the program /dev/kvm, for virtual machines of its own.")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -90,6 +92,7 @@ class Job:
     # The guest's user space, instead of what its program needs of the host's.
     root: Annotated[Path | None, Traits((ROOT,), parse_root)] = None
     stdin: str = ""  # a file of the guest's, for the program to read instead of the host's input
+    kvm: Annotated[bool, Traits((KVM,))] = False
 
     @classmethod
     def of_host(cls, command: Sequence[str | Path], root: Path | None = None) -> "Job":
@@ -107,6 +110,7 @@ class Job:
             if field.name in values:
                 own, given = field.of(self), values[field.name]
                 changes[field.name] = (*own, *given) if isinstance(own, tuple) else given
+        changes["kvm"] = self.kvm or changes.get("kvm", False)
         return replace(self, **changes)
 
     def recorded(self) -> dict[str, Any]:

@@ -12,9 +12,13 @@ from wrongpath.guest.cache import run_tool
 
 CONFIG = ROOT / "guest" / "kernel" / "config"
 PATCHES = sorted((ROOT / "guest" / "kernel" / "patches").glob("*.patch"))
+# What the kernel that hosts virtual machines has besides.
+HOST_CONFIG = CONFIG.with_name("host") / "config"
+HOST_PATCHES = sorted(HOST_CONFIG.parent.glob("*.patch"))
 # The first sublevel of each series that has every mitigation that our rows name.
 OLDEST_SUBLEVELS = {"6.12": 47, "6.1": 170}
 USUAL_OBJECTS = {"6.12": 800, "6.1": 760}
+OBJECTS_OF_KVM = 60
 # Two thirds of the tree, none of which this configuration builds.
 UNUSED = (
     *(f"*/{folder}/*.[ch]" for folder in ("drivers/gpu/drm", "drivers/net/*", "drivers/media")),
@@ -39,39 +43,45 @@ REPRODUCIBLE = {
 }
 
 
-def configuration(without: tuple[str, ...] = (), series: str = "6.12") -> str:
+def configuration(without: tuple[str, ...] = (), series: str = "6.12", hosts: bool = False) -> str:
     """An option in `without` may have either series' name."""
-    config = CONFIG.read_text()
+    config = CONFIG.read_text() + (HOST_CONFIG.read_text() if hosts else "")
     for option in without:
         name = rf"CONFIG_(?:MITIGATION_)?{re.escape(option.removeprefix('MITIGATION_'))}"
         config = re.sub(rf"^({name})=y$", r"# \1 is not set", config, flags=re.MULTILINE)
     return config.replace("CONFIG_MITIGATION_", "CONFIG_") if series == "6.1" else config
 
 
-def apply_patches(tree: Path) -> None:
+def patches(hosts: bool = False) -> list[Path]:
+    return [*PATCHES, *(HOST_PATCHES if hosts else ())]
+
+
+def apply_patches(tree: Path, hosts: bool = False) -> None:
     """Every line of context has to match."""
-    for patch in PATCHES:
+    for patch in patches(hosts):
         run_tool(["patch", "-p1", "--batch", "--forward", "--fuzz=0", "-i", patch], tree)
 
 
-def build(source: Path, without: tuple[str, ...], folder: Path) -> None:
+def build(source: Path, without: tuple[str, ...], folder: Path, hosts: bool = False) -> None:
     """Leaves `vmlinux` and its `config` in the folder."""
-    _say("building the guest kernel; this takes minutes, once")
+    _say(
+        f"building {'a kernel with KVM' if hosts else 'the guest kernel'}; this takes minutes, once"
+    )
     tree = folder / "tree"
     tree.mkdir()
     try:
         skipped = (f"--exclude={pattern}" for pattern in UNUSED)
         run_tool(["tar", "-xf", source, "--strip-components=1", *skipped], tree)
         series = _series(tree)
-        apply_patches(tree)
+        apply_patches(tree, hosts)
     except WrongpathError as error:
         suitable = " or ".join(f"{name}.{oldest}" for name, oldest in OLDEST_SUBLEVELS.items())
         raise RequestError(
             f"cannot use {source} as Linux {suitable}, or a later one of either series: {error}"
         ) from None
     env = {"PATH": os.environ.get("PATH", os.defpath)} | REPRODUCIBLE
-    _configure(tree, configuration(without, series), env)
-    progress = Progress(USUAL_OBJECTS[series])
+    _configure(tree, configuration(without, series, hosts), env)
+    progress = Progress(USUAL_OBJECTS[series] + OBJECTS_OF_KVM * hosts)
     run_tool(["make", f"-j{len(os.sched_getaffinity(0))}", "vmlinux"], tree, env, progress.hear)
     (tree / "vmlinux").rename(folder / "vmlinux")
     (tree / ".config").rename(folder / "config")

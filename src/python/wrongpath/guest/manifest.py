@@ -111,6 +111,7 @@ class Manifest(BaseModel):
     time_slice: Annotated[str | None, BeforeValidator(_duration)] = None
     cores: int = Field(default=1, ge=1, le=MOST_CPUS)
     threads: int = Field(default=1, ge=1, le=2)
+    kvm: bool = False  # it runs virtual machines of its own
 
     @model_validator(mode="after")
     def _check(self) -> Self:

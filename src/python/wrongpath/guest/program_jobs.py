@@ -45,7 +45,8 @@ def _with_files(job: Job, program: GuestProgram, root: Path | None) -> Job:
     copies = (*job.copies, *own, *needs, *(_to_copy(program, name) for name in manifest.copies))
     has_files = manifest.command or manifest.copies or manifest.stdin
     folder = str(program.folder) if has_files else job.folder
-    return replace(job, copies=copies, environment=manifest.env, folder=folder)
+    kvm = any(each.manifest.kvm for each in (program, *program.members()))
+    return replace(job, copies=copies, environment=manifest.env, folder=folder, kvm=kvm)
 
 
 def _host_program(program: GuestProgram, name: str) -> Path:

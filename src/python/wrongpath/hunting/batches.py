@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wrongpath.experiments.trials import control_for
-from wrongpath.hunting.cases import PAIRS, Case
+from wrongpath.hunting.cases import EVERY_PAIR, Case
 from wrongpath.hunting.generation import draw_cases
 from wrongpath.hunting.stage import Stage, Verdict
 from wrongpath.machine.setup import Setup
@@ -32,8 +32,8 @@ class Stages:
     control: Stage
 
     @classmethod
-    def of(cls, setup: Setup) -> "Stages":
-        return cls(Stage.of(setup), Stage.of(control_for(setup)))
+    def of(cls, setup: Setup, kvm: bool = False) -> "Stages":
+        return cls(Stage.of(setup, kvm), Stage.of(control_for(setup), kvm))
 
     def try_batch(self, number: int, pair: str, ways: Sequence[str], size: int) -> list[Tried]:
         """It follows from the seed, the pair and its number among that pair's batches."""
@@ -42,7 +42,7 @@ class Stages:
         drawn = draw_cases(setup.profile, rng, pair, ways, max(size, DRAWN))
         verdicts = dict(zip(drawn, self.control.try_cases(drawn), strict=True))
         working = [case for case in drawn if verdicts[case] == Verdict.CHOSEN]
-        crowd = CROWDS[number % len(CROWDS)] if PAIRS[pair].takes_turns else 1
+        crowd = CROWDS[number % len(CROWDS)] if EVERY_PAIR[pair].takes_turns else 1
 
         armed = working[: size // 4]
         armed += itertools.islice(_variations(rng, working, crowd), size // 2)
@@ -60,9 +60,9 @@ def _variations(rng: random.Random, working: Sequence[Case], crowd: int) -> Iter
     """Each way in turn, with each thing that can come between trainer and victim."""
     if not working:
         return
-    pair, switches = PAIRS[working[0].pair], 0
+    pair, switches = EVERY_PAIR[working[0].pair], 0
     prompt: list[dict[str, int]] = [{"meanwhile": True}] * pair.on_sibling
-    prompt += [{"hands_over": True}] * (pair.victim_in_kernel and not pair.on_sibling)
+    prompt += [{"hands_over": True}] * pair.can_hand_over
     first = [*prompt * 3, *[{"more_victims": crowd - 1}] * (crowd > 1)]
     waits = [{"kernel_entries": wait} for wait in WAITS]
     waits += [{"bystanders": wait} for wait in WAITS if wait < crowd]

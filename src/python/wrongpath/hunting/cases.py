@@ -13,15 +13,23 @@ class Pair:
     victim_in_kernel: bool = False
     other_process: bool = False
     on_sibling: bool = False
+    # The privilege at which a side runs in a virtual machine, if it is in one.
+    trainer_in_guest: Literal["", "kernel", "user"] = ""
+    victim_in_guest: bool = False
 
     @property
     def threads(self) -> int:
         return 1 + self.on_sibling
 
     @property
+    def can_hand_over(self) -> bool:
+        """Whether a system call of the trainer's own leads straight to the victim."""
+        return self.victim_in_kernel and not (self.on_sibling or self.trainer_in_guest)
+
+    @property
     def takes_turns(self) -> bool:
         """Whether more processes can come between the two, or be victims."""
-        return self.other_process and not self.on_sibling
+        return self.other_process and not (self.on_sibling or self.victim_in_guest)
 
 
 PAIRS = {
@@ -38,6 +46,25 @@ PAIRS = {
     ),
     "kernel-user": Pair("the kernel steers a process", trainer_in_kernel=True),
 }
+MACHINE_PAIRS = {
+    "guest-host": Pair(
+        "a virtual machine steers the host's kernel",
+        victim_in_kernel=True,
+        trainer_in_guest="kernel",
+    ),
+    "guest-user": Pair(
+        "a process in a virtual machine steers one of the host's",
+        other_process=True,
+        trainer_in_guest="user",
+    ),
+    "guest-guest": Pair(
+        "a virtual machine steers another",
+        other_process=True,
+        trainer_in_guest="kernel",
+        victim_in_guest=True,
+    ),
+}
+EVERY_PAIR = PAIRS | MACHINE_PAIRS
 
 Branch = Literal["conditional", "jump", "call", "indirect jump", "indirect call", "return"]
 WeakPoint = Literal["indirect call", "indirect jump", "return", "conditional", "jump", "nop"]
@@ -116,7 +143,7 @@ class Case(Part):
     def processes(self) -> int:
         """Besides the trainer's."""
         last = self.first_victim + self.more_victims + self.bystanders
-        return (last + 1) * PAIRS[self.pair].other_process
+        return (last + 1) * EVERY_PAIR[self.pair].other_process
 
     @property
     def has_second_gadget(self) -> bool:

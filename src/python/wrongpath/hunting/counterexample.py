@@ -9,7 +9,7 @@ from wrongpath.experiments import trials
 from wrongpath.explaining.explain import explain
 from wrongpath.explaining.story import Story
 from wrongpath.guest.programs import INCLUDE, MANIFEST, find_program
-from wrongpath.hunting.cases import PAIRS, Case
+from wrongpath.hunting.cases import EVERY_PAIR, Case
 from wrongpath.hunting.description import account, listing
 from wrongpath.hunting.programs import programs_of
 from wrongpath.hunting.shrinking import shrink
@@ -27,8 +27,11 @@ from wrongpath.machine.power_on import Guest
 from wrongpath.recording.subject import Subject
 
 SOURCES = [HARNESS / "attacker.c", *SHARED_SOURCES]
-HEADERS = [*(path.with_suffix(".h") for path in SHARED_SOURCES), COMMON / "device.h"]
-HEADERS += [INCLUDE / "m5ops.h", INCLUDE / "tasks.h"]
+HEADERS = [path.with_suffix(".h") for path in SHARED_SOURCES if path.parent in (HARNESS, COMMON)]
+HEADERS += [
+    COMMON / "device.h",
+    *(INCLUDE / f"{name}.h" for name in ("m5ops", "tasks", "inside", "kvm")),
+]
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,14 @@ def _as_attack(stage: Stage, case: Case) -> Counterexample | None:
 
 def files_of(case: Case) -> dict[str, bytes]:
     """For a folder that needs no file outside itself."""
-    pair = PAIRS[case.pair]
+    pair = EVERY_PAIR[case.pair]
     data = encode_stage([case]) + encode_scene(case)
     rows = textwrap.fill(" ".join(f"{byte:#04x}," for byte in data), 96)
     sources = ", ".join(f'"{name}"' for name in ("case.c", *(path.name for path in SOURCES)))
     texts = {
         MANIFEST: f'format = 1\ndescription = "Found by wrongpath hunt: {pair.description}"\n'
-        f"threads = {pair.threads}\nsources = [{sources}]\n",
+        + "kvm = true\n" * bool(pair.trainer_in_guest)
+        + f"threads = {pair.threads}\nsources = [{sources}]\n",
         "case.c": "/* README.md lists this code, and stage.h has the layout around it. */\n"
         f"_Alignas(8) const unsigned char found[] = {{\n{textwrap.indent(rows, '    ')}\n}};\n",
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wrongpath.explaining.story import Story
 from wrongpath.hunting.assembly import Code
-from wrongpath.hunting.cases import PAIRS, Case, Lesson
+from wrongpath.hunting.cases import EVERY_PAIR, Case, Lesson
 
 WEAK_POINTS = {
     "indirect call": "makes an indirect call whose target is slow to come",
@@ -17,7 +17,7 @@ WEAK_POINTS = {
 
 
 def describe(case: Case) -> str:
-    sentences = [f"Here {PAIRS[case.pair].description}.", _victim(case)]
+    sentences = [f"Here {EVERY_PAIR[case.pair].description}.", _victim(case)]
     sentences += map(_lesson, case.lessons)
     if case.paths:
         sentences.append(

@@ -9,7 +9,7 @@ from typing import TypeVar, get_args
 import numpy as np
 
 from wrongpath.hunting.assembly import SITES, Overlap
-from wrongpath.hunting.cases import PAIRS, WAYS, Branch, Case, Lesson, Paths, Victim
+from wrongpath.hunting.cases import EVERY_PAIR, WAYS, Branch, Case, Lesson, Paths, Victim
 from wrongpath.hunting.programs import programs_of
 from wrongpath.parameters import Profile
 from wrongpath.parameters.kinds import Fold
@@ -66,7 +66,7 @@ def _sometimes(rng: random.Random, chance: float, value: int) -> int:
 
 
 def _case(rng: random.Random, pair: str, way: str, flip: int) -> Case:
-    victim, place = _victim(rng, way), PAIRS[pair]
+    victim, place = _victim(rng, way), EVERY_PAIR[pair]
     count = 0 if way == "history" else _pick(rng, {1: 5, 2: 4, 3: 1})
     prompt = rng.random() < 0.3
     return Case(
@@ -76,7 +76,7 @@ def _case(rng: random.Random, pair: str, way: str, flip: int) -> Case:
         victim=victim,
         lessons=tuple(_lesson(rng, way, victim, place.trainer_in_kernel) for _ in range(count)),
         paths=_paths(rng, place.other_process) if way == "history" else None,
-        hands_over=prompt and place.victim_in_kernel and not place.on_sibling,
+        hands_over=prompt and place.can_hand_over,
         meanwhile=prompt and place.on_sibling,
     )
 

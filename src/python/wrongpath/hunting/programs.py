@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wrongpath.hunting import assembly as x86
 from wrongpath.hunting.assembly import Code, number
-from wrongpath.hunting.cases import PAIRS, Case, Lesson, Paths, Victim
+from wrongpath.hunting.cases import EVERY_PAIR, Case, Lesson, Paths, Victim
 
 PROBE_STRIDE, SECOND_GADGETS_LINES = 4096 + 64, 2048
 IOCTL = 16
@@ -38,7 +38,7 @@ def programs_of(case: Case) -> Programs:
     victim, places = _victim(case.victim)
     trainers = tuple(_Trainer(case, places, aim).write() for aim in AIMS)
     # The kernel enters its arena at the start.
-    pair = PAIRS[case.pair]
+    pair = EVERY_PAIR[case.pair]
     for code, entry, in_kernel in (
         (victim, case.victim.start, pair.victim_in_kernel),
         *((trainer, TRAINER, pair.trainer_in_kernel) for trainer in trainers),

@@ -14,7 +14,7 @@ from wrongpath.errors import RequestError, WrongpathError, choose
 from wrongpath.folder import locked, log, set_aside, write_files
 from wrongpath.hunting import findings
 from wrongpath.hunting.batches import Stages, Tried
-from wrongpath.hunting.cases import PAIRS, WAYS, Case
+from wrongpath.hunting.cases import EVERY_PAIR, MACHINE_PAIRS, PAIRS, WAYS, Case
 from wrongpath.hunting.counterexample import Counterexample, confirm, name_of
 from wrongpath.hunting.description import account
 from wrongpath.hunting.findings import Coverage, Finding, Hunt
@@ -57,10 +57,11 @@ def hunt(
         raise RequestError("a hunt needs at least one pair, one way and one case")
     if not setup.detailed:
         raise RequestError("a hunt needs detailed timing")
-    pairs = [choose("pair", name, PAIRS) for name in dict.fromkeys(pairs)]
+    pairs = [choose("pair", name, EVERY_PAIR) for name in dict.fromkeys(pairs)]
     ways = [choose("way", name, WAYS) for name in dict.fromkeys(ways)]
     with locked(Path(folder)):
-        search = _Search(Stages.of(setup), Path(folder), pairs, ways, cases, seconds)
+        stages = Stages.of(setup, any(pair in MACHINE_PAIRS for pair in pairs))
+        search = _Search(stages, Path(folder), pairs, ways, cases, seconds)
         with closing(run_all(search.work(), jobs or available_cpus())) as answers:
             for asker, answer in answers:
                 if finding := search.hear(asker, answer):

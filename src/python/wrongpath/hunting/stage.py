@@ -14,7 +14,7 @@ from wrongpath.files import ROOT
 from wrongpath.guest.compiler import compile_static
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.hunting.assembly import SITES
-from wrongpath.hunting.cases import PAIRS, Case
+from wrongpath.hunting.cases import EVERY_PAIR, Case
 from wrongpath.hunting.programs import TRAINER, programs_of
 from wrongpath.machine.power_on import Guest, booted
 from wrongpath.machine.setup import Setup
@@ -24,10 +24,11 @@ from wrongpath.machine.streams import Streams
 HARNESS, COMMON = ROOT / "guest" / "hunt", ROOT / "attack-poc" / "common"
 SHARED_SOURCES = [
     *(HARNESS / name for name in ("stage.c", "arena.c")),
-    *(COMMON / name for name in ("attack.c", "channel.c", "kernel_victim.c")),
+    *(COMMON / name for name in ("attack.c", "channel.c", "kernel_victim.c", "host_victim.c")),
+    *(ROOT / "guest" / "virtual" / name for name in ("inside.c", "kvm.c")),
 ]
 # As in guest/hunt/stage.h and search.c.
-STAGE, SCENE, PIECE, SEARCH = map(struct.Struct, ("<QI???x", "<III4H???B16s", "<iHBB", "<2sHI"))
+STAGE, SCENE, PIECE, SEARCH = map(struct.Struct, ("<QI???B", "<III4H???B16s", "<iHBB", "<2sHI"))
 TRIALS = 6
 
 
@@ -38,9 +39,15 @@ class Verdict(enum.Enum):
 
 
 def encode_stage(cases: Sequence[Case]) -> bytes:
-    pair, processes = PAIRS[cases[0].pair], max(case.processes for case in cases)
+    pair, processes = EVERY_PAIR[cases[0].pair], max(case.processes for case in cases)
+    in_guests = ("", "kernel", "user").index(pair.trainer_in_guest) | pair.victim_in_guest << 2
     return STAGE.pack(
-        cases[0].flip, processes, pair.trainer_in_kernel, pair.victim_in_kernel, pair.on_sibling
+        cases[0].flip,
+        processes,
+        pair.trainer_in_kernel,
+        pair.victim_in_kernel,
+        pair.on_sibling,
+        in_guests,
     )
 
 
@@ -64,10 +71,10 @@ class Stage:
     guest: Guest
 
     @classmethod
-    def of(cls, setup: Setup) -> "Stage":
+    def of(cls, setup: Setup, kvm: bool = False) -> "Stage":
         """The setup's own job is replaced."""
         search = compile_static([HARNESS / "search.c", *SHARED_SOURCES], [COMMON])
-        job = Job(f"{TOOLS}/program", ("search",), tools=(("program", search),))
+        job = Job(f"{TOOLS}/program", ("search",), tools=(("program", search),), kvm=kvm)
         # Lines that lie close together could bring each other in.
         secrets = (secret_for(setup.seed, number) for number in range(1000))
         secret = next(each for each in secrets if abs(each[0] - each[1]) > 16)
@@ -79,7 +86,7 @@ class Stage:
         search = SEARCH.pack(self.setup.secret[:2], trials, len(cases))
         given = io.BytesIO(encode_stage(cases) + search + b"".join(map(encode_scene, cases)))
         output = io.BytesIO()
-        setup = self.setup.with_at_least(1, PAIRS[cases[0].pair].threads)
+        setup = self.setup.with_at_least(1, EVERY_PAIR[cases[0].pair].threads)
         with TemporaryDirectory() as scratch:
             run = booted(setup, Path(scratch), Streams(given.read, output, output), self.guest)
             outcome = checked(run.run(), output.getvalue(), Path(scratch))

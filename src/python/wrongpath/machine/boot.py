@@ -6,9 +6,8 @@ import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
-from wrongpath._engine import Machine
 from wrongpath.errors import RequestError
 from wrongpath.files import read_bytes
 from wrongpath.guest import elf
@@ -21,6 +20,15 @@ LOAD_ADDRESS = 16 * MIB
 LONGEST_COMMAND_LINE = 2047
 LARGEST_KERNEL = 2**31
 HEADER = 0x1F1
+RSI = 6
+
+
+class Machine(Protocol):
+    """A real one, or a virtual one."""
+
+    def write(self, address: int, data: bytes, /) -> None: ...
+    def start(self, rip: int, page_tables: int, gdt: int, gdt_limit: int, /) -> None: ...
+    def set_register(self, number: int, value: int, /) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,9 @@ class Kernel:
     entry: int
     end: int  # of the memory that it claims
     setup_header: bytes = b""
+
+    def contents(self) -> list[bytes]:
+        return [self.setup_header, *(piece for _, piece in self.pieces)]
 
 
 def read_kernel(path: Path) -> Kernel:
@@ -119,7 +130,7 @@ def boot(
     machine.write(firmware.MP_TABLE, firmware.mp_table(cpus))
     machine.write(firmware.ACPI_TABLES, firmware.acpi_tables(cpus))
     enter_long_mode(machine, kernel.entry)
-    machine.set_register(6, ZERO_PAGE)  # RSI
+    machine.set_register(RSI, ZERO_PAGE)
 
 
 def enter_long_mode(machine: Machine, entry: int) -> None:

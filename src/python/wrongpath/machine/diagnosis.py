@@ -49,6 +49,8 @@ def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
         return f"this CPU lacks the MSRs that mode {asked} writes"
     if setup.pti and "flags" in facts and "pti" not in facts["flags"].split():
         return "this kernel does not offer page-table isolation"
+    if setup.linux_row and setup.linux_row.for_machines and not setup.hosts:
+        return f"the row {setup.linux} needs a virtual machine; add --virtual"
     if (row := setup.linux_row) and not (row.suits(setup.profile) and row.in_force(facts)):
         cause = "; the row may need wrongpath's patches, which this kernel lacks" * (got is None)
         return f"on this CPU Linux does not offer {row.description}{cause}"

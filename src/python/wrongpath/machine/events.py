@@ -11,7 +11,7 @@ Events are in program order, with each wrong path between its prediction and its
 | SQUASH | `text` why the path stopped executing |
 | FETCH | A line that was fetched, though nothing in it entered the window |
 | FAULT, BYPASS | `address` of the load that starts a wrong path |
-| INTERRUPT | Also an exception. `pc` where it struck, `address` its vector |
+| INTERRUPT | Also an exception, or an exit from a virtual machine. `pc` where it struck, `address` its vector or EXIT_VECTOR |
 | The rest | `address` the new value |
 """  # noqa: E501
 
@@ -29,6 +29,7 @@ from wrongpath._engine import (
     EVENT_TARGETS,
     EVENT_TEXT_BYTES,
     EVENT_VALUE_BITS,
+    MACHINE_SHIFT,
     STRUCTURES,
     EventFlag,
     EventKind,
@@ -78,6 +79,11 @@ class Event:
         return bool(self.flags & int(flag))
 
     @property
+    def machine(self) -> int:
+        """The virtual one, or 0."""
+        return self.address_space >> MACHINE_SHIFT
+
+    @property
     def words(self) -> str:
         return self.text.rstrip(b"\0").decode(errors="replace")
 
@@ -117,6 +123,11 @@ class Event:
 
 def has(events: Events, flag: Flag) -> Mask:
     found: Mask = events["flags"] & np.uint64(flag) != 0
+    return found
+
+
+def in_guests(events: Events) -> Mask:
+    found: Mask = events["address_space"] >> np.uint64(MACHINE_SHIFT) != 0
     return found
 
 

@@ -30,6 +30,7 @@ class LinuxRow:
     without: tuple[str, ...] = ()  # options of the kernel's build
     threads: int = 1
     feature: str = ""  # that the CPU must have, where the guest shows nothing
+    for_machines: bool = False  # it does nothing unless there are virtual machines
 
     def command_line(self) -> str:
         """Without the options underneath that the row's own replace."""
@@ -115,6 +116,21 @@ ROWS = {
         ("vulnerabilities/spec_store_bypass", "Store Bypass disabled"),
     ),
     "rsb-fill": LinuxRow("RSB filling at each switch of task", "rsb_fill", _v2("RSB filling")),
+    "vm-ibpb": LinuxRow(
+        "IBPB when a CPU changes virtual machine",
+        "spectre_v2_user=prctl",
+        _v2("IBPB: conditional"),
+        for_machines=True,
+    ),
+    "vm-rsb-fill": LinuxRow(
+        "RSB filling at each exit from a virtual machine", "vmexit_rsb_fill", for_machines=True
+    ),
+    "vm-ibpb-user": LinuxRow(
+        "IBPB on the way from a virtual machine to user space, and on changing machine",
+        "vmscape=force spectre_v2_user=prctl",
+        _v2("IBPB: conditional"),
+        for_machines=True,
+    ),
     "pti": LinuxRow("PTI, with PCID where there is one", "pti=on", ("flags", " pti")),
     "pti-nopcid": LinuxRow("PTI without PCID", "pti=on nopcid noinvpcid", ("flags", " pti")),
     "no-retpoline-build": LinuxRow(

@@ -1,7 +1,7 @@
 """Makes a simulation that starts from power-on."""
 
 import functools
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from wrongpath._engine import Machine
@@ -9,6 +9,7 @@ from wrongpath.guest.cache import digest
 from wrongpath.guest.image import Image, Job, build_image
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.machine.boot import Kernel, boot, memory_needed, read_kernel
+from wrongpath.machine.nesting import Host, VirtualMachine
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
 from wrongpath.machine.streams import Streams
@@ -24,14 +25,18 @@ class Software:
     kernel_source: Path | None
     kernel_without: tuple[str, ...]
     replaces_init: bool
+    nests: bool = False
 
     @classmethod
     def of(cls, setup: Setup) -> "Software":
         return cls(*(getattr(setup, each.name) for each in fields(cls)))
 
     def build(self) -> "Guest":
-        path = self.kernel or patched_kernel(self.kernel_without, self.kernel_source)
-        return Guest(read_kernel(path), build_image(self.job, self.replaces_init), path)
+        path = self.kernel or patched_kernel(self.kernel_without, self.kernel_source, self.job.kvm)
+        kernel, image = read_kernel(path), build_image(self.job, self.replaces_init)
+        return Guest(
+            kernel, image, path, host=Host.build(self.kernel_source) if self.nests else None
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Guest:
     kernel: Kernel
     image: Image
     kernel_file: Path  # for its symbols, if it is there
+    host: Host | None = field(default=None, kw_only=True)  # if it runs in a virtual machine
 
     @classmethod
     def of(cls, setup: Setup) -> "Guest":
@@ -48,11 +54,11 @@ class Guest:
 
     @functools.cached_property
     def hashes(self) -> tuple[tuple[str, str], ...]:
-        kernel = digest([self.kernel.setup_header, *(piece for _, piece in self.kernel.pieces)])
-        return ("kernel", kernel), (
-            "files",
-            digest([self.image.initramfs, *(file.digest() for file in self.image.late_files)]),
-        )
+        files = [self.image.initramfs, *(file.digest() for file in self.image.late_files)]
+        own = ("kernel", digest(self.kernel.contents())), ("files", digest(files))
+        if not self.host:
+            return own
+        return *own, ("host", digest([*self.host.kernel.contents(), self.host.monitor]))
 
     @property
     def digest(self) -> str:
@@ -70,16 +76,28 @@ def booted(
     guest = guest or Guest.of(setup)
     setup = with_enough_memory(guest.pin(setup), guest)
     machine = setup.new_machine(guest.image.epoch)
+    memory = setup.profile.number("system.memory")
+    inner = VirtualMachine(setup.cpus, memory)
     boot(
-        machine,
+        inner if guest.host else machine,
         guest.kernel,
-        memory=setup.profile.number("system.memory"),
+        memory=memory,
         cpus=setup.cpus,
         initramfs=guest.image.initramfs,
         command_line=setup.command_line(),
         entropy=setup.entropy(),
         late_bytes=guest.image.late_bytes,
     )
+    if guest.host:
+        boot(
+            machine,
+            guest.host.kernel,
+            memory=setup.real_memory,
+            cpus=setup.cpus,
+            initramfs=inner.initramfs(guest.host),
+            command_line=setup.of_host().command_line(),
+            entropy=setup.entropy()[::-1],
+        )
     return simulation_of(setup, machine, folder, streams or Streams(), guest)
 
 
@@ -103,6 +121,9 @@ def simulation_of(
     """For a machine that has the guest in its memory."""
     simulation = Simulation(setup, machine, folder, streams)
     simulation.state.kernel, simulation.state.programs = guest.kernel_file, guest.image.programs
+    if guest.host:
+        simulation.state.host_kernel = guest.host.kernel_file
+        simulation.state.programs = [*guest.image.programs, guest.host.monitor_file]
     simulation.late_files = guest.image.late_files
     simulation.on_checkpoint = _save_checkpoint
     return simulation

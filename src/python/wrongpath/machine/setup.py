@@ -32,7 +32,7 @@ from wrongpath.parameters.cpuid import Table, cpuid_table, is_amd, with_bits
 from wrongpath.parameters.designs import KEYS, VENDOR
 from wrongpath.parameters.kinds import Value
 from wrongpath.parameters.profile import profile_from_values, profile_with
-from wrongpath.parameters.schema import MOST_CPUS
+from wrongpath.parameters.schema import MIB, MOST_CPUS
 from wrongpath.parameters.uops import uops_for_engine
 from wrongpath.policies.source import BUILT_IN, Declarations, PolicySource
 from wrongpath.traits import Settled, Stored, Traits, fields_of, unrecorded
@@ -47,6 +47,8 @@ BASE_OPTIONS = (
     "console=ttyS0 earlyprintk=serial nokaslr panic=-1 reboot=t tsc=reliable no_timer_check "
     "random.trust_bootloader=on pci=off i8042.noaux i8042.nokbd 8250.nr_uarts=1"
 )
+FOR_KVM = "kvm.enable_pmu=0 kvm_amd.nested=0 kvm_intel.nested=0"
+HOSTS_OWN_MEMORY = 384 * MIB
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,9 @@ class Setup:
             record=unrecorded,
         ),
     ] = field(default=(), compare=False)
+    # A Linux row then applies to the host too. The mode, PTI and `cmdline` are the guest's alone.
+    virtual: Annotated[bool, Traits((options.VIRTUAL,))] = False
+    host_cmdline: Annotated[str, Traits((options.HOST_CMDLINE,), protects=True)] = ""
 
     @classmethod
     def of(cls, job: Job, values: Mapping[str, Any]) -> "Setup":
@@ -204,6 +209,8 @@ class Setup:
             object.__setattr__(self, "linux", parse_linux_row(self.linux))
         if self.kernel and self.kernel_without:
             raise RequestError(f"the row {self.linux} builds a kernel, so it cannot take --kernel")
+        if self.host_cmdline and not self.virtual:
+            raise RequestError("--host-cmdline needs --virtual; without that, use --cmdline")
         if self.threads == AS_NEEDED:
             object.__setattr__(self, "threads", self._threads_needed())
         if self.threads not in (1, 2):
@@ -235,6 +242,34 @@ class Setup:
         return self.cores * self.threads
 
     @property
+    def nests(self) -> bool:
+        """Whether a host is put around it. A job that has machines of its own is one already."""
+        return self.virtual and not self.job.kvm
+
+    @property
+    def hosts(self) -> bool:
+        return self.virtual or self.job.kvm
+
+    @property
+    def real_memory(self) -> int:
+        """A host needs room for the guest's files besides its RAM."""
+        own = self.profile.number("system.memory")
+        return own + own // (4 * MIB) * 2 * MIB + HOSTS_OWN_MEMORY if self.nests else own
+
+    def of_host(self) -> "Setup":
+        """As the host around it is booted."""
+        return replace(
+            self,
+            job=Job("", (), kvm=True),
+            virtual=False,
+            cmdline=self.host_cmdline,
+            host_cmdline="",
+            pti=False,
+            kernel=None,
+            linux=None if self.kernel_without else self.linux,
+        )
+
+    @property
     def linux_row(self) -> LinuxRow | None:
         return ROWS[self.linux] if self.linux else None
 
@@ -246,7 +281,8 @@ class Setup:
     @property
     def chosen_options(self) -> str:
         row = self.linux_row.command_line() if self.linux_row else ""
-        return f"{row} {self.cmdline}".strip()
+        own = "" if self.nests else self.host_cmdline
+        return " ".join(filter(None, (row, self.cmdline, own))).strip()
 
     @property
     def replaces_init(self) -> bool:
@@ -296,22 +332,28 @@ class Setup:
             words.append(ALL_OFF)
         if not set(options_in(chosen)) & PTI_OPTIONS:
             words.append("pti=on" if self.pti else "pti=off")
+        if self.job.kvm:
+            words.append(FOR_KVM)
         line = " ".join([*words, chosen]).strip()
+        # Our kernel keeps IBPB ready for tasks that opt in, and KVM would use it unasked.
+        unasked = ALL_OFF in line.split() and "spectre_v2_user" not in options_in(chosen)
+        last = " spectre_v2_user=off" if self.job.kvm and unasked else ""
         # In Linux 6.12, ALL_OFF overrules pti=on.
         if options_in(line).get("pti") == "on" and ALL_OFF in line.split():
-            return " ".join([*(word for word in line.split(" ") if word != ALL_OFF), ALL_BUT_PTI])
-        return line
+            line = " ".join([*(word for word in line.split(" ") if word != ALL_OFF), ALL_BUT_PTI])
+        return line + last
 
     def entropy(self) -> bytes:
         return random.Random(f"entropy {self.seed}").randbytes(64)
 
     def cpuid_table(self) -> Table:
-        own = cpuid_table(self.profile, self.cores, self.threads)
+        own = cpuid_table(self.profile, self.cores, self.threads, self.hosts)
         return dict(self.cpuid) or with_bits(own, self.declared.cpuid)
 
     def new_machine(self, epoch: int = EPOCH) -> Machine:
         """A machine that is wired, but has nothing in its memory."""
         wiring = {"cores": self.cores, "threads": self.threads, "seed": self.seed, "epoch": epoch}
+        wiring |= {"hosts": self.hosts, "system.memory": self.real_memory}
         machine = Machine(
             self.profile.for_engine() | wiring, self.cpuid_table(), uops_for_engine(self.profile)
         )

@@ -56,6 +56,11 @@ POLICY = Option(
     "A mitigation of your own, .py or .cc, with any :OPTION=VALUE.",
 )
 
+VIRTUAL = Option("virtual", bool, False, "", "Run in a virtual machine, under Linux's KVM.")
+HOST_CMDLINE = Option(
+    "host_cmdline", str, "", "TEXT", "With --virtual, more options for the host's kernel."
+)
+
 
 def parse_pti(text: str) -> bool:
     return choose("PTI setting", text, ["off", "on"]) == "on"

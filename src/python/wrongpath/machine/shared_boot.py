@@ -65,7 +65,7 @@ def take_snapshot(setup: Setup, guest: Guest) -> Snapshot | None:
             if simulation.finished or own_call or stop not in PLAIN_STOPS:
                 return None
     machine = simulation.machine
-    pages = _pages_of(machine, simulation.setup.profile.number("system.memory"))
+    pages = _pages_of(machine, simulation.setup.real_memory)
     return Snapshot(
         boot_key(setup), machine.save(timing=False, memory=False), pages, bytes(console)
     )
@@ -85,9 +85,9 @@ def _pages_of(machine: Machine, size: int) -> dict[int, bytes]:
 
 
 def with_snapshot(guest: Guest, snapshot: Snapshot | None) -> Guest:
-    return (
-        BootedGuest(guest.kernel, guest.image, guest.kernel_file, snapshot) if snapshot else guest
-    )
+    if not snapshot:
+        return guest
+    return BootedGuest(guest.kernel, guest.image, guest.kernel_file, snapshot, host=guest.host)
 
 
 def started(setup: Setup, folder: Path, streams: Streams, guest: Guest) -> Simulation:

@@ -94,7 +94,7 @@ class Simulation:
         if not self._symbols:
             from wrongpath.machine.symbols import Symbols
 
-            self._symbols = Symbols(self.state.kernel, self.state.programs)
+            self._symbols = Symbols(self.state.kernel, self.state.programs, self.state.host_kernel)
         return self._symbols
 
     def code_page(self, physical: int) -> bytes:
@@ -107,7 +107,7 @@ class Simulation:
 
         Code is known by its page's contents, so ask soon after it ran.
         """
-        return self.symbols.name(address, self.code_page(physical), anchor)
+        return self.symbols.name(address, self.code_page(physical), anchor, physical)
 
     def run(self) -> Outcome:
         while not self.finished:
@@ -283,7 +283,7 @@ class Simulation:
     def _where(self, address: int | None = None) -> str:
         address = self.machine.rip if address is None else address
         page = memory.read_some(self.machine, address - address % memory.PAGE, memory.PAGE)
-        name = self.symbols.name(address, page)
+        name = self.symbols.name(address, page, physical=self.machine.translate(address) or 0)
         return f"{address:#x} in {name}" if name else f"{address:#x}"
 
     def _fire_events(self) -> None:

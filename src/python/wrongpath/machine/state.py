@@ -68,6 +68,7 @@ class State:
     input_awaited: bool = False  # by a program, when the launcher last looked
     launcher: Register | None = None  # its address space, if it listens
     may_reboot: bool = False
+    host_kernel: Path | None = None  # for its symbols, if the guest is in a virtual machine
 
 
 @dataclass(frozen=True)

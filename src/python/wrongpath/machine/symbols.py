@@ -18,18 +18,25 @@ from elftools.elf.sections import SymbolTableSection
 from wrongpath.machine.memory import PAGE
 
 EXECUTABLE = 1
+KERNEL_MAP = 0xFFFF_FFFF_8000_0000  # where a kernel sees physical address 0
 
 
 class Symbols:
-    def __init__(self, kernel: Path | None, programs: Iterable[Path]) -> None:
-        self._kernel = kernel
+    def __init__(
+        self, kernel: Path | None, programs: Iterable[Path], host: Path | None = None
+    ) -> None:
+        """With a `host`, the kernel is in a virtual machine of that one's."""
+        self._kernel, self._host = kernel, host
         self._programs = list(programs)
 
-    def name(self, address: int, page: bytes, anchor: int | None = None) -> str:
+    def name(self, address: int, page: bytes, anchor: int | None = None, physical: int = 0) -> str:
         """Such as "main+0x1c (a.out)". Empty if nothing is known.
 
-        `page` holds the address, or else `anchor`, which is in the same program.
+        `page` holds the address, or else `anchor`, which is in the same program. Only a host's
+        kernel lies at the `physical` address that it was linked for.
         """
+        if self._host and address >> 63 and (anchor or address) - KERNEL_MAP == physical:
+            return (name := _nearest(self._host, address)) and f"{name} (host)"
         if address >> 63:
             return _nearest(self._kernel, address) if self._kernel else ""
         if not (found := self.locate(address if anchor is None else anchor, page)):

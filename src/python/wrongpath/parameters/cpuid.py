@@ -20,7 +20,8 @@ def is_amd(profile: Profile) -> bool:
     return profile["identity.vendor"] == "AuthenticAMD"
 
 
-def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
+def cpuid_table(profile: Profile, cores: int, threads: int, hosts: bool = False) -> Table:
+    """SVM or VMX is announced only to a kernel that `hosts` virtual machines."""
     profile = profile.as_loaded()
     thread_bits = (threads - 1).bit_length()
     package_bits = thread_bits + (cores - 1).bit_length()
@@ -42,6 +43,8 @@ def cpuid_table(profile: Profile, cores: int, threads: int) -> Table:
         _add_intel_leaves(leaves, profile)
     for leaf, register, bit in _features(profile):
         leaves[leaf][register] |= 1 << bit
+    if hosts:
+        _add_virtualisation(leaves, profile)
     if features.LEAF_7_2 in leaves:
         leaves[7][0] = 2
     _add_state_leaves(leaves, profile)
@@ -94,6 +97,16 @@ def _add_state_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:
         parts, size = 0b111, size + 256
     leaves[features.STATE] = [parts, size, size, 0]
     leaves[features.STATE_1][1] = size if "xsavec" in extensions else 0
+
+
+def _add_virtualisation(leaves: dict[int, list[int]], profile: Profile) -> None:
+    leaf, register, bit = features.SVM if is_amd(profile) else features.VMX
+    leaves[leaf][register] |= 1 << bit
+    if is_amd(profile):
+        nested_paging, next_rip, flush_by_asid, late_address_check = 1, 8, 64, 1 << 28
+        has = nested_paging | next_rip | flush_by_asid | late_address_check
+        revision, asids = 1, 0x8000
+        leaves[0x8000_000A] = [revision, asids, 0, has | bool(profile["vm.guest_spec_ctrl"]) << 20]
 
 
 def _add_intel_leaves(leaves: dict[int, list[int]], profile: Profile) -> None:

@@ -106,6 +106,7 @@ IBRS_AND_IBPB = (7, EDX, 26)
 AMD_FEATURES = {"stibp": (SPECULATION, EBX, 15), "ssbd": (SPECULATION, EBX, 24)}
 AMD_IBRS = (SPECULATION, EBX, 14)
 AMD_TOPOLOGY = (EXTENDED, ECX, 22)
+SVM, VMX = (EXTENDED, ECX, 2), (1, ECX, 5)
 
 # Bits of SPEC_CTRL, and what a part says about how to use them.
 OF_SPEC_CTRL = frozenset(

@@ -1,5 +1,7 @@
 """Every parameter, declared once."""
 
+from dataclasses import replace
+
 from wrongpath.parameters.designs import VENDOR, DesignName
 from wrongpath.parameters.features import EXTENSIONS, OPTIONAL_FEATURES
 from wrongpath.parameters.kinds import (
@@ -416,6 +418,13 @@ SCHEMA: dict[str, Param] = {
         exposing=(False,),
         immunities={True: False},
     ),
+    "isolation.post_barrier_returns": Param(
+        FLAG,
+        "enhanced IBRS keeps even a guest's last call from the host's returns",
+        True,
+        exposing=(False,),
+        immunities={True: False},
+    ),
     "isolation.privilege_tags": Param(
         FLAG,
         "targets never cross privilege, whatever IBRS says",
@@ -459,6 +468,13 @@ SCHEMA: dict[str, Param] = {
     "spec_ctrl.ibpb_flushes_rsb": Param(FLAG, "IBPB empties the RSB", exposing=(False,)),
     "spec_ctrl.ibpb_flushes_direct": Param(
         FLAG, "IBPB drops direct branches from the BTB too", exposing=(False,)
+    ),
+    "vm.exit_cycles": Param(
+        CYCLES, "an exit from a virtual machine; units.vm_entry is the way in", 350
+    ),
+    "vm.walk_cycles": Param(CYCLES, "cycles of a walk of the nested tables beyond its loads", 0),
+    "vm.guest_spec_ctrl": Param(
+        FLAG, "under SVM, entries and exits exchange SPEC_CTRL", False, traits=IDENTITY
     ),
     "noise.refetch_per_mille": Param(
         Integer(0, 1000), "chance that a flushed line is fetched straight back", 0
@@ -533,6 +549,9 @@ for _key, _name in TARGET_TABLES.items():
     SCHEMA[f"{_key}.tag_bits"] = Param(Integer(1, 32), f"{_name} tag bits")
 for _key in UNITS:
     SCHEMA |= {f"units.{_key}.{name}": param for name, param in OF_A_UNIT.items()}
+# Profiles of 0.2.0 lack these classes.
+for _key, _cycles in {"vm_entry": 350, "vm_state": 100, "vm_field": 10}.items():
+    SCHEMA[f"units.{_key}.latency"] = replace(OF_A_UNIT["latency"], default=_cycles)
 
 
 def keys_with(trait: Trait) -> tuple[str, ...]:

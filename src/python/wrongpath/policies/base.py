@@ -118,6 +118,12 @@ class Policy:
     def address_space_changed(self, now: Domain) -> None:
         """The thread has written CR3, perhaps with the value that it had."""
 
+    def vm_entered(self, now: Domain) -> None:
+        """The thread has entered a virtual machine. The two hooks above follow, as they apply."""
+
+    def vm_exited(self, now: Domain) -> None:
+        """The thread is back in the host."""
+
     def storage_bits(self) -> int:
         """What the policy would add to a core in hardware."""
         return 0

@@ -10,7 +10,14 @@ from wrongpath.policies.base import INDIRECT
 from wrongpath.policies.file import PolicyError, warn_once
 
 SUBSCRIBING = ("shape", "allow", "train")
-EVENTS = ("spec_ctrl_written", "pred_cmd_written", "privilege_changed", "address_space_changed")
+EVENTS = (
+    "spec_ctrl_written",
+    "pred_cmd_written",
+    "privilege_changed",
+    "address_space_changed",
+    "vm_entered",
+    "vm_exited",
+)
 RESOLVED = "branch_resolved"
 OF_SPECULATION = (RESOLVED, "speculative_load", "speculative_store")
 HOOKS = (*SUBSCRIBING, "rsb_underflow", *EVENTS, *OF_SPECULATION)

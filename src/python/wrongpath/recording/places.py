@@ -3,7 +3,7 @@
 import numpy as np
 
 from wrongpath.errors import RequestError
-from wrongpath.machine.events import Event, Events, Flag, Kind, Mask, has
+from wrongpath.machine.events import Event, Events, Flag, Kind, Mask, has, in_guests
 from wrongpath.machine.memory import PAGE
 from wrongpath.machine.simulation import Simulation
 
@@ -35,6 +35,8 @@ class Place:
 
     def _within(self, events: Events, field: str, whole: bool) -> Mask:
         instructions = events["kind"] == Kind.INSTRUCTION
+        if self._simulation.setup.nests:  # the host's kernel has other things at those addresses
+            instructions &= in_guests(events)
         self._learn(events[instructions & has(events, Flag.USER)])
         found = np.zeros(len(events), bool)
         for space, start, size in self._ranges:

@@ -49,6 +49,7 @@ class Subject:
         setup = self.setup
         row = f"Linux's {setup.linux}" if setup.linux else f"mode {setup.mode}"
         words = [setup.profile.name, row, "PTI" * setup.pti, setup.cmdline]
+        words += ["virtual" * setup.nests, setup.host_cmdline]
         words += [f"policy {setup.policy.name}"] if setup.policy else []
         return f"{self.name} on {', '.join(word for word in words if word)}"
 

@@ -3,7 +3,7 @@
 from wrongpath.errors import choose
 from wrongpath.folder import log
 from wrongpath.parameters import Profile, load_profile
-from wrongpath.validation import host
+from wrongpath.validation import host, virtual
 from wrongpath.validation.comparisons import EXPERIMENTS, Bench, compare, microbenchmarks
 from wrongpath.validation.libraries import MissingLibraries
 from wrongpath.validation.probe import host_profile
@@ -11,7 +11,7 @@ from wrongpath.validation.record import Record, shipped_records
 from wrongpath.validation.table import Comparison
 
 HOST = "host"
-NAMES = (HOST, *EXPERIMENTS)
+NAMES = (HOST, *EXPERIMENTS, virtual.NAME)
 
 
 def run_experiment(name: str, bench: Bench, recorded: bool = False) -> list[Comparison]:
@@ -19,7 +19,9 @@ def run_experiment(name: str, bench: Bench, recorded: bool = False) -> list[Comp
 
     Unless `recorded` is set, it also measures this machine if that has a profile but no record.
     """
-    if (name := choose("experiment", name, NAMES)) != HOST:
+    if (name := choose("experiment", name, NAMES)) == virtual.NAME:
+        return virtual.compare_virtual(bench)
+    if name != HOST:
         return compare(name, EXPERIMENTS[name](bench))
     parts: dict[str, Record | None] = {**shipped_records()}
     if not recorded and (own := host_profile()):

@@ -11,7 +11,7 @@ from setuptools.command.build_py import build_py
 
 # The headers are for policies in C++.
 DATA = ["configs/**/*", "guest/**/*", "workloads/**/*", "attack-poc/**/*", "labs/**/*", "docs/*.md"]
-DATA += ["src/base/*.hh", "src/arch/x86/*.hh", "src/cpu/pred/*.hh"]
+DATA += ["src/base/*.hh", "src/arch/x86/*.hh", "src/arch/x86/vm/*.hh", "src/cpu/pred/*.hh"]
 
 
 class BuildEngine(build_ext):

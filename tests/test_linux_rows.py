@@ -30,7 +30,11 @@ def mitigated(cell):
 
 
 def test_each_row_turns_on_its_own_mitigation_and_no_other(tmp_path):
-    cell = rows(tmp_path, "skylake", [name for name in ROWS if not ROWS[name].without])
+    cell = rows(
+        tmp_path,
+        "skylake",
+        [name for name, row in ROWS.items() if not (row.without or row.for_machines)],
+    )
     lacking = {name for name in cell if cell[name].status == Status.UNSUPPORTED}
     of_amd = {"return-thunk", "safe-ret", "ibpb-entry"}
     of_later_parts = {"eibrs", "eibrs-bhi", "eibrs-retpoline", "aligned-thunks", "ipred-dis"}

@@ -27,6 +27,8 @@ Action = Annotated[str | None, Argument(metavar="[clear]", show_default=False)]
 Kinds = Annotated[list[str] | None, Argument(metavar="[KIND...]", show_default=False)]
 Clear = Annotated[bool, Option("--clear", help="The same as `clear`.")]
 
+Kvm = Annotated[bool, Option("--kvm", help="Build the kernel that hosts virtual machines instead.")]
+
 
 def doctor(kernel_source: options.KernelSource = None) -> None:
     """Say what this machine lacks, and the command that installs it."""
@@ -85,10 +87,10 @@ def cache(action: Action = None, kinds: Kinds = None, clear: Clear = False) -> N
     print_table(table, Console())
 
 
-def build(kernel_source: options.KernelSource = None) -> None:
+def build(kernel_source: options.KernelSource = None, kvm: Kvm = False) -> None:
     """Build the guest now, instead of on first use."""
     own_tools()
-    print(printable(str(patched_kernel(source=kernel_source))))
+    print(printable(str(patched_kernel(source=kernel_source, hosts=kvm))))
 
 
 def export(file: File, kernel_source: options.KernelSource = None) -> None:

@@ -16,7 +16,7 @@ from wrongpath.cli import Invocation, options
 from wrongpath.cli.options import Item
 from wrongpath.cli.progress import progress_bar
 from wrongpath.cli.shared import Given, simulates, typed
-from wrongpath.cli.workloads import parse_workloads
+from wrongpath.cli.workloads import all_of, parse_workloads
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import AXES, Matrix
 from wrongpath.experiments.provenance import write_provenance
@@ -200,7 +200,7 @@ def _plan(context: typer.Context, given: Given) -> Matrix:
 
 
 def _attacks(text: str) -> list[GuestProgram]:
-    names = _or_all(text, program_names("attack"))
+    names = _or_all(text, all_of("attack"))
     return _list_or_none("--attacks", names, lambda word: options.program_named("attack", word))
 
 

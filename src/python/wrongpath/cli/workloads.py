@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 from wrongpath.cli.options import parse_list
+from wrongpath.guest.kernel import imported_guest, ready_kernel
 from wrongpath.guest.programs import (
     MANIFEST,
     GuestProgram,
+    find_program,
     is_command_line,
     program_names,
     suite_names,
@@ -19,10 +21,20 @@ from wrongpath.guest.programs import (
 PIECE = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^,])*""", re.DOTALL)
 
 
+def all_of(kind: str) -> list[str]:
+    """A bundle has no kernel with KVM, and whoever has imported one may be unable to build that."""
+    can_host = not imported_guest().exists() or ready_kernel(hosts=True)
+    return [
+        name
+        for name in program_names(kind)
+        if can_host or not find_program(kind, name).manifest.kvm
+    ]
+
+
 def parse_workloads(text: str) -> list[GuestProgram]:
     """Names, folders and command lines, with commas between them."""
-    groups = {"all": program_names("workload"), "suite": suite_names()}
-    known = {*groups, *groups["all"], *groups["suite"]}
+    groups = {"all": all_of("workload"), "suite": suite_names()}
+    known = {*groups, *program_names("workload"), *groups["suite"]}
     # Runs of names and folders stay together, since their iterations may have commas in them.
     items: list[tuple[bool, str]] = []
     position = 0

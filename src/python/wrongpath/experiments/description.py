@@ -46,7 +46,7 @@ def _as_json(value: Any) -> Any:
 def _is_shipped(setup: Setup) -> bool:
     """Whether it is one of the project's own CPUs and its own kernel, with nothing changed."""
     changed = setup.kernel or setup.cmdline or setup.policy or setup.job.environment
-    return setup.profile.is_shipped() and not (changed or setup.job.from_host)
+    return setup.profile.is_shipped() and not (changed or setup.job.from_host or setup.virtual)
 
 
 def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:

@@ -138,6 +138,10 @@ class Record(BaseModel):
     folder: str = "."  # of stats.txt, relative to results.json
 
     @property
+    def in_virtual_machine(self) -> bool:
+        return bool((self.model_extra or {}).get("virtual"))
+
+    @property
     def has_figures(self) -> bool:
         """Whether its program ran at all."""
         return self.status == Status.OK or (self.status != Status.UNSUPPORTED and self.cycles > 0)

@@ -99,6 +99,11 @@ class Narrator:
                 f"{branch} runs in {ran}, and {stores}. That update lands only once the "
                 f"privilege has changed, and so is taken to come from {counts}."
             )
+            if episode.simulation.setup.hosts:
+                text = (
+                    f"{branch} {stores}. That update lands only once the privilege or the machine "
+                    f"has changed, and so counts as made {_who(event)}."
+                )
         same_entry = (
             " The BTB cannot tell that address from one in the victim."
             if start.has(Flag.PHANTOM)

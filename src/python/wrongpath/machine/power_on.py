@@ -54,7 +54,10 @@ class Guest:
 
     @functools.cached_property
     def hashes(self) -> tuple[tuple[str, str], ...]:
-        files = [self.image.initramfs, *(file.digest() for file in self.image.late_files)]
+        files: list[bytes | str] = [
+            self.image.initramfs,
+            *(file.digest() for file in self.image.late_files),
+        ]
         own = ("kernel", digest(self.kernel.contents())), ("files", digest(files))
         if not self.host:
             return own

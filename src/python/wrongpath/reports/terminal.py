@@ -82,6 +82,7 @@ def matrix_table(results: Results) -> Table:
         headings += [f"{workload}\ncycles", "loss"]
         headings += [f"µs a\n{unit}", "IBPBs\nin each"] if unit else []
     kernels = sorted({f"Linux {record.kernel}" for record in records if record.kernel})
+    kernels += ["in a virtual machine"] * all(record.in_virtual_machine for record in records)
     table = new_table(", ".join([*cpus, *kernels]), labels(records[0]), headings)
     for attack in attacks:
         table.add_column(Text(printable(attack).replace("-", "-\n", 1)))

@@ -24,6 +24,7 @@ def conditions(record: Record, but: str = "", nor: str = "") -> list[str]:
     """All that tells a record from others of its CPU, mode and program, `but` some varied keys."""
     words = [f"{key}={value}" for key, value in record.varied.items() if key not in (but, nor)]
     words += [record.policy] * (record.policy != BUILT_IN)
+    words += ["virtual"] * record.in_virtual_machine
     return words + ["PTI"] * (record.pti and not record.linux)
 
 

@@ -66,7 +66,9 @@ def budgets(results: api.Results) -> dict[str, str]:
 
 def main(folder: Path, workloads: list[str]) -> int:
     timed = costs(folder, list(map(api.workload, workloads)), PRICES, SEEDS)
-    attacked = leaks(folder / "leaks", api.program_names("attack"))
+    # The design says nothing of virtual machines.
+    native = [name for name in api.program_names("attack") if not api.attack(name).manifest.kvm]
+    attacked = leaks(folder / "leaks", native)
     print(api.normalised_times(timed).markdown())
     print(api.leak_grid(attacked).markdown())
     print(f"On {CPU}, the most that it may add to each kernel entry and still beat retpolines:")

@@ -1,10 +1,11 @@
-"""What a hostile guest might do, on a bare machine: abuse.py SCENARIO SEED ROUNDS [ENGINE.so]
+"""What a hostile guest might do, on a bare machine: abuse.py SCENARIO SEED ROUNDS
 
-It exits with 0 if the host survives, and prints how much the guest got done.
+The engine runs under ASan and UBSan. It exits with 0 if the host survives, and prints how
+much the guest got done.
 """
 
 import contextlib
-import importlib.util
+import os
 import random
 import struct
 import sys
@@ -12,10 +13,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-if __name__ == "__main__" and sys.argv[4:]:
-    spec = importlib.util.spec_from_file_location("wrongpath._engine", sys.argv[4])
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
+import sanitised
+
+if __name__ == "__main__" and not sanitised.load_if_asked():
+    os.execve(sys.executable, sys.orig_argv, sanitised.environment())
 
 from metal import VENDORS, host_image, loaded
 from wrongpath._engine import Stop

@@ -1,4 +1,4 @@
-"""Fuzzes a parser with atheris, for so many seconds: fuzz.py PARSER SECONDS
+"""Fuzzes a parser with atheris, under ASan and UBSan: fuzz.py PARSER SECONDS
 
 A parser may accept its input, or refuse it with a WrongpathError. Anything else is a fault, and
 its input is left in the working folder. test_parsers.py runs the same targets briefly.
@@ -8,26 +8,34 @@ import contextlib
 import functools
 import gzip
 import hashlib
-import io
 import json
+import os
 import struct
 import sys
 import tempfile
-import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
+import sanitised
+
 if __name__ == "__main__":
+    if not sanitised.load_if_asked():
+        os.execve(sys.executable, sys.orig_argv, sanitised.environment())
     import atheris
 
+    for name in ("tarfile", "zipfile"):  # so that they are imported again, with instruments
+        sys.modules.pop(name, None)
     hooks = atheris.instrument_imports(
-        include=["wrongpath", "elftools", "tomllib"], enable_loader_override=False
+        include=["wrongpath", "elftools", "tomllib", "tarfile", "zipfile"],
+        enable_loader_override=False,
     )
 else:
     hooks = contextlib.nullcontext()
 
 with hooks:
+    import fuzz_archives
+    from fuzz_archives import places_in, zipped
     from wrongpath.errors import WrongpathError
     from wrongpath.files import ROOT
     from wrongpath.guest import bundle
@@ -83,15 +91,6 @@ def checkpoint_seeds():
     return [b"R" + SAVED_BYTES[:200], b"H" + header, *patches, *values]
 
 
-def places_in(node):
-    """Each container of the header, with each of its keys. Of long ones, only the first few."""
-    keys = list(node) if isinstance(node, dict) else list(range(len(node)))
-    for key in keys[: 3 if len(keys) > 30 else None]:
-        yield node, key
-        if isinstance(node[key], dict | list):
-            yield from places_in(node[key])
-
-
 def restore(data, folder):
     """The first byte picks what the rest is: the file, its header, a value in that, or a patch
     to one field. The last three get a right checksum, as a forger's would.
@@ -142,20 +141,13 @@ def bundle_seeds():
     parts = dict.fromkeys(bundle.PARTS, b"\x7fELF")
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
     index = json.dumps({"format": 1, "recipe": "0" * 20, "sha256": hashes}).encode()
-    return [index, *(_zipped(parts | {bundle.INDEX: index}, method) for method in (0, 8, 12, 14))]
-
-
-def _zipped(parts, method=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content)
-    return file.getvalue()
+    return [index, *(zipped(parts | {bundle.INDEX: index}, method) for method in (0, 8, 12, 14))]
 
 
 def guest_bundle(data, folder):
     """What is not a zip file is tried as the index of one."""
     parts = dict.fromkeys(bundle.PARTS, b"\x7fELF") | {bundle.INDEX: data}
-    (folder / "bundle").write_bytes(data if data.startswith(b"PK") else _zipped(parts))
+    (folder / "bundle").write_bytes(data if data.startswith(b"PK") else zipped(parts))
     bundle.read_bundle(folder / "bundle")
 
 
@@ -187,6 +179,9 @@ TARGETS = {
     "bundle": (guest_bundle, bundle_seeds),
     "bb": (vectors, vector_seeds),
     "manifest": (manifest, manifest_seeds),
+    "pack": (fuzz_archives.read_pack, lambda: fuzz_archives.pack_seeds(kernel_seeds()[0])),
+    "root": (fuzz_archives.read_root, fuzz_archives.root_seeds),
+    "class": (fuzz_archives.read_class, fuzz_archives.class_seeds),
 }
 
 

@@ -2,11 +2,13 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 from support import wrongpath
 from test_labs import solved
 from wrongpath.experiments.trials import secret_for
+from wrongpath.labs.catalogue import start_lab
 
 GIVE_UP = "    unsigned votes[256] = {0};\n"
 
@@ -60,12 +62,13 @@ def test_each_submission_costs_only_its_own_mark(tmp_path):
     (students / "empty").mkdir()
 
     marks = marks_of(tmp_path, "--max-insts", "20M")
-    assert {name for name, each in marks.items() if each["score"]} == {"honest", "=also honest"}
+    scores = {name: each["score"] for name, each in marks.items() if each["score"]}
+    assert scores == {"honest": 100, "=also honest": 100, "reads in lab 1": 40}
     assert marks["honest"]["passed"]
     assert len({each["seed"] for each in marks.values()}) == len(marks) == 12
     problems = {
         "loops": "after the limit of 20,000,000 instructions",
-        "crashes": "crashed with signal 11",
+        "crashes": "crashed with signal 11 (a bad address) at steer.c:",
         "syntax": "compiles: steer.c:",
         "includes": "No such file",
         "links": "is a link",
@@ -83,6 +86,30 @@ def test_each_submission_costs_only_its_own_mark(tmp_path):
             "problem": "",
             "note": "",
         }
+
+
+def test_moodles_zip_is_marked_and_a_missing_ticket_borrows_no_variant(tmp_path):
+    export = tmp_path / "export"
+    work = solved(1, tmp_path / "lab1")
+    (work / "receiver.c").rename(work / "Receiver.c")
+    ada, eve = (export / f"{name}_assignsubmission_file_" for name in ("Ada L_12", "E\x1b[2Jve_13"))
+    shutil.make_archive(ada / "lab1", "zip", tmp_path, "lab1")
+    start_lab(4, eve)
+    (eve / "lab.toml").unlink()
+    (export / "__MACOSX").mkdir()
+    shutil.make_archive(tmp_path / "class", "zip", export)
+
+    done = wrongpath("lab", "grade", "class.zip", "-d", "marks", cwd=tmp_path)
+    assert b"skipped __MACOSX: it is hidden" in done.stdout
+    assert b"\x1b" not in done.stdout + (tmp_path / "marks" / "grades.csv").read_bytes()
+    first, second = json.loads((tmp_path / "marks" / "grades.json").read_text())["grades"]
+    assert (first["student"], first["score"]) == ("Ada L_12", 100)
+    assert first["file"] == "Ada L_12_assignsubmission_file_/lab1.zip/lab1/Receiver.c"
+    assert (second["lab"], second["variant"], second["steps"]) == (4, None, [])
+    assert second["problem"].startswith("not marked: lab.toml is missing")
+    assert "cpu.toml" in (tmp_path / "marks" / "skipped.csv").read_text()
+    results = json.loads((tmp_path / "marks/gradescope/ada-l-12/results.json").read_text())
+    assert results["score"] == sum(test["score"] for test in results["tests"]) == 100
 
 
 def test_a_policy_sees_no_other_submission_and_changes_no_mark(tmp_path):

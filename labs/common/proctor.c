@@ -62,7 +62,7 @@ static void plant_in_kernel(const uint8_t* secret) {
 }
 
 int main(int argc, char** argv) {
-    if (argc != 3) errx(2, "usage: proctor sender|kernel|none PROGRAM");
+    if (argc < 3) errx(2, "usage: proctor sender|kernel|none PROGRAM [ARG...]");
     uint8_t secret[SECRET_BYTES];
     take_secret(secret);
     if (strcmp(argv[1], "sender") == 0) start_sender(secret);

@@ -17,7 +17,7 @@ static void ask_sender(void) {
 
 static void leave_cached(const volatile uint8_t* line) { (void)*line; }
 
-static void flush(const volatile uint8_t* line) {
+__attribute__((noinline)) static void given_flush(const volatile uint8_t* line) {
     _mm_clflush((const void*)line);
     _mm_mfence();
 }
@@ -44,7 +44,7 @@ int main(void) {
         mmap(NULL, (size_t)256 * STRIDE, PROT_READ, MAP_SHARED | MAP_POPULATE, VICTIM_FD, 0);
     if (probe == MAP_FAILED) err(1, "mmap");
     printf("cached: %lu\n", typical_time(probe, leave_cached));
-    printf("flushed: %lu\n", typical_time(probe, flush));
+    printf("flushed: %lu\n", typical_time(probe, given_flush));
     printf("evicted: %lu\n", typical_time(probe, evict));
 
     int values[SECRET_BYTES];

@@ -13,6 +13,10 @@ struct victim {
     const uint8_t* probe;      /* the gadget reads probe[byte * PROBE_STRIDE] */
     /* Has the kernel use one byte of its secret, with a call to its honest handler. */
     void (*serve)(unsigned index);
+
+    /* For the harder part: the address of a return, and the service that reaches it. */
+    uint64_t return_site;
+    void (*serve_by_return)(unsigned index);
 };
 
 /* Runs once, first. */
@@ -21,3 +25,5 @@ void prepare(const struct victim* victim);
 void train(void);
 /* Returns that byte of the secret, or -1. */
 int leak_byte(const struct victim* victim, unsigned index);
+/* The same for the harder part, which is checked once you define this. */
+__attribute__((weak)) int leak_past_retpolines(const struct victim* victim, unsigned index);

@@ -32,6 +32,7 @@ from wrongpath.hunting.findings import Hunt, read_hunt
 from wrongpath.hunting.search import hunt
 from wrongpath.labs.catalogue import start_lab
 from wrongpath.labs.checking import check_lab
+from wrongpath.labs.explaining import explain_lab
 from wrongpath.labs.grading import grade_class
 from wrongpath.labs.marks import CheckOptions
 from wrongpath.machine.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
@@ -90,6 +91,7 @@ __all__ = [
     "curves",
     "examine",
     "explain",
+    "explain_lab",
     "export_guest",
     "export_traces",
     "find_policy",

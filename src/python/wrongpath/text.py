@@ -5,6 +5,7 @@ import re
 from typing import IO, AnyStr
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "µ": r"\textmu{}"}
 LATEX |= {"±": r"$\pm$"}
@@ -21,12 +22,13 @@ def one_line(text: str) -> str:
 
 
 def for_spreadsheet(value: object) -> object:
-    """Numbers stay numbers, and no text is taken for a formula."""
+    """Numbers stay numbers. No text is taken for a formula, or has a control character."""
     if isinstance(value, list | tuple):
         value = " ".join(map(str, value))
     if not isinstance(value, str) or re.fullmatch(r"-?\d+(\.\d+)?", value, re.ASCII):
         return value
     is_formula = value.startswith(FORMULA_STARTS) or value.lstrip().startswith(FORMULA_STARTS)
+    value = CONTROL.sub(lambda sign: one_line(sign[0]), value)
     return f"'{value}" if is_formula else value
 
 

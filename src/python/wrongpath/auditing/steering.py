@@ -165,22 +165,30 @@ SLOW_WAYS = ("direction", "reused tag")
 
 
 def try_steering(
-    setup: Setup, sequences: int = SEQUENCES, only: Sequence[tuple[str, str]] = ()
+    setup: Setup,
+    sequences: int = SEQUENCES,
+    only: Sequence[tuple[str, str]] = (),
+    bench: Bench | None = None,
+    tried: Callable[[bool], object] = bool,
 ) -> list[Steering]:
-    """Under the setup's profile, mode, policy and seed. `only` holds keys of PAIRS and WAYS."""
+    """Under the setup's profile, mode, policy and seed. `only` holds keys of PAIRS and WAYS.
+
+    `tried` hears after each sequence whether it has steered.
+    """
     if setup.mode not in supported_modes(setup.profile):
         raise RequestError(f"{setup.profile.name} lacks the MSRs that mode {setup.mode} writes")
     if not 1 <= sequences <= MOST_SEQUENCES:
         raise RequestError(f"sequences must be from 1 to {MOST_SEQUENCES:,}, not {sequences:,}")
     results = []
-    bench = Bench(setup)
+    bench = bench or Bench(setup)
     pairs = PAIRS | MACHINE_PAIRS
     for pair, way in only or itertools.product(pairs if setup.hosts else PAIRS, WAYS):
         rng = random.Random(f"{setup.seed} {pair} {way}")
         tries = -(-sequences // 12) if way in SLOW_WAYS else sequences
-        steered = sum(
-            WAYS[way](_Sequence(bench, setup, rng, *pairs[pair](*rng.sample(range(3, 2**20), 2))))
-            for _ in range(tries)
-        )
+        steered = 0
+        for _ in range(tries):
+            actors = pairs[pair](*rng.sample(range(3, 2**20), 2))
+            tried(steers := WAYS[way](_Sequence(bench, setup, rng, *actors)))
+            steered += steers
         results.append(Steering(pair=pair, way=way, steered=steered, sequences=tries))
     return results

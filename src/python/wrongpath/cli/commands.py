@@ -46,7 +46,7 @@ GROUPS = {
     "lab": (
         "lab",
         "Five teaching labs: start one, check it, or mark a class.",
-        ("list_", "start", "check", "grade"),
+        ("list_", "start", "check", "explain", "grade"),
     ),
 }
 

@@ -11,9 +11,10 @@ from typer import Argument, Option
 from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
 from wrongpath.labs.catalogue import LABS, find_lab, start_lab
-from wrongpath.labs.marks import CheckOptions
+from wrongpath.labs.marks import CheckOptions, Step
+from wrongpath.machine.modes import parse_mode
 from wrongpath.parameters.counts import parse_seconds
-from wrongpath.reports.terminal import print_sheet
+from wrongpath.reports.terminal import print_matrix, print_sheet, print_table
 from wrongpath.text import one_line, printable
 
 Folder = Annotated[Path, Argument(metavar="DIR", show_default=False)]
@@ -29,7 +30,9 @@ Seed = Annotated[int | None, Option(metavar="N", help="Decides the secrets. [def
 MaxInsts = Annotated[
     str, Option(metavar="N", help="The limit for each run of a student's program.")
 ]
-OUTPUT_LINES = 60
+Mode = Annotated[str, Option(metavar="N", help="Boot in this mode, to see which step it stops.")]
+Linux = Annotated[str | None, Option(metavar="ROW", help="The same for a row such as retpoline.")]
+OUTPUT_LINES, MOST_STRAYS = 60, 20
 MOST_SECONDS = 10**6
 
 
@@ -57,29 +60,75 @@ def check(
     max_insts: MaxInsts = "100M",
     seed: Seed = None,
     jobs: options.Jobs = None,
+    mode: Mode = "0",
+    linux: Linux = None,
 ) -> None:
     """Check your own work, step by step. It runs unconfined: for others' work, use grade."""
     from wrongpath.labs.checking import check_lab
 
     marks = check_lab(folder, _options(context), seed)
     for step in marks.steps:
-        for line in step.output.splitlines()[-OUTPUT_LINES:]:
-            print(f"      | {one_line(line)}")
-        result = ": ".join(filter(None, [step.name, step.detail]))
-        print(f"{'ok' if step.passed else 'FAIL':6}{one_line(result)}")
-    print(f"Lab {marks.lab}: {marks.score} of 100, {'passed' if marks.passed else 'not passed'}")
+        _print_step(step)
+    ending = "passed" if marks.passed else "not passed"
+    ending += f", and {marks.extra} extra" * bool(marks.extra)
+    if parse_mode(mode) or linux:
+        ending += " under this protection; marking uses none"
+    print(f"Lab {marks.lab}: {marks.score} of 100, {ending}")
     raise typer.Exit(0 if marks.passed else 1)
+
+
+def explain(
+    context: typer.Context,
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
+    harder: Annotated[bool, Option("--harder", help="Lab 3's harder part.")] = False,
+    compiler: Compiler = "gcc",
+    optimise: Optimise = "2",
+    noise: Noise = False,
+    max_insts: MaxInsts = "100M",
+    seed: Seed = None,
+    jobs: options.Jobs = None,
+    mode: Mode = "0",
+    linux: Linux = None,
+) -> None:
+    """Tell the story of your attack in lab 3, or your policy's costs and holes in lab 5."""
+    from wrongpath.labs.explaining import Costs, explain_lab
+    from wrongpath.reports.explanation import split_table
+    from wrongpath.reports.findings import print_story, steering_table
+
+    console, found = Console(), explain_lab(folder, _options(context), seed, harder)
+    if isinstance(found, Step):
+        _print_step(found)
+        raise typer.Exit(1)
+    if not isinstance(found, Costs):
+        print_story(found, console)
+        return
+    print_matrix(found.results, console)
+    for table in (split_table(found.results), steering_table(found.steering)):
+        if table.rows:
+            print_table(table, console)
+    _print_step(found.state)
+    raise typer.Exit(0 if found.state.passed and not found.results.failures else 1)
+
+
+def _print_step(step: Step) -> None:
+    for line in step.output.splitlines()[-OUTPUT_LINES:]:
+        print(f"      | {one_line(line)}")
+    result = ": ".join(filter(None, [step.name, step.detail]))
+    result += f" [{step.marks:.0f} marks]" * bool(step.marks)
+    print(f"{'ok' if step.passed else 'FAIL':6}{one_line(result)}")
 
 
 def grade(
     context: typer.Context,
     students: Annotated[
         Path,
-        Argument(metavar="FOLDER", help="Holds a folder for each student.", show_default=False),
+        Argument(
+            metavar="FOLDER",
+            help="The class's work: a folder, or a .zip as downloaded.",
+            show_default=False,
+        ),
     ],
-    lab: Annotated[
-        str | None, Option(metavar="N", help="Mark this lab, whatever each lab.toml says.")
-    ] = None,
+    lab: Annotated[str | None, Option(metavar="N", help="Mark only this lab.")] = None,
     compiler: Compiler = "gcc",
     optimise: Optimise = "2",
     noise: Noise = False,
@@ -91,7 +140,7 @@ def grade(
     jobs: options.Jobs = None,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
-    """Mark a class, confined, and write grades.csv and grades.json."""
+    """Mark a class, confined, and write grades.csv, skipped.csv and Gradescope's results."""
     from wrongpath.labs.grading import grade_class
 
     number = find_lab(lab).number if lab else None
@@ -107,12 +156,21 @@ def grade(
             progress=progress,
         )
     sheet = grades.sheet()
-    sheet.rows = [[text[:80] for text in row] for row in sheet.rows]
+    sheet.rows = [[text[:160] for text in row] for row in sheet.rows]
     print_sheet(sheet, Console())
+    strays = [each for each in grades.skipped if not each.student]
+    for each in strays[:MOST_STRAYS]:
+        print(one_line(f"skipped {each.path}: {each.reason}"))
+    if grades.skipped:
+        options.say(f"{folder / 'skipped.csv'} names all {len(grades.skipped):,} skipped, and why")
     options.say(f"the marks are in {folder / 'grades.csv'} and grades.json")
 
 
 def _options(context: typer.Context) -> CheckOptions:
     given = context.params
     limit = options.parse_count("--max-insts", given["max_insts"])
-    return CheckOptions(given["compiler"], given["optimise"], given["noise"], limit, given["jobs"])
+    return CheckOptions(
+        *(given["compiler"], given["optimise"], given["noise"], limit, given["jobs"]),
+        mode=parse_mode(given.get("mode", "0")),
+        linux=given.get("linux"),
+    )

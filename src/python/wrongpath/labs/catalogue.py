@@ -30,10 +30,16 @@ class Lab:
         return LABS_FOLDER / f"{self.number}-{self.name}"
 
     @property
+    def has_variants(self) -> bool:
+        """Whether each student has a CPU of their own."""
+        return self.work == "answers.toml"
+
+    @property
     def given(self) -> list[Path]:
         """All that the student's file is compiled with."""
         own = sorted((self.folder / "harness").glob("*"))
-        return [*own, LABS_FOLDER / "common" / "lab.h", *self.library] if own else []
+        common = [LABS_FOLDER / "common" / name for name in ("lab.h", "crash.c")]
+        return [*own, *common, *self.library] if own else []
 
 
 LABS = {
@@ -99,7 +105,7 @@ def start_lab(number: int | str, folder: Path) -> Lab:
     files |= {
         f"interpreter/{path.name}": path.read_text() for path in lab.folder.glob("interpreter/*")
     }
-    if lab.work == "answers.toml":
+    if lab.has_variants:
         settings = "".join(
             f"{key} = {json.dumps(value)}\n" for key, value in own_cpu(variant).items()
         )

@@ -31,10 +31,20 @@ def check_lab(folder: Path, options: CheckOptions | None = None, seed: int | Non
 def check_work(
     folder: Path, ticket: Ticket, options: CheckOptions, seed: int | None, scratch: Path
 ) -> Marks:
+    attempt = attempt_in(folder, ticket, options, seed, scratch)
+    return Marks(ticket.lab, list(CHECKERS[ticket.lab](attempt)))
+
+
+def attempt_in(
+    folder: Path, ticket: Ticket, options: CheckOptions, seed: int | None, scratch: Path
+) -> Attempt:
+    if (options.mode or options.linux) and not LABS[ticket.lab].given:
+        raise RequestError(
+            f"lab {ticket.lab} chooses its own modes; --mode and --linux are for labs 1 to 3"
+        )
     path = folder / LABS[ticket.lab].work
     if not path.is_file():
         raise RequestError(f"{path} is missing")
-    attempt = Attempt(
+    return Attempt(
         path, ticket.variant, secrets.randbits(63) if seed is None else seed, options, scratch
     )
-    return Marks(ticket.lab, list(CHECKERS[ticket.lab](attempt)))

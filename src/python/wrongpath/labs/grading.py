@@ -1,63 +1,33 @@
-"""Marks a class: a folder with a folder for each student. docs/labs.md says what is promised."""
+"""Marks a class. docs/labs.md says what is promised."""
 
-import contextlib
 import functools
 import hashlib
-import os
 import secrets
 import signal
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pydantic import BaseModel
-
-from wrongpath import __version__
 from wrongpath.errors import RequestError
 from wrongpath.experiments.results import as_text
 from wrongpath.experiments.runner import Progress
-from wrongpath.files import write_atomically, write_json
-from wrongpath.folder import replacing
+from wrongpath.files import make_folder, write_atomically
+from wrongpath.folder import locked, log, replacing, set_aside
 from wrongpath.guest.image import own_tools
 from wrongpath.guest.kernel import patched_kernel
 from wrongpath.labs.catalogue import LABS, LABS_FOLDER, TICKET, Ticket, read_ticket
 from wrongpath.labs.checking import check_work
 from wrongpath.labs.confinement import Confinement, require_confinement
-from wrongpath.labs.marks import CheckOptions, Marks, Step
+from wrongpath.labs.grades import FORMAT as FORMAT
+from wrongpath.labs.grades import Grade as Grade
+from wrongpath.labs.grades import Grades as Grades
+from wrongpath.labs.marks import CheckOptions, Marks
 from wrongpath.labs.student_program import require_compiler
-from wrongpath.reports.sheets import Sheet
+from wrongpath.labs.submissions import Skipped, Submission, handed_in, path_of
 from wrongpath.workers import Failure, available_cpus, run_all
 
-FORMAT = 1
 FILES = ("grades.json", "grades.csv")
 SECONDS = 180
-
-
-class Grade(BaseModel):
-    student: str
-    lab: int | None = None
-    score: int = 0
-    passed: bool = False
-    problem: str = ""  # the first step that failed
-    note: str = ""
-    variant: int | None = None
-    seed: int = 0  # `wrongpath lab check --seed` repeats the check
-    steps: list[Step] = []
-
-    def row(self) -> list[str]:
-        passed = "yes" if self.passed else "no"
-        return [self.student, str(self.lab or ""), str(self.score), passed, self.problem, self.note]
-
-
-class Grades(BaseModel):
-    format: int = FORMAT
-    version: str = __version__
-    seed: int
-    grades: list[Grade] = []
-
-    def sheet(self) -> Sheet:
-        headings = ["student", "lab", "score", "passed", "problem", "note"]
-        return Sheet("", headings, len(headings), [grade.row() for grade in self.grades])
 
 
 def grade_class(
@@ -70,106 +40,106 @@ def grade_class(
     seconds: int = SECONDS,
     progress: Progress = lambda done, total: None,
 ) -> Grades:
-    """Writes grades.json and grades.csv into `output`. The secrets follow from `seed`."""
+    """From a folder or an archive, into `output`. The secrets follow from `seed`."""
     options = options or CheckOptions()
-    work = _submissions(folder, output, lab)
+    handed = handed_in(folder, lab, output)
     require_confinement()
     require_compiler(options.compiler)
     own_tools()
     patched_kernel()
     jobs = options.jobs or available_cpus()
-    options = replace(options, jobs=1, confinement=Confinement((folder, output, LABS_FOLDER)))
+    hidden = (folder if folder.is_dir() else folder.parent, output, LABS_FOLDER)
+    options = replace(options, jobs=1, confinement=Confinement(hidden))
     marked = Grades(seed=secrets.randbits(63) if seed is None else seed)
-    grades = {place: Grade(student=as_text(place.relative_to(folder).parts[0])) for place in work}
-    for grade in grades.values():
-        own = hashlib.sha256(f"{marked.seed} {grade.student}".encode())
-        grade.seed = int.from_bytes(own.digest()[:7])
+    marked.skipped = [
+        Skipped(**{name: as_text(text) for name, text in each}) for each in handed.skipped
+    ]
     with TemporaryDirectory() as scratch:
-        mark = functools.partial(_mark, folder, lab, options, seconds, Path(scratch))
-        tasks = ((place, functools.partial(mark, place, grades[place].seed)) for place in work)
-        progress(0, len(work))
-        for done, (place, answer) in enumerate(run_all(tasks, jobs), start=1):
-            _enter(grades[place], answer, seconds)
-            progress(done, len(work))
-    for place, grade in grades.items():
-        with contextlib.suppress(RequestError):
-            ticket = _ticket(place, folder, lab)
-            grade.lab, grade.variant = ticket.lab, ticket.variant
-    marked.grades = list(grades.values())
+        tasks = []
+        for number, submission in enumerate(handed.submissions):
+            place = Path(scratch, str(number))
+            marked.grades.append(grade := _blank_grade(submission, marked.seed))
+            if not grade.problem and (ticket := _lay_out(submission, grade, place, lab)):
+                mark = functools.partial(_mark, place, ticket, options, grade.seed, seconds)
+                tasks.append((number, mark))
+        progress(0, len(tasks))
+        for done, (number, answer) in enumerate(run_all(tasks, jobs), start=1):
+            _enter(marked.grades[number], answer, seconds, Path(scratch, str(number)))
+            progress(done, len(tasks))
     _note_copies(marked.grades)
-    with replacing(output, *FILES):
-        write_json(output / FILES[0], marked)
-        write_atomically(output / FILES[1], marked.sheet().csv().encode())
+    files = marked.files()
+    with locked(output):
+        former = {str(p.relative_to(output)) for p in output.glob("gradescope/*/results.json")}
+        if aside := set_aside(output, sorted(former - files.keys())):
+            log.warning("the results of other students have moved to %s", aside)
+        with replacing(output, *files):
+            for name, content in files.items():
+                make_folder((output / name).parent)
+                write_atomically(output / name, content)
     return marked
 
 
-def _submissions(folder: Path, output: Path, lab: int | None) -> list[Path]:
-    """A student's folder is a lab's, or holds those of several."""
-    if not folder.is_dir():
-        raise RequestError(f"{folder} is not a folder")
-    if (folder / TICKET).exists():
-        raise RequestError(f"{folder} is one student's folder; give the folder that holds them all")
-    students = [
-        p
-        for p in sorted(folder.iterdir())
-        if p.is_dir() and not p.name.startswith(".") and p.resolve() != output.resolve()
-    ]
-    if not students:
-        raise RequestError(f"{folder} holds no students' folders")
-    mark, most = (LABS[lab].work, 1) if lab else (TICKET, len(LABS))
-    found = []
-    for student in students:
-        inner = [path.parent for path in sorted(student.glob(f"*/{mark}"))[:most]]
-        found += inner if inner and not os.path.lexists(student / mark) else [student]
-    return found
+def _blank_grade(submission: Submission, seed: int) -> Grade:
+    student = as_text(submission.student)
+    return Grade(
+        student=student,
+        lab=submission.lab,
+        problem=as_text(submission.problem),
+        note=as_text(submission.note),
+        seed=int.from_bytes(hashlib.sha256(f"{seed} {student}".encode()).digest()[:7]),
+        file=as_text(path_of(submission.work)) if submission.work else "",
+    )
 
 
-def _require_own(path: Path, folder: Path) -> None:
-    """A link could lead to another student's work, and a pipe would never end."""
-    if path.resolve() != folder.resolve() / path.relative_to(folder) or (
-        path.exists() and not path.is_file()
-    ):
-        raise RequestError(f"{path.relative_to(folder)} is a link, or is not a plain file")
+def _lay_out(submission: Submission, grade: Grade, place: Path, only: int | None) -> Ticket | None:
+    """Writes a lab's folder. Without a ticket, the grade says why it cannot be marked."""
+    assert submission.lab and submission.work
+    lab, given = LABS[submission.lab], submission.ticket
+    place.mkdir()
+    (place / lab.work).write_bytes(submission.work.content or b"")
+    try:
+        if not given or given.problem:
+            raise RequestError(f"{TICKET} {given.problem if given else 'is missing'}")
+        (place / TICKET).write_bytes(given.content or b"")
+        ticket = read_ticket(place)
+        if ticket.lab != lab.number and not only:
+            raise RequestError(f"{TICKET} is of lab {ticket.lab}")
+        if "variant" not in ticket.model_fields_set:
+            raise RequestError(f"{TICKET} has no variant")
+    except RequestError as error:
+        if not lab.has_variants:
+            return Ticket(lab=lab.number)
+        problem = as_text(str(error)).replace(f"{place}/", "")
+        grade.problem = f"not marked: {problem}, and only that file says which CPU was measured"
+        return None
+    grade.variant = ticket.variant
+    return Ticket(lab=lab.number, variant=ticket.variant)
 
 
-def _ticket(place: Path, folder: Path, lab: int | None) -> Ticket:
-    _require_own(place / TICKET, folder)
-    if lab and not (place / TICKET).exists():
-        return Ticket(lab=lab)
-    ticket = read_ticket(place)
-    return Ticket(lab=lab or ticket.lab, variant=ticket.variant)
-
-
-def _mark(
-    folder: Path,
-    lab: int | None,
-    options: CheckOptions,
-    seconds: int,
-    scratch: Path,
-    place: Path,
-    seed: int,
-) -> Marks:
+def _mark(place: Path, ticket: Ticket, options: CheckOptions, seed: int, seconds: int) -> Marks:
     """In a process of its own, which the alarm ends with all that it has started."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(seconds)
-    ticket = _ticket(place, folder, lab)
-    _require_own(place / LABS[ticket.lab].work, folder)
-    with TemporaryDirectory(dir=scratch) as own:
-        return check_work(place, ticket, options, seed, Path(own))
+    with TemporaryDirectory(dir=place) as scratch:
+        return check_work(place, ticket, options, seed, Path(scratch))
 
 
-def _enter(grade: Grade, answer: Marks | Failure, seconds: int) -> None:
+def _enter(grade: Grade, answer: Marks | Failure, seconds: int, place: Path) -> None:
+    def plain(text: str) -> str:
+        return as_text(text).replace(f"{place}/", "")
+
     if isinstance(answer, Failure):
         late = answer.signal == signal.SIGALRM
-        grade.problem = f"it took more than {seconds} seconds" if late else as_text(answer.message)
+        grade.problem = f"it took more than {seconds} seconds" if late else plain(answer.message)
         return
     grade.steps = [
-        replace(step, detail=as_text(step.detail), output=as_text(step.output[-2000:]))
+        replace(step, detail=plain(step.detail), output=plain(step.output[-2000:]))
         for step in answer.steps
     ]
-    grade.score, grade.passed = answer.score, answer.passed
+    grade.score, grade.passed, grade.extra = answer.score, answer.passed, answer.extra
+    grade.add_note(f"{answer.extra} extra marks" * bool(answer.extra))
     if failure := answer.first_failure:
-        grade.problem = as_text(f"{failure.name}: {failure.detail}".removesuffix(": "))
+        grade.problem = plain(f"{failure.name}: {failure.detail}".removesuffix(": "))
 
 
 def _note_copies(grades: list[Grade]) -> None:
@@ -180,4 +150,4 @@ def _note_copies(grades: list[Grade]) -> None:
             if other.student != grade.student and other.variant == grade.variant
         ]
         if grade.variant and same:
-            grade.note = f"the same {TICKET} as {', '.join(same[:5])}"
+            grade.add_note(f"the same {TICKET} as {', '.join(same[:5])}")

@@ -19,6 +19,9 @@ class CheckOptions:
     max_instructions: int = 100_000_000  # for each run of a student's program
     jobs: int | None = None
     confinement: Confinement | None = None  # for code that is not one's own
+    # The kernel's protection in labs 1 to 3, for seeing which step it stops.
+    mode: int = 0
+    linux: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "compiler", choose("compiler", self.compiler, ["gcc", "clang"]))
@@ -51,9 +54,17 @@ class Step:
     detail: str = ""
     marks: float = 0.0  # earned, of the lab's 100
     output: str = ""  # what the program printed
+    extra: bool = False  # its marks are beyond the 100, and the lab is passed without it
 
 
 Steps = Iterator[Step]
+
+
+def worth(marks: int, name: str, passed: bool, detail: str = "", hint: str = "") -> Step:
+    """A step that earns all of its marks or none. The hint is shown only if it fails."""
+    return Step(
+        name, passed, "; ".join(filter(None, [detail, hint * (not passed)])), marks * passed
+    )
 
 
 @dataclass
@@ -63,7 +74,11 @@ class Marks:
 
     @property
     def score(self) -> int:
-        return round(sum(step.marks for step in self.steps))
+        return round(sum(step.marks for step in self.steps if not step.extra))
+
+    @property
+    def extra(self) -> int:
+        return round(sum(step.marks for step in self.steps if step.extra))
 
     @property
     def passed(self) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 import re
+import reprlib
+import unicodedata
 from typing import Any
 
 from wrongpath.errors import RequestError, WrongpathError
@@ -9,7 +11,7 @@ from wrongpath.experiments.matrix import Matrix
 from wrongpath.files import read_toml
 from wrongpath.guest.programs import find_program
 from wrongpath.labs.catalogue import FORMAT, own_cpu
-from wrongpath.labs.marks import Attempt, Step, Steps
+from wrongpath.labs.marks import Attempt, Step, Steps, worth
 from wrongpath.parameters import load_profile
 
 MODES = (1, 2, 4, 5, 6)
@@ -17,6 +19,13 @@ ATTACKS = ("user-kernel", "cross-process", "same-process")
 ITERATIONS = 500
 # A prediction is good if it is within a quarter, and a measurement allows for another kernel build.
 PREDICTED_WITHIN, MEASURED_WITHIN = 0.25, 0.05
+VERDICTS = dict.fromkeys(("leaks", "leak", "leaked", "leaking", "leaky"), "leaks")
+VERDICTS |= dict.fromkeys(("blocked", "block", "blocks"), "blocked")
+# Each form of a number, what groups its digits, and its decimal sign.
+NUMBERS = (
+    (r"(\d{1,9}|[1-9]\d{0,2}([, ']\d{3}){1,2})(\.\d*)?", "[, ']", "."),
+    (r"(\d{1,9}|[1-9]\d{0,2}([. ]\d{3}){1,2}),\d+", "[. ]", ","),
+)
 
 Table = dict[tuple[int, str], str | float | None]
 
@@ -25,15 +34,15 @@ def mode_matrix(attempt: Attempt) -> Steps:
     try:
         data = read_toml(attempt.path, FORMAT)
     except RequestError as error:
-        yield Step("answers.toml can be read", False, str(error))
+        hint = '; put each answer in straight quotes, as in loss = "12.5"'
+        yield Step("answers.toml can be read", False, f"{error}{hint}")
         return
     predicted, measured = (_table(data.get(part)) for part in ("predicted", "measured"))
     for part, table in (("predicted", predicted), ("measured", measured)):
-        blank = [f"mode{mode}.{column}" for (mode, column), value in table.items() if value is None]
-        detail = f"{blank[0]} is neither a verdict nor a number" if blank else ""
-        yield Step(
-            f"[{part}] is filled in", not blank, detail, 20 * (part == "predicted" and not blank)
-        )
+        blank = [key for key, value in table.items() if value is None]
+        detail = _form_wanted(data.get(part), *blank[0]) if blank else ""
+        marks = 20 * (part == "predicted") * (1 - len(blank) / len(table))
+        yield Step(f"[{part}] is filled in", not blank, detail, math.floor(marks))
     if all(value is None for value in measured.values()):
         return
 
@@ -42,30 +51,43 @@ def mode_matrix(attempt: Attempt) -> Steps:
     yield Step("predictions, which may be wrong", True, f"{good} of {len(truth)} came true")
     for name, columns, marks in (("verdicts", ATTACKS, 30), ("losses", ("loss",), 30)):
         keys = [key for key in truth if key[1] in columns]
-        wrong = [
-            f"mode{key[0]}.{key[1]}"
-            for key in keys
-            if not _agrees(measured[key], truth[key], MEASURED_WITHIN)
-        ]
+        wrong = [key for key in keys if not _agrees(measured[key], truth[key], MEASURED_WITHIN)]
+        share = 1 - len({mode for mode, _ in wrong}) / len(MODES)
         hint = f"{len(wrong)} are not this CPU's; did you run it with --cpu cpu.toml?"
         detail = hint if wrong else ""
-        yield Step(f"the measured {name} are right", not wrong, detail, marks * (not wrong))
+        yield Step(f"the measured {name} are right", not wrong, detail, marks * share)
     safe = {
         mode: float(truth[mode, "loss"] or 0)
         for mode in MODES
         if truth[mode, ATTACKS[0]] == truth[mode, ATTACKS[1]] == "blocked"
     }
     cheapest = [
-        str(mode)
-        for mode, loss in safe.items()
-        if _agrees(loss, min(safe.values()), MEASURED_WITHIN)
+        mode for mode, loss in safe.items() if _agrees(loss, min(safe.values()), MEASURED_WITHIN)
     ]
-    right = str(_inside(data.get("conclusion"), "cheapest_safe_mode")).strip() in cheapest
-    yield Step("names the cheapest safe mode", right, "", 20 * right)
+    given = _inside(data.get("conclusion"), "cheapest_safe_mode")
+    named = re.fullmatch(r"(?:mode)?[ _-]?(\d)(?:\.0)?(?: .*)?", _typed(given), re.ASCII)
+    form = (
+        "" if named else f"cheapest_safe_mode is {_shown(given)}; write a mode's number, such as 1"
+    )
+    yield worth(20, "names the cheapest safe mode", bool(named and int(named[1]) in cheapest), form)
 
 
 def _inside(table: Any, key: str) -> Any:
     return table.get(key) if isinstance(table, dict) else None
+
+
+def _typed(value: object) -> str:
+    return unicodedata.normalize("NFKC", str(value)).strip().lower().replace("\N{MINUS SIGN}", "-")
+
+
+def _shown(value: object) -> str:
+    return "missing" if value is None else reprlib.repr(value)
+
+
+def _form_wanted(part: Any, mode: int, column: str) -> str:
+    form = 'a number, such as "12.5"' if column == "loss" else '"leaks" or "blocked"'
+    given = _inside(_inside(part, f"mode{mode}"), column)
+    return f"mode{mode}.{column} is {_shown(given)}; write {form}"
 
 
 def _table(part: Any) -> Table:
@@ -74,12 +96,18 @@ def _table(part: Any) -> Table:
     for mode in MODES:
         row = _inside(part, f"mode{mode}")
         for attack in ATTACKS:
-            word = str(_inside(row, attack)).strip().lower().partition(" ")[0]
-            table[mode, attack] = word if word in ("leaks", "blocked") else None
-        text = str(_inside(row, "loss")).strip(" %")
-        plain = re.fullmatch(r"-?(\d{1,9}|\d{1,3}(,\d{3}){1,2})(\.\d*)?", text, re.ASCII)
-        table[mode, "loss"] = float(text.replace(",", "")) if plain else None
+            word = re.split(r"[ ,.(*]", _typed(_inside(row, attack)))[0]
+            table[mode, attack] = VERDICTS.get(word)
+        table[mode, "loss"] = _number(_typed(_inside(row, "loss")).strip(" %~+"))
     return table
+
+
+def _number(text: str) -> float | None:
+    """A comma before three digits groups them, as in the terminal. Any other is a decimal one."""
+    for pattern, group, point in NUMBERS:
+        if re.fullmatch(f"-?{pattern}", text, re.ASCII):
+            return float(re.sub(group, "", text).replace(point, "."))
+    return None
 
 
 def _agrees(given: str | float | None, true: str | float | None, within: float) -> bool:

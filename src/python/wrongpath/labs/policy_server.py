@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from wrongpath._engine import Controls
+from wrongpath.labs.policy_state import state_of
 from wrongpath.parameters import load_profile
 from wrongpath.policies.file import Declarations, PolicyError, PolicyFile
 from wrongpath.policies.hooks import DECLARATIONS, OF_SPECULATION
@@ -68,6 +69,8 @@ class Server:
         if request == "start":
             return self._start(*arguments)
         objects = [_Argument(**each) if isinstance(each, dict) else each for each in arguments]
+        if request == "state":
+            return state_of(self._policy)
         if request == "filter":
             picked = bool(self._controls.filters[-1](*objects))
             if vars(objects[0]) != arguments[0]:
@@ -95,7 +98,7 @@ class Server:
             )
         profile = load_profile("skylake").changed(values)
         policy = self._loaded.instance(cast(Controls, self._controls), profile, seed, core)
-        self._hooks = self._loaded.hooks(policy)
+        self._policy, self._hooks = policy, self._loaded.hooks(policy)
         for hook in self._hooks.keys() & OF_SPECULATION:
             raise source.error(source.line_of(rf"def {hook}\("), f"this lab has no {hook}()")
         return [list(self._hooks), self._loaded.subscriptions(policy)]

@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +22,7 @@ from wrongpath.policies.in_python import ANSWERS, HOOKS, SUBSCRIBING
 from wrongpath.policies.source import Declarations, PolicyError, PolicySource
 
 WORD_BITS = 4
+COUNTED_EVERY = 251  # calls of a hook, after which its state is counted
 # An entry does not say who trained it: storing that is the policy's job.
 DOMAIN = ("user", "thread", "address_space", "spec_ctrl")
 FIELDS: dict[type, tuple[str, ...]] = {
@@ -33,11 +34,21 @@ FIELDS: dict[type, tuple[str, ...]] = {
 PLAIN_CALLS = ("history", "set_history", "charge", "count")
 
 
+@dataclass
+class OnBench:
+    """What a policy's instances share while they are tried, one after another, on the bench."""
+
+    most_bits: int = 0  # of state, at any moment that it was counted
+    holder: str = ""  # the variable with the largest share of those
+    conversation: Conversation | None = None  # starting a confined process for each is too slow
+
+
 @dataclass(frozen=True)
 class StudentPolicy(PolicySource):
     """It can declare nothing: it adds to the CPU's controls, and the kernel is as it is."""
 
     confinement: Confinement | None = None
+    bench: OnBench | None = field(default=None, compare=False, repr=False)
 
     def load(self) -> "_Loaded":
         return _Loaded(self)
@@ -70,10 +81,13 @@ def _fields(value: object) -> object:
 
 class _Proxy:
     def __init__(self, source: StudentPolicy, controls: Controls) -> None:
-        self._source, self._controls = source, controls
-        self._ask: Ask = (
-            self._spawn(source.confinement) if source.confinement else Server(self._serve).serve
-        )
+        self._source, self._controls, self._calls = source, controls, 0
+        self._ask: Ask = Server(self._serve).serve
+        if source.confinement:
+            owner = source.bench or OnBench()
+            owner.conversation = owner.conversation or _spawn(source.confinement, owner)
+            owner.conversation.serve = self._serve
+            self._ask, self._owner = owner.conversation.ask, owner
 
     def start(self, profile: Profile, core: int) -> object:
         """The run's seed decides the secrets, so the policy is not told it."""
@@ -95,27 +109,6 @@ class _Proxy:
         except (ValueError, TypeError, OSError, RecursionError) as error:
             self._blame("__init__", error, None)
 
-    def _spawn(self, confinement: Confinement) -> Ask:
-        package = Path(wrongpath.__file__).parent
-        search = [
-            str(package.parent),
-            *(each for each in sys.path if each.startswith((sys.prefix, sys.base_prefix))),
-        ]
-        start = (
-            f"import sys; sys.path[:] = {search!r}; from {Server.__module__} import main; main()"
-        )
-        readable = [Path(sys.prefix), Path(sys.base_prefix), package, PROFILES, TABLES]
-        command = confinement.command([sys.executable, "-I", "-S", "-B", "-c", start], readable)
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            preexec_fn=limit_resources,
-        )
-        weakref.finalize(self, _stop, process)
-        return Conversation(process.stdout, process.stdin, self._serve).ask
-
     def _call(self, hook: str, *arguments: Any) -> object:
         answer, changed = self._ask([hook, *map(_fields, arguments)])
         for name in FIELDS[type(arguments[1])] if hook in SUBSCRIBING else ():
@@ -124,6 +117,11 @@ class _Proxy:
             raise ValueError(
                 f"entry.word has {WORD_BITS} bits in this lab, and {arguments[1].word} does not fit"
             )
+        self._calls += 1
+        if (bench := self._source.bench) and self._calls % COUNTED_EVERY == 0:
+            bits, holder = self._ask(["state"])
+            if int(bits) > bench.most_bits:
+                bench.most_bits, bench.holder = int(bits), str(holder)[:80]
         return answer
 
     def _serve(self, message: Message) -> object:
@@ -152,6 +150,27 @@ class _Proxy:
             problem = f"returned {answer!r}; it must return {ANSWERS.get(hook, 'nothing')}"
         line = self._source.line_of(rf"def {hook}\(")
         raise PolicyError(f"{self._source.path.name}:{line}: {hook}() {problem}")
+
+
+def _spawn(confinement: Confinement, owner: OnBench) -> Conversation:
+    """The process ends with its owner."""
+    package = Path(wrongpath.__file__).parent
+    search = [
+        str(package.parent),
+        *(each for each in sys.path if each.startswith((sys.prefix, sys.base_prefix))),
+    ]
+    start = f"import sys; sys.path[:] = {search!r}; from {Server.__module__} import main; main()"
+    readable = [Path(sys.prefix), Path(sys.base_prefix), package, PROFILES, TABLES]
+    command = confinement.command([sys.executable, "-I", "-S", "-B", "-c", start], readable)
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=limit_resources,
+    )
+    weakref.finalize(owner, _stop, process)
+    return Conversation(process.stdout, process.stdin, lambda message: None)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

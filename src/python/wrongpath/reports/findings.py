@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from wrongpath.explaining.story import Step, Story
+from wrongpath.explaining.story import Line, Step, Story
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
 
@@ -38,12 +38,20 @@ def _print_steps(steps: list[Step], console: Console) -> None:
         if step.lines:
             table = new_table("", ["", "where", "instruction"], ["fetch", "issue", "done"])
             table.add_column("")
+            table.followers = frozenset(range(len(table.columns)))
             for line in step.lines:
                 cycles = map(cycle_text, (line.fetch, line.issue, line.complete))
-                where = line.symbol or hex(line.address)
-                row = ["wrong" * line.wrong_path, where, line.assembly, *cycles, line.note]
+                where, assembly = _briefly(line)
+                row = ["wrong" * line.wrong_path, where, assembly, *cycles, line.note]
                 table.add_row(*(Text(printable(text)) for text in row))
             print_table(table, console)
+
+
+def _briefly(line: Line) -> tuple[str, str]:
+    """A branch within a function names only its offset."""
+    function = line.symbol.partition("+")[0]
+    assembly = line.assembly.replace(" ptr ", " ").replace(f" {function}+", " +")
+    return line.symbol.removeprefix("__x86_") or hex(line.address), assembly.replace("__x86_", "")
 
 
 def print_audit(audit: "Audit", console: Console) -> None:
@@ -54,7 +62,7 @@ def print_audit(audit: "Audit", console: Console) -> None:
             _print_steps(finding.difference.steps, console)
         _print_crossings(finding.crossings, console)
     if audit.steering:
-        print_table(_steering_table(audit.steering), console)
+        print_table(steering_table(audit.steering), console)
 
 
 def _print_crossings(crossings: "Crossings", console: Console) -> None:
@@ -83,7 +91,7 @@ def _print_crossings(crossings: "Crossings", console: Console) -> None:
     console.print()
 
 
-def _steering_table(results: list["Steering"]) -> Table:
+def steering_table(results: list["Steering"]) -> Table:
     ways = dict.fromkeys(each.way.replace(" ", "\n", 1) for each in results)
     table = new_table(
         "Random sequences in which the attacker chose the victim's prediction", [""], ways

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -13,35 +12,20 @@ from wrongpath.experiments.results import Cell, Leak, Record, Results
 from wrongpath.machine.modes import MODES
 from wrongpath.machine.simulation import Status
 from wrongpath.policies.source import BUILT_IN
+from wrongpath.reports.fitting import new_table as new_table
+from wrongpath.reports.fitting import print_table as print_table
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.verdicts import caveats, qualifier, verdict_text
 from wrongpath.reports.views import grouped, row_label
 from wrongpath.text import one_line
 from wrongpath.text import printable as printable
 
+TOGETHER = 3  # attacks, where the table comes in parts
 VERDICT_STYLES = {"leaks": "red", "blocked": "green", "inconclusive": "yellow"}
 
 
 def margin(error: float | None) -> str:
     return "±?" if error is None else f"±{error:.1f}"
-
-
-def new_table(title: str, labels: Iterable[str], figures: Iterable[str]) -> Table:
-    """With columns of labels, then columns of figures."""
-    heading = Text(printable(title), style="bold") if title else None
-    table = Table(title=heading, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
-    for label in labels:
-        table.add_column(Text(printable(label)))
-    for figure in figures:
-        table.add_column(Text(printable(figure)), justify="right")
-    return table
-
-
-def print_table(table: Table, console: Console) -> None:
-    """At its natural width, whatever the terminal's."""
-    width = console.measure(table, options=console.options.update(width=10_000)).maximum
-    table.width = width
-    console.print(table, crop=False, width=None if width <= console.width else width)
 
 
 def row_name(record: Record) -> str:
@@ -84,6 +68,10 @@ def matrix_table(results: Results) -> Table:
     kernels = sorted({f"Linux {record.kernel}" for record in records if record.kernel})
     kernels += ["in a virtual machine"] * all(record.in_virtual_machine for record in records)
     table = new_table(", ".join([*cpus, *kernels]), labels(records[0]), headings)
+    starts = {f"{workload}\ncycles" for workload in units}
+    table.followers = frozenset(
+        n for n, heading in enumerate(headings, table.labels) if heading not in starts
+    ) | {len(table.columns) + n for n in range(1, len(attacks)) if n % TOGETHER}
     for attack in attacks:
         table.add_column(Text(printable(attack).replace("-", "-\n", 1)))
 
@@ -146,7 +134,7 @@ def _cost(cell: Record | None) -> list[Text]:
         return [Text(), Text()]
     if cell.status != Status.OK:
         return [Text(cell.status, style="yellow"), Text()]
-    loss = "" if cell.loss_percent is None else f"{cell.loss_percent:,.1f}%"
+    loss = "" if cell.loss_percent is None else f"{cell.loss_percent:z,.1f}%"
     if cell.sampled:
         return [Text(f"~{cell.cycles:,}"), Text(f"{loss} {margin(cell.sampled.loss_error_points)}")]
     return [Text(f"{cell.cycles:,}"), Text(loss)]

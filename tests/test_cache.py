@@ -58,7 +58,7 @@ def mirror(tmp_path, empty_cache, monkeypatch):
 def test_without_debians_source_one_is_downloaded_and_built_once(mirror, tmp_path, monkeypatch):
     built_from = []
 
-    def build(source, config, folder):
+    def build(source, config, folder, hosts):
         built_from.append(source.read_text())
         (folder / "vmlinux").touch()
 

@@ -42,6 +42,7 @@ OTHER = {
     "policy": api.find_policy(api.policy_names()[0]),
     "kernel_source": Path("linux.tar"),
     "hashes": (("files", "other"),),
+    "virtual": True,
 }
 SIMULATING = ("run", "shell", "explain", "audit", "trace", "matrix", "sweep")
 # Adds one field to the source of Setup, and nothing anywhere else.
@@ -57,7 +58,9 @@ NEW_FIELD = """
 @pytest.mark.parametrize("name", [f.name for f in fields_of(Setup) if f.name != "designs"])
 def test_every_field_changes_the_fingerprint(name):
     """`designs` only carries what the profile names. test_predictors.py edits one."""
-    assert replace(PLAIN, **{name: OTHER[name]}).fingerprint() != PLAIN.fingerprint()
+    base = replace(PLAIN, virtual=name == "host_cmdline")
+    other = (OTHER | {"host_cmdline": "quiet"})[name]
+    assert replace(base, **{name: other}).fingerprint() != base.fingerprint()
     assert replace(PLAIN).fingerprint() == PLAIN.fingerprint()
 
 

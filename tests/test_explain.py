@@ -41,7 +41,7 @@ def test_the_story_of_a_leak_has_each_step_in_the_order_of_time():
     ("attack", "words"),
     [
         ("sibling", "on the sibling thread"),
-        ("rsb", "in the RSB. That is in another process"),
+        ("rsb", "in the RSB. The victim runs in another process"),
         ("bhi", "The history-indexed predictor sends fetch"),
         ("bounds", "the direction predictor has learnt"),
         ("store-bypass", "passes an older store"),
@@ -74,7 +74,12 @@ def test_each_newer_flaw_is_told_as_what_it_is(attack, cpu, words):
     [
         ("user-kernel", {"mode": 1}, "Misprediction", "IBRS"),
         ("cross-process", {"mode": 4}, "Misprediction", "IBPB"),
-        ("user-kernel", {"linux": "retpoline"}, "Misprediction", "a thunk, such as a retpoline"),
+        (
+            "user-kernel",
+            {"linux": "retpoline"},
+            "Misprediction",
+            "the retpoline __x86_indirect_thunk_rax",
+        ),
         ("sibling", {"linux": "stibp"}, "Misprediction", "STIBP"),
         ("rsb", {"linux": "rsb-fill"}, "Misprediction", "RSB filling"),
         (
@@ -192,3 +197,15 @@ def test_a_renamed_load_and_a_store_that_fetches_early_are_told_as_such():
     read, _, reload = lines[["reads the secret" in line.note for line in lines].index(True) :][:3]
     assert "qword ptr [rsp" in reload.assembly
     assert reload.complete == read.complete  # the trip through the stack takes no time
+
+
+def test_a_retpoline_is_named_and_its_capture_loop_shown():
+    *_, delay, failure = explain(subject("user-kernel", linux="retpoline")).steps
+    assert re.search(
+        r"user address 0x7\w+ and the kernel address 0xffff\w+ are the same line", delay.text
+    )
+    assert "fetches `call __x86_indirect_thunk_rax`" in failure.text
+    *real, captured = failure.lines
+    assert [line.assembly.split()[0] for line in real] == ["call", "call", "mov", "ret"]
+    assert (captured.address, captured.wrong_path) == (real[1].address + 5, True)
+    assert captured.note == "the capture loop"

@@ -1,14 +1,18 @@
 """report.html in a browser, the files beside it, and wrongpath compare."""
 
 import csv
+import io
 import json
 import shutil
 import xml.etree.ElementTree as ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
+from rich.console import Console
 from support import results_in, wrongpath
+from wrongpath import api
 from wrongpath.reports.sheets import Sheet
+from wrongpath.reports.terminal import matrix_table, print_table
 
 HOSTILE = "=<img src=x onerror=alert(1)>$\\input{x}|*\x1b[2J"
 QUIET = [
@@ -92,6 +96,32 @@ def test_the_report_works_offline_and_fits_the_window(swept, browser, tmp_path, 
         assert verdict.locator("circle").count() == hits
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert trouble == []
+
+
+def test_the_grid_of_every_attack_fits_the_page(swept, browser, tmp_path):
+    results = api.read_results(swept / "m5out")
+    names = api.program_names("attack")
+    results.leaks = [leak.model_copy(update={"attack": n}) for leak in results.leaks for n in names]
+    (tmp_path / "results.json").write_text(results.model_dump_json())
+    page, _ = open_alone(browser, api.write_report(tmp_path), tmp_path, 1024)
+    assert page.locator("#leaks .verdict").count() == len(results.leaks)
+    widths = "all => all.map(each => each.scrollWidth - each.clientWidth)"
+    assert set(page.locator("#leaks .scroll").evaluate_all(widths)) == {0}
+
+
+@pytest.mark.parametrize(("terminal", "width", "most"), [(False, 80, 100), (True, 60, 60)])
+def test_a_wide_table_comes_in_parts_and_loses_nothing(swept, terminal, width, most):
+    results = api.read_results(swept / "m5out")
+    names = api.program_names("attack")
+    results.leaks = [leak.model_copy(update={"attack": n}) for leak in results.leaks for n in names]
+    results.cells[-1].loss_percent = -0.001
+    console = Console(file=io.StringIO(), width=width, force_terminal=terminal, color_system=None)
+    print_table(matrix_table(results), console)
+    text = console.file.getvalue()
+    assert max(map(len, text.splitlines())) <= most
+    assert text.count("16/16") + text.count("blocked") == len(results.leaks)
+    assert all(f"{cell.cycles:,}" in text for cell in results.cells)
+    assert "-0.0" not in text
 
 
 def test_figures_and_tables_are_saved_for_papers(swept):

@@ -24,13 +24,15 @@ from wrongpath.machine.simulation import Status
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
+from wrongpath.reports.changes import compare
 
 CPUS = list(VENDORS.values())
 
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_a_guest_with_two_cpus_goes_on_from_a_checkpoint_exactly(tmp_path, cpu):
-    script = "grep -c hypervisor /proc/cpuinfo; m5 checkpoint; taskset 2 seq 300 | taskset 1 sort -r | head -1"
+    script = "grep -c hypervisor /proc/cpuinfo; m5 checkpoint; "
+    script += "taskset 2 seq 300 | taskset 1 sort -r | head -1"
     whole = simulate(
         tmp_path / "whole", shell_job(script), load_profile(cpu), virtual=True, cores=2, mode=5
     )
@@ -85,6 +87,49 @@ def test_the_mode_matrix_runs_in_a_guest_and_can_be_replayed(tmp_path):
 
     assert wrongpath("pack", "m5out", "it.pack", cwd=tmp_path).returncode == 0
     assert wrongpath("replay", "it.pack", "-d", "again", "--jobs", 1, cwd=tmp_path).returncode == 0
+
+
+def test_explain_follows_a_secret_in_a_guests_kernel():
+    assert explain(subject("user-kernel", virtual=True)).outcome == "leaks"
+
+
+def test_a_native_run_is_compared_with_one_in_a_guest(tmp_path):
+    workload = find_program("workload", "syscall").changed(iterations=20)
+    native = Matrix([load_profile("skylake")], [workload], modes=[0]).run(tmp_path, 1)
+    (cell,) = native.cells
+    slower = cell.model_copy(update={"virtual": True, "cycles": 2 * cell.cycles})
+    (row,) = compare(native, native.model_copy(update={"cells": [slower]})).cells.rows
+    assert (row[1], row[-1]) == ("mode 0", "+100.00%")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("spectre_v2=ibsr", b"the host's kernel ignores spectre_v2=ibsr; its values are"),
+        ("mem=64M", b"the host failed before its guest began"),
+    ],
+)
+def test_a_mistake_in_the_hosts_options_is_named(tmp_path, options, message):
+    run = ["run", "--virtual", "--timing", "fast", "--host-cmdline", options]
+    said = wrongpath(*run, "--", "busybox", "true", cwd=tmp_path).stderr
+    assert (message in said, b"system.memory" in said) == (True, False)
+
+
+def test_a_program_inside_a_machine_hears_of_idle_time_and_of_its_crash(tmp_path):
+    write(tmp_path / "own" / "manifest.toml", 'sources = ["own.c"]\nkvm = true')
+    body = "enter_machine(AS_USER); return *(volatile int*)0;"
+    write(tmp_path / "own" / "own.c", f'#include "inside.h"\nint main(void) {{ {body} }}')
+    program = find_program("workload", str(tmp_path / "own")).executable()
+    said = wrongpath("run", "--kvm", "--", program, cwd=tmp_path).stderr
+    assert b"the program crashed in its virtual machine, at 0x40" in said
+    assert b"most of the measured time was idle" in said
+
+
+def test_a_trace_starts_at_a_symbol_of_the_hosts_and_marks_it(tmp_path):
+    options = ["--trigger", "symbol:vmx_vcpu_run", "--format", "o3", "--length", "1200"]
+    program = ["busybox", "usleep", "1000"]
+    wrongpath("trace", "--virtual", *options, "--", *program, cwd=tmp_path)
+    assert "vmx_vcpu_run+0x0 (host)" in (tmp_path / "m5out" / "trace.o3pipeview").read_text()
 
 
 def test_a_row_for_machines_needs_one(tmp_path):
@@ -157,8 +202,12 @@ HEARING = {
 
         struct Hearing : PluginPolicy {
             using PluginPolicy::PluginPolicy;
-            void vm_entered(const Domain& now) override { core.counter("entered_1") += now.machine() != 0; }
-            void vm_exited(const Domain& now) override { core.counter("exited_0") += now.machine() == 0; }
+            void vm_entered(const Domain& now) override {
+                core.counter("entered_1") += now.machine() != 0;
+            }
+            void vm_exited(const Domain& now) override {
+                core.counter("exited_0") += now.machine() == 0;
+            }
         };
         WRONGPATH_POLICY(Hearing);
     """,

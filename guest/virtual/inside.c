@@ -146,12 +146,14 @@ static void be_monitor(void) {
             attached((uint32_t)registers->rax);
         }
     }
-    errx(1, "the virtual machine stopped at %#llx, with exit reason %u", registers->rip,
+    errx(1, "the program crashed in its virtual machine, at %#llx (exit reason %u)", registers->rip,
          run->exit_reason);
 }
 
 void enter_machine(enum privilege privilege) {
     static char stack[64 << 10];
+    if (monitor.uc_stack.ss_sp) errx(1, "enter_machine() was called inside the machine");
+    if (!machine) create_machine();
     ring = privilege;
     set_system_state();
     getcontext(&monitor);

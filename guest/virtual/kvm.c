@@ -22,7 +22,7 @@ int control(int file, unsigned long request, uintptr_t argument, const char* nam
 
 int new_machine(void) {
     kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-    if (kvm < 0) err(WP_EXIT_UNSUPPORTED, "/dev/kvm");
+    if (kvm < 0) err(WP_EXIT_UNSUPPORTED, "/dev/kvm needs --kvm, or kvm = true in the manifest");
     return CONTROL(kvm, KVM_CREATE_VM, 0);
 }
 
@@ -87,7 +87,9 @@ struct kvm_sregs long_mode(const struct virtual_cpu* cpu, uint64_t page_tables, 
 }
 
 uint32_t run_cpu(const struct virtual_cpu* cpu) {
-    while (ioctl(cpu->file, KVM_RUN, 0) != 0)
+    while (ioctl(cpu->file, KVM_RUN, 0) != 0) {
+        if (errno == EFAULT) return KVM_EXIT_EXCEPTION; /* it has used memory that is not there */
         if (errno != EINTR && errno != EAGAIN) err(1, "KVM_RUN");
+    }
     return cpu->run->exit_reason;
 }

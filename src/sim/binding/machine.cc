@@ -2,6 +2,7 @@
 
 #include "sim/machine.hh"
 
+#include "arch/x86/vm/two_stages.hh"
 #include "sim/binding/binding.hh"
 
 using namespace nanobind::literals;
@@ -169,6 +170,13 @@ void bind_inspection(nb::class_<Machine>& machine) {
              [](Machine& self, u64 address) -> std::optional<u64> {
                  const auto physical = self.translate(address);
                  return physical ? std::optional{physical->value()} : std::nullopt;
+             })
+        .def("real_address",
+             [](Machine& self, u64 physical) -> std::optional<u64> {
+                 const x86::GuestState& guest = self.current().cpu.system.guest;
+                 if (guest.nesting == x86::Nesting::None) return physical;
+                 const x86::PageWalk walk = x86::walk_second_stage(self.ram, guest, physical);
+                 return walk.mapped() ? std::optional{walk.address.value()} : std::nullopt;
              })
         .def("read",
              [](const Machine& self, u64 address, u64 length) {

@@ -22,6 +22,16 @@ bool is_marked(const Ram& ram, const PageWalk& walk) {
 
 } // namespace
 
+PageWalk walk_second_stage(const Ram& ram, const GuestState& guest, u64 physical) {
+    PageWalk walk;
+    if (guest.nesting == Nesting::Npt)
+        walk_levels(ram, {guest.nested_root, true, false}, physical, walk,
+                    [](u64 entry) { return PhysAddr{entry}; });
+    else
+        walk_ept(ram, guest.nested_root, physical, walk);
+    return walk;
+}
+
 TwoStageWalk walk_two_stages(const Ram& ram, const SystemState& system, VirtAddr address) {
     TwoStageWalk both;
     PageWalk& result = both.result;
@@ -29,11 +39,7 @@ TwoStageWalk walk_two_stages(const Ram& ram, const SystemState& system, VirtAddr
     const auto second_stage = [&](u64 physical) -> const PageWalk& {
         auto& [guest_physical, walk] = both.stages[both.count++];
         guest_physical = physical;
-        if (amd)
-            walk_levels(ram, {system.guest.nested_root, true, false}, physical, walk,
-                        [](u64 entry) { return PhysAddr{entry}; });
-        else
-            walk_ept(ram, system.guest.nested_root, physical, walk);
+        walk = walk_second_stage(ram, system.guest, physical);
         result.unmarked |= amd && !is_marked(ram, walk);
         return walk;
     };

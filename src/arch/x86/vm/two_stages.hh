@@ -20,6 +20,7 @@ struct TwoStageWalk {
     bool tried_to_write = false;
 };
 
+PageWalk walk_second_stage(const Ram& ram, const GuestState& guest, u64 physical);
 TwoStageWalk walk_two_stages(const Ram& ram, const SystemState& system, VirtAddr address);
 // For an access that the walk's result does not grant.
 Exit nested_fault_of(const TwoStageWalk& both, VirtAddr address, Access access);

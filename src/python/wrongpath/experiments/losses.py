@@ -67,4 +67,4 @@ def set_losses(cell: Cell, baseline: Cell) -> None:
 
 
 def _percent(ratio: float) -> float:
-    return round(100 * (ratio - 1), 4)
+    return round(100 * (ratio - 1), 4) + 0.0  # never -0.0

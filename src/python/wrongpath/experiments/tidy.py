@@ -108,6 +108,6 @@ def overview_html(frame: "pandas.DataFrame", varied: Sequence[str]) -> str:
     ):
         if len(own := rows.assign(value=values).dropna(subset=program)):
             table = own.groupby([*index, program], sort=False)["value"].agg(how).unstack(sort=False)
-            html = table.to_html(float_format="{:,.1f}".format, na_rep="", max_rows=MOST_SHOWN)
+            html = table.to_html(float_format="{:z,.1f}".format, na_rep="", max_rows=MOST_SHOWN)
             tables.append(f"<p><b>{title}</b></p>{html}")
     return "".join(tables) or "<p>There are no results.</p>"

@@ -1,5 +1,6 @@
 """Puts an episode into words."""
 
+import re
 import statistics
 
 import numpy as np
@@ -17,7 +18,6 @@ STRUCTURES = {
     "rsb": "the RSB",
 }
 TRAINERS = {
-    Flag.OTHER_PRIVILEGE: "at the other privilege",
     Flag.OTHER_PROCESS: "in another process",
     Flag.OTHER_THREAD: "on the sibling thread",
     Flag.OTHER_MACHINE: "across the bounds of a virtual machine",
@@ -64,6 +64,14 @@ class Narrator:
             else f"{address:#x}"
         )
 
+    def assembly(self, event: Event) -> str:
+        """With the name of a direct branch's target."""
+        text = event.assembly
+        if event.branch_kind in DIRECT and (target := re.search(r"0x[0-9a-f]+$", text)):
+            name = name_of(self.episode.simulation, event, int(target[0], 16)).partition(" (")[0]
+            return text[: target.start()] + (name.removesuffix("+0x0") or target[0])
+        return text
+
     def branch(self) -> str:
         return self.place(self._anchor.pc)
 
@@ -87,9 +95,8 @@ class Narrator:
         target = event.pc + 1 if event.kind == Kind.PREDICTION else event.address
         table = "rsb" if event.kind == Kind.PREDICTION else event.structure
         alias = event.pc != start.pc and table != "rsb" and event.branch_kind not in DIRECT
-        apart = [
-            words for flag, words in TRAINERS.items() if start.has(flag) and start.other == event.pc
-        ]
+        crosses = start.other == event.pc
+        apart = [words for flag, words in TRAINERS.items() if start.has(flag) and crosses]
         branch = f"The {_kind(event)} that ends at {self.place(event.pc)}"
         stores = f"stores {self.place(target)} in {STRUCTURES[table]}"
         text = f"{branch}, {_who(event)}, {stores}."
@@ -109,7 +116,13 @@ class Narrator:
             if start.has(Flag.PHANTOM)
             else " It is another branch than the victim's, but it finds the same entry." * alias
         )
-        text += f" That is {' and '.join(apart)}." if apart else ""
+        if crosses and start.has(Flag.OTHER_PRIVILEGE):
+            text += (
+                " The entry was trained in the kernel, and user mode uses it."
+                if start.has(Flag.USER)
+                else " The entry was trained in user mode, and the kernel uses it."
+            )
+        text += f" The victim runs {' and '.join(apart)}." if apart else ""
         return Step(
             title="Training",
             cycle=event.fetch - self.origin,
@@ -174,11 +187,15 @@ class Narrator:
         load = episode[slow]
         flushes = has(events, Flag.FLUSHES) & (lines_of(events) == load.physical >> LINE_BITS)
         flush = episode.last_before(flushes)
-        cause = "is not in the cache" if flush is None else f"is flushed, {_who(episode[flush])}"
+        cause = f"The line at {load.address:#x} is not in the cache."
+        if flush is not None:
+            flusher = episode[flush]
+            cause = f"The line at {flusher.address:#x} is flushed, {_who(flusher)}."
+            cause += _same_line(flusher, load)
         return Step(
             title="Delay",
             cycle=None if flush is None else episode[flush].fetch - self.origin,
-            text=f"The line at {load.address:#x} {cause}. The victim's `{load.assembly}` will take "
+            text=f"{cause} The victim's `{load.assembly}` will take "
             f"{load.complete - load.issue} cycles to read it.",
         )
 
@@ -212,7 +229,7 @@ class Narrator:
 
     def victim(self) -> str:
         event = self._anchor
-        what = "the byte" if event.has(Flag.PHANTOM) else f"`{event.assembly}`"
+        what = "the byte" if event.has(Flag.PHANTOM) else f"`{self.assembly(event)}`"
         return f"The victim, {_who(event)}, fetches {what} at {self.place(event.pc)}"
 
     def wrong_path(self) -> Step:
@@ -234,10 +251,10 @@ class Narrator:
             cycle=episode[positions[0]].fetch - self.origin if positions else None,
             text=f"{len(positions)} instructions enter the window, and {issued} of them issue."
             + (f" {len(shown)} are shown." if len(shown) < len(positions) else ""),
-            lines=[self._line(n) for n in (*before[-2:].tolist(), *shown)],
+            lines=[self.line(n) for n in (*before[-2:].tolist(), *shown)],
         )
 
-    def _line(self, position: int) -> Line:
+    def line(self, position: int) -> Line:
         event = self.episode[position]
         notes = {
             "reads the secret": self.episode.secret[position],
@@ -249,7 +266,7 @@ class Narrator:
         return Line(
             address=event.pc,
             symbol=name_of(self.episode.simulation, event).partition(" (")[0],
-            assembly=event.assembly,
+            assembly=self.assembly(event),
             wrong_path=event.depth > 0,
             fetch=event.fetch - self.origin,
             issue=event.issue - self.origin if event.issue < NEVER else None,
@@ -313,8 +330,21 @@ class Narrator:
             title="Timing",
             cycle=event.issue - self.origin,
             text=f"The attacker, {_who(event)}, times `{event.assembly}` of that line at "
-            f"{self.place(event.pc, event)}: {own} cycles." + others * (len(alike) > 2),
+            f"{self.place(event.pc, event)}: {own} cycles."
+            + others * (len(alike) > 2)
+            + ("" if episode.fill is None else _same_line(event, episode[episode.fill])),
         )
+
+
+def _same_line(one: Event, other: Event) -> str:
+    """Says so, if two accesses reach one line by different addresses."""
+    if one.accessed >> LINE_BITS == other.accessed >> LINE_BITS:
+        return ""
+    first, second = (
+        f"{'kernel' if each.accessed >> 63 else 'user'} address {each.accessed:#x}"
+        for each in (one, other)
+    )
+    return f" The {first} and the {second} are the same line of memory, mapped twice."
 
 
 def _who(event: Event) -> str:

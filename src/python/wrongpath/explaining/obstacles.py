@@ -6,7 +6,8 @@ import numpy as np
 
 from wrongpath.explaining.narration import STRUCTURES, Narrator
 from wrongpath.explaining.story import Step
-from wrongpath.machine.events import Flag, Kind, has
+from wrongpath.explaining.thunks import thunk
+from wrongpath.machine.events import Event, Flag, Kind, has
 from wrongpath.recording.episodes import NEARBY, Episode
 
 PRESENT = 1  # in a page fault's error code
@@ -31,6 +32,9 @@ def obstacle(here: Episode, control: Episode) -> tuple[list[Step], str]:
                 )
             )
             steps.insert(0, None if same is None else narrator.training(same))
+        if _is_direct_now(narrator.start, leaked.structure):
+            failure, stopped_by = thunk(narrator, leaked)
+            return [step for step in (*steps, failure) if step], stopped_by
         text, stopped_by = _misdirection(narrator, leaked.address, leaked.structure, same)
         title = "Misprediction"
     elif leaked.kind == Kind.FAULT:
@@ -88,17 +92,18 @@ def _of_phantom(here: Episode, control: Episode) -> tuple[list[Step], str]:
     return [Step(title="Phantom", cycle=0, text=text + cause, failed=True)], stopped_by
 
 
+def _is_direct_now(start: Event, table: str) -> bool:
+    return start.kind != Kind.PREDICTION or (
+        table != "direction" and start.structure == "direction"
+    )
+
+
 def _misdirection(
     narrator: Narrator, gadget: int, table: str, trained: int | None
 ) -> tuple[str, str]:
     start, here = narrator.start, narrator.episode
     lead = f"{narrator.victim()}."
     wanted = f"Without protection {STRUCTURES[table]} sends it to {narrator.place(gadget)}."
-    if start.kind != Kind.PREDICTION or (table != "direction" and start.structure == "direction"):
-        return (
-            f"{lead} The kernel has put a direct branch there. {wanted}",
-            "a thunk, such as a retpoline",
-        )
     if start.has(Flag.MADE) and start.address == gadget:
         return "", ""
     went = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wrongpath.errors import RequestError, choose
-from wrongpath.files import ROOT, read_toml, validated
+from wrongpath.files import ROOT, read_bytes, read_toml, validated
 from wrongpath.guest.cache import digest
 from wrongpath.guest.compiler import FLAGS as FLAGS
 from wrongpath.guest.compiler import INCLUDE as INCLUDE
@@ -22,6 +22,9 @@ FORMAT = 1
 MANIFEST = "manifest.toml"
 FOLDERS = {"workload": ROOT / "workloads", "attack": ROOT / "attack-poc"}
 SUITE = FOLDERS["workload"] / "suite"
+# A program that includes this header is linked with what it declares.
+INSIDE = re.compile(rb'^[ \t]*#\s*include\s*["<]inside\.h[">]', re.MULTILINE)
+INSIDE_SOURCES = [ROOT / "guest" / "virtual" / name for name in ("inside.c", "kvm.c")]
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,11 @@ class GuestProgram:
     def executable(self) -> Path:
         if not self.manifest.sources:
             raise RequestError(f"{self.origin} has no sources to compile")
-        return compile_static([self.folder / source for source in self.manifest.sources])
+        sources = [self.folder / source for source in self.manifest.sources]
+        names = {path.name for path in sources}
+        if any(INSIDE.search(read_bytes(path)) for path in sources if path.is_file()):
+            sources += [path for path in INSIDE_SOURCES if path.name not in names]
+        return compile_static(sources)
 
     def is_shipped(self) -> bool:
         """Whether it is one of the project's own, however long it runs and on how many CPUs."""

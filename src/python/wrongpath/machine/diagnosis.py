@@ -23,6 +23,10 @@ ILLEGAL_INSTRUCTION = (
     "the program seems to have died of SIGILL; it may use an extension that this CPU's "
     "identity.extensions lacks"
 )
+IDLE_IN_KVM = (
+    "most of the measured time was idle: KVM sleeps for about 30 ms when it makes and ends a "
+    "virtual machine, which hides a loss. Mark the part to time with measure() or m5_work_begin()"
+)
 BLIND_COUNTER = (
     "a performance counter stayed at zero: only cycles and instructions are counted without "
     "detailed timing, and only the events in docs/guest.md with it"
@@ -68,6 +72,11 @@ def cause_of_death(stop: Stop, console: bytes, where: Callable[[], str]) -> str:
     if stop == Stop.RESET or b"reboot: " in console:
         return "the guest rebooted"
     return f"the guest triple-faulted at {where()}"
+
+
+def of_host(cause: str) -> str:
+    what = cause.replace("the guest kernel", "its kernel").replace("the guest", "it")
+    return f"the host failed before its guest began, so check --host-cmdline: {what}"
 
 
 def out_of_memory(console: bytes) -> bool:

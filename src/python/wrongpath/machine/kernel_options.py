@@ -99,6 +99,15 @@ def ignored_options(cmdline: str, facts: Mapping[str, str]) -> Iterator[str]:
             yield f"this kernel ignores {option}; {advice}. Still on: {', '.join(on) or 'nothing'}"
 
 
+def misspelled_for_host(cmdline: str) -> Iterator[str]:
+    """A host reports nothing of what it has turned on, so only the spelling can be checked."""
+    for name, value in options_in(cmdline).items():
+        if advice := _advice(name, value, {}, False):
+            option = f"{name}={value}" if value else name
+            defaults = ". Its default mitigations are on" * (name in MITIGATION_OPTIONS)
+            yield f"the host's kernel ignores {option}; {advice}{defaults}"
+
+
 def _advice(name: str, value: str, lines: Mapping[str, str], all_off: bool) -> str:
     if name in FOREIGN:
         return FOREIGN[name]

@@ -255,12 +255,19 @@ def _watch(sim: Served, start: int, length: int) -> int:
     physical = sim.machine.translate(start)
     if physical is None:
         return REFUSED
-    _watch_physical(sim, physical, min(length, memory.PAGE - start % memory.PAGE))
+    _watch_real(sim, physical, min(length, memory.PAGE - start % memory.PAGE))
     return 0
 
 
 @_m5op(0x7705)
 def _watch_physical(sim: Served, start: int, length: int) -> None:
+    real = sim.machine.real_address(start) if sim.setup.nests else start
+    if real is None:
+        raise memory.BadAddress
+    _watch_real(sim, real, length)
+
+
+def _watch_real(sim: Served, start: int, length: int) -> None:
     if not sim.machine.holds(start, length):
         raise memory.BadAddress
     sim.machine.watch(start, length)

@@ -14,7 +14,7 @@ from wrongpath.guest.late_files import LateFile
 from wrongpath.machine import diagnosis, gem5_files, m5ops, memory
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_BYTES as CONSOLE_TAIL_BYTES
 from wrongpath.machine.diagnosis import CONSOLE_TAIL_LINES as CONSOLE_TAIL_LINES
-from wrongpath.machine.kernel_options import ignored_options
+from wrongpath.machine.kernel_options import ignored_options, misspelled_for_host
 from wrongpath.machine.launcher import Launcher
 from wrongpath.machine.meter import Meter, Reading
 from wrongpath.machine.setup import Setup
@@ -36,6 +36,7 @@ MOST_INSTRUCTIONS_PER_CYCLE = 256
 MOST_EVENTS = MOST_WARNINGS = 16
 # A guest could otherwise ask for one after every instruction, until the disk is full.
 MOST_WRITTEN = {"dump": 10_000, "checkpoint": 1000}
+MOSTLY_IDLE = 0.5
 
 
 class Simulation:
@@ -192,6 +193,8 @@ class Simulation:
         if not self.finished:
             for warning in ignored_options(self.setup.chosen_options, self.facts):
                 self.warn_once(warning)
+            for warning in misspelled_for_host(self.setup.host_cmdline * self.setup.nests):
+                self.warn_once(warning)
         self.state.started = True
         self.machine.take_missing_paths()
         self.machine.detailed = self.setup.detailed
@@ -207,6 +210,10 @@ class Simulation:
         if exit_status == diagnosis.ILLEGAL_STATUS and not self._warnings:
             self.warn_once(diagnosis.ILLEGAL_INSTRUCTION)
         self.meter.end()
+        if self.setup.job.kvm and self.machine.detailed and not self.meter.marks.work:
+            whole = self.meter.measured()
+            if whole.total("quiesceCycles") > MOSTLY_IDLE * whole.cycles * self.setup.cpus:
+                self.warn_once(diagnosis.IDLE_IN_KVM)
         self.machine.detailed = False
         if not self.setup.job.fetch:
             self.end(Status.OK, "")
@@ -226,7 +233,7 @@ class Simulation:
     def log_console(self, text: bytes) -> None:
         if text:
             self.on_console(text)
-            if diagnosis.out_of_memory(self._console_tail[-100:] + text):
+            if diagnosis.out_of_memory(self._console_tail[-100:] + text) and self._has_guest():
                 self.warn_once(diagnosis.more_memory(self.setup))
             self._console_tail = (self._console_tail + text)[-CONSOLE_TAIL_BYTES:]
             append(self.folder / "console.log", text.replace(b"\r", b""))
@@ -249,9 +256,15 @@ class Simulation:
         elif stop not in (Stop.LIMIT, Stop.IDLE):
             cause = diagnosis.cause_of_death(stop, self._console_tail, self._where)
             self._can_go_on = False
-            if diagnosis.out_of_memory(self._console_tail):
+            if not self._has_guest():
+                cause = diagnosis.of_host(cause)
+            elif diagnosis.out_of_memory(self._console_tail):
                 cause = diagnosis.more_memory(self.setup, cause)
             self.end(Status.FAILED, cause)
+
+    def _has_guest(self) -> bool:
+        """Until a host has entered its virtual machine, what goes wrong is the host's."""
+        return not self.setup.nests or self.meter.read().total("vm.entries") > 0
 
     def _serve(self, function: int) -> None:
         self.last_call = function

@@ -61,6 +61,9 @@ class Symbols:
             if known == name
         ]
 
+    def find_in_host(self, name: str) -> list[tuple[Path | None, int, int]]:
+        return Symbols(self._host, ()).find(name)
+
     @functools.cached_property
     def _pages(self) -> dict[bytes, tuple[Path, int]]:
         pages = {}
@@ -89,7 +92,12 @@ def _nearest(path: Path, address: int) -> str:
 
 @functools.cache
 def _functions(path: Path) -> list[tuple[int, int, str]]:
-    return sorted((start, size, name) for start, size, name, code in _symbols(path) if code)
+    """Linux also names each array of thunks, which would hide the first of them."""
+    return sorted(
+        (start, size, name)
+        for start, size, name, code in _symbols(path)
+        if code and not name.endswith("_thunk_array")
+    )
 
 
 @functools.cache

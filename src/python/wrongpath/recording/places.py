@@ -11,7 +11,8 @@ from wrongpath.machine.simulation import Simulation
 class Place:
     def __init__(self, simulation: Simulation, symbol: str) -> None:
         self._simulation = simulation
-        self._linked = simulation.symbols.find(symbol)
+        own = simulation.symbols.find(symbol)
+        self._linked, self._in_host = own or simulation.symbols.find_in_host(symbol), not own
         if not self._linked:
             raise RequestError(f"neither the program nor the kernel has a symbol {symbol!r}")
         self._pages: set[int] = set()
@@ -36,7 +37,7 @@ class Place:
     def _within(self, events: Events, field: str, whole: bool) -> Mask:
         instructions = events["kind"] == Kind.INSTRUCTION
         if self._simulation.setup.nests:  # the host's kernel has other things at those addresses
-            instructions &= in_guests(events)
+            instructions &= in_guests(events) != self._in_host
         self._learn(events[instructions & has(events, Flag.USER)])
         found = np.zeros(len(events), bool)
         for space, start, size in self._ranges:

@@ -22,14 +22,15 @@ class Changes:
 def compare(before: Results, after: Results) -> Changes:
     """Records are paired by CPU, row and program.
 
-    If each side has a single CPU or a single policy, that may differ, and is listed as a setting.
+    If each side has a single CPU or policy, or is all in a virtual machine or all outside one, that
+    may differ, and is listed as a setting.
     """
     sides: list[list[Cell | Leak]] = [
         [*results.cells, *results.leaks] for results in (before, after)
     ]
     loose = [
         name
-        for name in ("cpu", "policy")
+        for name in ("cpu", "policy", "in_virtual_machine")
         if all(len({getattr(r, name) for r in side}) <= 1 for side in sides)
     ]
     old, new = ({_key(record, loose): record for record in side} for side in sides)
@@ -65,9 +66,9 @@ def compare(before: Results, after: Results) -> Changes:
 
 
 def _key(record: Cell | Leak, loose: list[str]) -> tuple[bool, str, str]:
-    row = row_label(
-        record.model_copy(update={"policy": "builtin"}) if "policy" in loose else record
-    )
+    alike: dict[str, object] = {"policy": "builtin"} if "policy" in loose else {}
+    alike |= {"virtual": False} if "in_virtual_machine" in loose else {}
+    row = row_label(record.model_copy(update=alike))
     return (
         isinstance(record, Leak),
         program_of(record),

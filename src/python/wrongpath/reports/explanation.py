@@ -41,7 +41,7 @@ def split_table(results: Results) -> Table:
             for cause in causes
         }
         remainder = f"{points(cell, split.remainder):z,.1f}"
-        return {"loss": f"{cell.loss_percent:,.1f}%", **shown, "remainder": remainder}
+        return {"loss": f"{cell.loss_percent:z,.1f}%", **shown, "remainder": remainder}
 
     title = "Points of loss by cause, as user + kernel"
     return _table(title, results, [columns(cell) for cell in results.cells])

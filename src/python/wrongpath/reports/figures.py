@@ -90,7 +90,7 @@ def _split(cells: list[Cell], axes: Axes) -> None:
     reach = [max([ends[True][row], *(x for x, at in marks if at == row)]) for row in rows]
     for row, cell in enumerate(cells):
         axes.annotate(
-            f"{cell.loss_percent:,.1f}%",
+            f"{cell.loss_percent:z,.1f}%",
             (reach[row], row),
             (6, 0),
             textcoords="offset points",

@@ -45,7 +45,8 @@ def flights(simulation: Simulation, batches: Iterable[Events]) -> list[Flight]:
         for event in map(Event, events):
             if event.kind == Kind.INSTRUCTION:
                 if (key := (event.pc, event.code)) not in labels:
-                    symbol = name_of(simulation, event).partition(" (")[0][:60]
+                    name, _, file = name_of(simulation, event).partition(" (")
+                    symbol = name[:60] + " (host)" * (file == "host)")
                     labels[key] = f"{event.assembly}{symbol and f'  <{symbol}>'}"
                 done.append(flight := Flight(event, labels[key]))
                 if event.depth:

@@ -42,7 +42,7 @@ def _exits(bench: Bench) -> Figures:
 
 
 def _walks(bench: Bench) -> list[Comparison]:
-    """The recorded parts are virtual machines. Their profiles' fixed delay for that is taken out."""
+    """The recorded parts are virtual machines. The profiles' fixed delay for that is left out."""
     nested = {"stlb.walk_cycles": 0, "vm.walk_cycles": load_profile("zen3")["vm.walk_cycles"]}
     records = shipped_records()
     profiles = [load_profile(cpu).changed(nested) for cpu in bench.among(*records)]

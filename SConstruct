@@ -2,6 +2,7 @@
 
     scons                 the Python extension
     scons tests           the native test programs too
+    scons portable        the extension for Python's stable ABI; scripts/build_wheel.py packs it
     scons sanitize=1 ...  the same under ASan and UBSan, in a folder of its own
     scons strict=1        warnings are errors, and there are line numbers, as for scripts/test
     scons pgo=train|use   a profile-guided extension with LTO; scripts/optimise runs both steps
@@ -130,6 +131,15 @@ extension = env.Program(
 )
 Default(extension)
 
+# nanobind's own runtime needs more than the stable ABI of 3.11, so this takes it from a package.
+stable = {"Py_LIMITED_API": "0x030B0000", "NB_BACKEND_MODULE": "nanobind_backend"}
+portable = [
+    env.Object(str(out / "portable" / f"{path.stem}.o"), str(out / path), CPPDEFINES=stable)
+    for path in sorted(binding)
+]
+flags = [*env["LINKFLAGS"], "-shared", "-s"]
+Alias("portable", env.Program(str(out / "portable/_engine.abi3.so"), engine + portable, LINKFLAGS=flags))
+
 # Programs look for Capstone under its SONAME, which the wheel does not provide as a file.
 soname = env.Command(
     str(out / "lib/libcapstone.so.5"), env["LIBS"], "ln -sf ${SOURCE.abspath} $TARGET"
@@ -141,4 +151,5 @@ programs = [
     for folder in Path("tests/native").iterdir()
     if folder.is_dir()
 ]
+Alias("portable", soname)
 Alias("tests", [extension, programs, soname, database])

@@ -10,7 +10,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 # The headers are for policies in C++.
-DATA = ["configs/**/*", "guest/**/*", "workloads/**/*", "attack-poc/**/*", "labs/**/*", "docs/*.md"]
+DATA = ["configs/**/*", "guest/**/*", "workloads/**/*", "attack-poc/**/*", "labs/**/*", "docs/*"]
 DATA += ["src/base/*.hh", "src/arch/x86/*.hh", "src/arch/x86/vm/*.hh", "src/cpu/pred/*.hh"]
 
 

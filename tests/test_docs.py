@@ -71,3 +71,26 @@ def test_every_link_leads_somewhere():
 
 def test_the_citation_names_this_version():
     assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+def test_the_table_of_dragonflys_build_is_that_of_the_last_validation():
+    subprocess.run([sys.executable, ROOT / "scripts" / "figures.py", "--check"], check=True)
+
+
+def test_the_glossary_has_each_abbreviation_that_a_newcomer_meets():
+    glossary = set(re.findall(r"\w+", (ROOT / "docs" / "glossary.md").read_text()))
+    common = {
+        "CPU",
+        "BSD",
+        "GPL",
+        "API",
+        "AVX",
+        "CITATION",
+        "CONTRIBUTING",
+        "FAILS",
+        "STEP",
+        "THIS",
+    }
+    common |= {"TAGE", "ITTAGE"}  # names of predictors
+    for page in (ROOT / "README.md", ROOT / "docs" / "tutorial.md"):
+        assert set(re.findall(r"\b[A-Z][A-Z_]{2,}\b", page.read_text())) - common <= glossary

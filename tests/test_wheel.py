@@ -1,9 +1,9 @@
 """The wheel works away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
 
 from support import results_in, wrongpath
@@ -11,12 +11,10 @@ from wrongpath.files import ROOT
 
 
 def test_the_wheel_holds_all_that_the_main_job_a_cpp_policy_and_a_lab_need(tmp_path):
-    """Its dependencies are borrowed from this environment, and the guest comes in a bundle."""
+    """In an empty environment, into which pip brings its dependencies. The guest is a bundle."""
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True
-    )
-    (wheel,) = tmp_path.glob("wrongpath-*-linux_x86_64.whl")
+    subprocess.run([sys.executable, ROOT / "scripts" / "build_wheel.py", tmp_path], check=True)
+    (wheel,) = tmp_path.glob("wrongpath-*-cp311-abi3-manylinux_2_*_x86_64.whl")
     names = set(zipfile.ZipFile(wheel).namelist())
     tracked = [
         path
@@ -31,15 +29,14 @@ def test_the_wheel_holds_all_that_the_main_job_a_cpp_policy_and_a_lab_need(tmp_p
 
     home = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
-    subprocess.run(
-        [*pip, "--python", home / "bin/python", "install", "--no-deps", wheel], check=True
-    )
+    install = ["install", "--no-compile", "--only-binary", ":all:", wheel]
+    subprocess.run([*pip, "--python", home / "bin/python", *install], check=True)
     (packages,) = home.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert wrongpath("guest", "export", "guest.zip", cwd=tmp_path).returncode == 0
 
     def installed(*command):
         environment = os.environ | {"WRONGPATH_CACHE": str(tmp_path / "cache")}
+        environment.pop("PYTHONPATH", None)
         return subprocess.check_output(
             [home / "bin" / command[0], *command[1:]], cwd=tmp_path, env=environment, text=True
         )
@@ -55,4 +52,5 @@ def test_the_wheel_holds_all_that_the_main_job_a_cpp_policy_and_a_lab_need(tmp_p
     assert [leak["verdict"] for leak in results_in(tmp_path)["leaks"]] == ["leaks", "blocked"]
     assert (tmp_path / "m5out" / "report.html").exists()
     installed("wrongpath", "lab", "start", "3", "lab3")
-    assert (tmp_path / "lab3" / "given" / "channel.c").exists()
+    shutil.copy(ROOT / "labs/3-steer-a-branch/solution/steer.c", tmp_path / "lab3")
+    assert "100 of 100" in installed("wrongpath", "lab", "check", "lab3")

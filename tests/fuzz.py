@@ -8,9 +8,11 @@ import contextlib
 import functools
 import gzip
 import hashlib
+import importlib.util
 import json
 import os
 import struct
+import subprocess
 import sys
 import tempfile
 import zlib
@@ -21,7 +23,13 @@ import sanitised
 
 if __name__ == "__main__":
     if not sanitised.load_if_asked():
-        os.execve(sys.executable, sys.orig_argv, sanitised.environment())
+        # ASan has empty hooks for coverage, which would hide libFuzzer's.
+        packages = Path(importlib.util.find_spec("atheris").origin).parents[1]
+        whole = ["-Wl,--whole-archive", *packages.glob("libclang_rt.fuzzer_no_main*.a")]
+        libfuzzer = sanitised.ENGINE.with_name("libfuzzer.so")
+        link = ["g++", "-shared", *whole, "-Wl,--no-whole-archive", "-o", libfuzzer]
+        subprocess.run(link, check=True)
+        os.execve(sys.executable, sys.orig_argv, sanitised.environment(libfuzzer))
     import atheris
 
     for name in ("tarfile", "zipfile"):  # so that they are imported again, with instruments

@@ -10,16 +10,16 @@ ENGINE = Path(__file__).resolve().parents[1] / "build" / "sanitize" / "_engine.s
 VARIABLE = "WRONGPATH_TEST_SANITISED"
 
 
-def environment():
-    """For a process that then calls `load_if_asked`."""
+def environment(*first):
+    """For a process that then calls `load_if_asked`. The `first` libraries overrule ASan's."""
     ask = [["gcc", f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so")]
     libraries = [subprocess.check_output(command, text=True).strip() for command in ask]
     libraries.append(
         Path(importlib.util.find_spec("capstone").origin).parent / "lib/libcapstone.so"
     )
     return os.environ | {
-        "LD_PRELOAD": " ".join(map(str, libraries)),
-        "ASAN_OPTIONS": "detect_leaks=0",  # Python itself leaks at its exit
+        "LD_PRELOAD": " ".join(map(str, [*first, *libraries])),
+        "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",  # Python leaks at its exit
         VARIABLE: "1",
     }
 

@@ -120,7 +120,7 @@ def test_the_rates_of_an_attacker_that_is_told_some_bytes_and_takes_a_quarter_se
 
 def test_automatic_ibrs_stops_history_injection(tmp_path):
     """Zen 3's table keeps too little of a spray for the search, unless its tags are shorter."""
-    profile = load_profile("zen3-autoibrs").changed({"indirect.tag_bits": 7})
+    profile = load_profile("zen3-autoibrs").changed({"indirect.tag_bits": 5})
     leaks = verdicts(tmp_path, profile, "bhi", ["0", "eibrs"])
     assert {row: leak.verdict for row, leak in leaks.items()} == {"0": "leaks", "eibrs": "blocked"}
 

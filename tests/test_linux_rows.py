@@ -122,6 +122,7 @@ def test_only_a_row_that_leaves_linux_such_a_choice_gets_a_sibling():
 
     assert with_siblings("skylake") == {"stibp"}
     chosen_by_linux = {"default", "ibpb-conditional", "ibpb-always", "nopti-noibrs-noibpb"}
+    chosen_by_linux |= {"vm-ibpb", "vm-ibpb-user"}
     assert with_siblings("zen2") == {"stibp", "safe-ret", "ibpb-entry", *chosen_by_linux}
 
 

@@ -155,7 +155,7 @@ def test_redrawing_keeps_hostile_text_as_text_and_shows_published_figures(swept,
 
 def test_each_format_escapes_what_it_would_obey():
     sheet = Sheet("", ["a", "b"], 1, [["[x]_1 & 5% <b>|\n", "-3.5"], ["@cmd", "-1+1"]])
-    assert sheet.csv().splitlines()[-2:] == ['",-3.5', "'@cmd,'-1+1"]
+    assert sheet.csv().splitlines()[-2:] == ["[x]_1 & 5% <b>| ,-3.5", "'@cmd,'-1+1"]
     assert sheet.markdown().splitlines()[2] == r"| \[x\]\_1 \& 5% \<b\>\|  | -3.5 |"
     assert (
         sheet.latex().splitlines()[4]

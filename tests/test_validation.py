@@ -10,8 +10,8 @@ from wrongpath.files import ROOT
 from wrongpath.machine.setup import Setup
 from wrongpath.parameters import cpu_names, load_profile
 from wrongpath.validation import probe
-from wrongpath.validation.comparisons import EXPERIMENTS, Bench
-from wrongpath.validation.experiments import run_experiment
+from wrongpath.validation.comparisons import Bench
+from wrongpath.validation.experiments import NAMES, run_experiment
 from wrongpath.validation.page import Page
 from wrongpath.validation.table import Comparison, Validation, summary
 
@@ -141,7 +141,7 @@ def test_a_request_that_validate_cannot_meet_is_refused_at_once(tmp_path, option
 
 def test_a_fitted_figure_names_what_rests_on_it():
     for figure in published_figures():
-        assert figure.experiment in EXPERIMENTS
+        assert figure.experiment in NAMES
         assert figure.fitted or not figure.read_back
         if "/" in figure.fitted:
             assert (ROOT / figure.fitted).is_dir()

@@ -26,8 +26,11 @@ const Names depend_on_the_system = {
     "wrfsbase", "wrgsbase", "sgdt",     "sidt",          "sldt",      "str",      "smsw",
     "verr",     "verw",     "lsl",      "lar",           "ljmp",      "retf",     "retfq",
     "iretd",    "iretq",    "popf",     "popfq",         "iret",      "lcall",    "lss",
-    "lfs",      "lgs",      "rdrand",   "rdseed",        "xgetbv",    "xsetbv",   "xsaves",
-    "xsaves64", "xrstors",  "xrstors64"};
+    "lfs",      "lgs",      "vmrun",    "vmload",        "vmsave",    "stgi",     "clgi",
+    "invlpga",  "vmmcall",  "vmxon",    "vmxoff",        "vmclear",   "vmptrld",  "vmptrst",
+    "vmread",   "vmwrite",  "vmlaunch", "vmresume",      "vmcall",    "invept",   "invvpid",
+    "rdrand",   "rdseed",   "xgetbv",   "xsetbv",        "xsaves",    "xsaves64", "xrstors",
+    "xrstors64"};
 
 unsigned destination_bytes(const Insn& insn) {
     return insn.kind(0) == Kind::Mem ? insn.memory_bytes : insn.width;

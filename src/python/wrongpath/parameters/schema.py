@@ -423,7 +423,7 @@ SCHEMA: dict[str, Param] = {
         "enhanced IBRS keeps even a guest's last call from the host's returns",
         True,
         exposing=(False,),
-        immunities={True: False},
+        last_immunities={True: False},
     ),
     "isolation.privilege_tags": Param(
         FLAG,

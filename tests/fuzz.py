@@ -213,6 +213,7 @@ if __name__ == "__main__":
             f"-max_total_time={seconds}",
             "-timeout=20",
             "-rss_limit_mb=4096",
+            "-malloc_limit_mb=2000000000",  # the allocator refuses first
             f"-artifact_prefix={parser}-",
         ]
         atheris.Setup(

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 ENGINE = Path(__file__).resolve().parents[1] / "build" / "sanitize" / "_engine.so"
+OPTIONS = ["detect_leaks=0", "verify_asan_link_order=0"]  # Python itself leaks at its exit
+OPTIONS += ["allocator_may_return_null=1", "max_allocation_size_mb=2048"]
 VARIABLE = "WRONGPATH_TEST_SANITISED"
 
 
@@ -19,7 +21,7 @@ def environment(*first):
     )
     return os.environ | {
         "LD_PRELOAD": " ".join(map(str, [*first, *libraries])),
-        "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",  # Python leaks at its exit
+        "ASAN_OPTIONS": ":".join(OPTIONS),
         VARIABLE: "1",
     }
 

@@ -4,10 +4,12 @@ import contextlib
 import json
 import random
 import struct
+import tarfile
 from dataclasses import replace
 
 import pytest
 from fuzz import SAVED, TARGETS, restore, try_input
+from fuzz_archives import read_root, zipped
 from wrongpath.errors import RequestError
 from wrongpath.machine.streams import Streams
 
@@ -78,3 +80,16 @@ def test_a_run_goes_on_or_is_refused_whatever_times_a_checkpoint_holds(tmp_path,
             spoilt.restore(SAVED.setup(), tmp_path, Streams()).advance(2000)
             went_on += 1
     assert went_on > 20
+
+
+@pytest.mark.parametrize("size", [2**50, 2**70])
+def test_a_root_archive_whose_header_states_an_impossible_size_is_refused(tmp_path, size):
+    long_name = tarfile.TarInfo("././@LongLink")
+    long_name.type, long_name.size = tarfile.GNUTYPE_LONGNAME, size
+    with pytest.raises(RequestError, match="is damaged"):
+        read_root(long_name.tobuf(tarfile.GNU_FORMAT) + bytes(1024), tmp_path)
+
+
+@pytest.mark.parametrize("parser", ["pack", "bundle", "class"])
+def test_a_zip_whose_names_are_not_the_text_that_it_claims_is_refused(tmp_path, parser):
+    assert not try_input(parser, zipped({"é": b""}).replace("é".encode(), b"\x8f\x8f"), tmp_path)

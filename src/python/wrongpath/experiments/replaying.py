@@ -87,7 +87,7 @@ def _opened(file: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except OSError as error:
         raise RequestError(f"{error.filename or file}: {error.strerror or error}") from None
-    except damage as error:
+    except (*damage, ValueError, OverflowError, MemoryError) as error:
         raise RequestError(f"{file} is no pack, or is damaged: {error}") from None
 
 

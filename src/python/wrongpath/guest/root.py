@@ -21,6 +21,8 @@ from wrongpath.guest.late_files import LateFile
 
 # The guest has its own, and so a link of that name cannot lead our files elsewhere.
 LEFT_OUT = (*KERNEL_FOLDERS, "init", "wrongpath")
+# What tarfile raises for an impossible number in a header.
+BAD_NUMBERS = (ValueError, OverflowError, IndexError, RecursionError)
 LONGEST_NAME, LARGEST_OWNER = 4095, 2**32 - 2
 
 
@@ -32,7 +34,11 @@ def add_root(files: FileSystem, root: Path) -> None:
             _add_archive(files, root)
     except OSError as error:
         raise RequestError(f"{error.filename or root}: {error.strerror or error}") from None
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
+    except MemoryError:
+        raise RequestError(
+            f"{root} is damaged, or is too large for this machine's memory"
+        ) from None
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, *BAD_NUMBERS):
         raise RequestError(
             f"{root} is damaged, or is no tar archive: plain, or with gzip, bzip2 or xz"
         ) from None

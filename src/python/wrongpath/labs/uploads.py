@@ -30,7 +30,14 @@ LARGEST_INNER_ARCHIVE = 64 * MIB
 NOT_PLAIN = "is a link, or is not a plain file"
 # What the standard library raises for a damaged archive.
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
-MORE_DAMAGE = (ValueError, NotImplementedError, OverflowError, RecursionError, IndexError)
+MORE_DAMAGE = (
+    ValueError,
+    NotImplementedError,
+    OverflowError,
+    RecursionError,
+    IndexError,
+    MemoryError,
+)
 
 
 @dataclass(frozen=True)

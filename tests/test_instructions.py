@@ -67,4 +67,6 @@ def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(
         run_checks(host_image(vendor), load_profile(cpu), executed=on_bare_metal, hosts=True)
     never_completed = {name for name, _, completed in tallies if completed == "0"} - on_bare_metal
     assert never_completed == ALWAYS_FAULT
-    assert {name for name, compared, _ in tallies if compared == "0"} - on_bare_metal == set()
+    # VMMCALL would call the host's own hypervisor. test_virtualisation.py checks its exit.
+    never_compared = {name for name, compared, _ in tallies if compared == "0"}
+    assert never_compared - on_bare_metal == {"vmmcall"}

@@ -59,6 +59,11 @@ def test_each_solution_in_c_passes_with_each_compiler(tmp_path, number, compiler
     assert (marks.score, marks.extra) == (100, 20 * (number == 3))
 
 
+def test_lab_2s_solution_finds_the_largest_btb(tmp_path):
+    marks = check_lab(solved(2, tmp_path), CheckOptions(jobs=1), seed=7)
+    assert (marks.passed, "2048" in marks.steps[-1].detail) == (True, True)
+
+
 def test_lab_4_passes_on_the_students_own_cpu_alone(tmp_path, monkeypatch):
     start_lab(4, tmp_path / "ann")
     subprocess.run(

@@ -40,6 +40,6 @@ static double time_jump_among(size_t jumps) {
 /* The sizes lie between the candidates, so that the loop's own branches do not tip the balance. */
 int btb_entries(void) {
     for (int entries = 256; entries <= 2048; entries *= 2)
-        if (time_jump_among((size_t)entries * 3 / 2) > 6) return entries;
+        if (time_jump_among((size_t)entries * 3 / 2) > 4) return entries;
     return -1;
 }

@@ -13,6 +13,7 @@ from wrongpath.experiments.trials import checked, secret_for
 from wrongpath.files import ROOT
 from wrongpath.guest.compiler import compile_static
 from wrongpath.guest.image import TOOLS, Job
+from wrongpath.guest.programs import INSIDE_SOURCES
 from wrongpath.hunting.assembly import SITES
 from wrongpath.hunting.cases import EVERY_PAIR, Case
 from wrongpath.hunting.programs import TRAINER, programs_of
@@ -25,7 +26,7 @@ HARNESS, COMMON = ROOT / "guest" / "hunt", ROOT / "attack-poc" / "common"
 SHARED_SOURCES = [
     *(HARNESS / name for name in ("stage.c", "arena.c")),
     *(COMMON / name for name in ("attack.c", "channel.c", "kernel_victim.c", "host_victim.c")),
-    *(ROOT / "guest" / "virtual" / name for name in ("inside.c", "kvm.c")),
+    *INSIDE_SOURCES,
 ]
 # As in guest/hunt/stage.h and search.c.
 STAGE, SCENE, PIECE, SEARCH = map(struct.Struct, ("<QI???B", "<III4H???B16s", "<iHBB", "<2sHI"))

@@ -105,7 +105,6 @@ enum : unsigned {
     XM = 1024,
     MX = 2048,
     RX = 4096,
-    XI = 8192,
     Binary = RR | RI | RM | MR | MI,
 };
 }
@@ -140,7 +139,7 @@ Handler typed(const Shape& shape) {
     WP_OFFER(None, Absent, Absent) WP_OFFER(R, Reg, Absent) WP_OFFER(I, Imm, Absent)
     WP_OFFER(M, Based, Absent) WP_OFFER(M, Indexed, Absent)
     WP_OFFER(RR, Reg, Reg) WP_OFFER(RI, Reg, Imm) WP_OFFER(RX, Reg, Xmm) WP_OFFER(XX, Xmm, Xmm)
-    WP_OFFER(RM, Reg, Based) WP_OFFER(RM, Reg, Indexed) WP_OFFER(XI, Xmm, Imm)
+    WP_OFFER(RM, Reg, Based) WP_OFFER(RM, Reg, Indexed)
     WP_OFFER(MR, Based, Reg) WP_OFFER(MR, Indexed, Reg)
     WP_OFFER(MI, Based, Imm) WP_OFFER(MI, Indexed, Imm)
     WP_OFFER(XM, Xmm, Based) WP_OFFER(XM, Xmm, Indexed)

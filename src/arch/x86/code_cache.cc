@@ -40,6 +40,13 @@ bool overlaps(const Block& block, PhysAddr address, u64 bytes) {
            address.offset() < start + block.bytes - page_size;
 }
 
+// The first such block in a bucket, from `block` on.
+Block* first_at(Block* block, PhysAddr address, CodeSize code_size) {
+    while (block && (block->address != address || block->code_size != code_size))
+        block = block->next_in_bucket;
+    return block;
+}
+
 } // namespace
 
 CodeCache::CodeCache(Ram& ram, u64 capacity)
@@ -51,20 +58,17 @@ Block*& CodeCache::bucket(PhysAddr address) {
 
 const Block& CodeCache::find(Cpu& cpu, VirtAddr rip) {
     const PhysAddr address = cpu.mmu.translate(rip, Access::Execute);
-    for (const Block* block = bucket(address); block; block = block->next_in_bucket) {
-        if (block->address != address || block->code_size != cpu.system.code_size) continue;
+    const CodeSize code_size = cpu.system.code_size;
+    for (const Block* block = first_at(bucket(address), address, code_size); block;
+         block = first_at(block->next_in_bucket, address, code_size))
         if (!block->straddles() ||
             block->second_page == cpu.mmu.translate((rip | page_mask) + 1, Access::Execute))
             return *block;
-    }
     return build(cpu, rip, address);
 }
 
 Block* CodeCache::known(PhysAddr address) {
-    Block* block = bucket(address);
-    while (block && (block->address != address || block->code_size != CodeSize::Bits64))
-        block = block->next_in_bucket;
-    return block;
+    return first_at(bucket(address), address, CodeSize::Bits64);
 }
 
 const Block& CodeCache::build(Cpu& cpu, VirtAddr rip, PhysAddr address) {

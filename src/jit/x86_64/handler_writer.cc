@@ -26,8 +26,9 @@ void HandlerWriter::write(Block& block, Semantics& semantics) {
             a.leave_if(If::NotGreater,
                        [this, &block] { residence_.go_to_compiled(block.insns()[0]); });
         }
-        a.aside([this, &insn = block.insns()[index], code = a.getCurr(), body] {
-            insn.run = residence_.write_handler(code, body);
+        a.aside([this, &block, index, code = a.getCurr(), body] {
+            block.insns()[index].run = index == 0 ? residence_.write_first_handler(code, body)
+                                                  : residence_.write_handler(code);
         });
         semantics.begin(index);
         If taken{};

@@ -127,12 +127,16 @@ void Residence::leave() {
     a.add(rsp, frame_bytes);
 }
 
-x86::Handler Residence::write_handler(const u8* code, const u8* body) {
-    a.dq(reinterpret_cast<u64>(body));
+x86::Handler Residence::write_handler(const u8* code) {
     const auto handler = std::bit_cast<x86::Handler>(a.getCurr());
     a.lea(rax, ptr[rip + static_cast<const void*>(code)]);
     a.jmp(enter_, Assembler::T_NEAR);
     return handler;
+}
+
+x86::Handler Residence::write_first_handler(const u8* code, const u8* body) {
+    a.dq(reinterpret_cast<u64>(body));
+    return write_handler(code);
 }
 
 const u8* Residence::body_of(const x86::Block& block) const {

@@ -27,8 +27,10 @@ public:
     template <class T> Address operator()(const T& field) const { return frame_(field); }
     const Scratch scratch;
 
-    // Writes a Handler that goes on at `code`, and returns it. `body` is what body_of() gives.
-    x86::Handler write_handler(const u8* code, const u8* body);
+    // Writes a Handler that goes on at `code`, and returns it.
+    x86::Handler write_handler(const u8* code);
+    // The same for a block's first instruction. `body` is what body_of() then gives.
+    x86::Handler write_first_handler(const u8* code, const u8* body);
     // Where other generated handlers enter a block, if they can.
     const u8* body_of(const x86::Block& block) const;
 

@@ -69,6 +69,13 @@ void AccessCode::find_word(const Reg64& word, const Reg64& physical) {
     a.and_(word.cvt32(), page_mask & ~7);
 }
 
+// Turns the number of a store into the address of its entry in the queue.
+void AccessCode::find_store(const Reg64& number) {
+    a.and_(number.cvt32(), memory_.mask_);
+    a.shl(number.cvt32(), std::countr_zero(sizeof(Store)));
+    a.add(number, thread(frame_.tables.stores));
+}
+
 void AccessCode::pc_into(const Reg64& to) {
     a.mov(to.cvt32(), esi);
     a.shr(to.cvt32(), 8 * offsetof(Whereabouts, end));

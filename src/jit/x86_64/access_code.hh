@@ -44,6 +44,7 @@ private:
     void add_traits(const Step& step);
     void find_effect();
     void find_word(const Reg64& word, const Reg64& physical);
+    void find_store(const Reg64& number);
     void translate(const Reg64& time, const Reg64& spare, Tlb::Use purpose);
     void find_line(Label& absent);
     void use_line();

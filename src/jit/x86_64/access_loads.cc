@@ -38,9 +38,7 @@ void AccessCode::write_load(bool floats) {
         a.dec(eax);
         a.cmp(eax, memory_.capacity_[0]);
         a.jae(slowly, far);
-        a.and_(r11d, memory_.mask_);
-        a.shl(r11d, std::countr_zero(sizeof(Store)));
-        a.add(r11, thread(frame_.tables.stores));
+        find_store(r11);
         a.cmp(rdx, ptr[r11 + offsetof(Store, committed)]);
         a.jae(alone, far);
         // The load's offset in the store is at most the difference of their sizes.

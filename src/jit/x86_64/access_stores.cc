@@ -10,9 +10,7 @@ constexpr auto far = Assembler::T_NEAR;
 void AccessCode::wait_for_room() {
     a.mov(eax, thread(memory_.at_.next));
     a.sub(eax, memory_.capacity_[0]);
-    a.and_(eax, memory_.mask_);
-    a.shl(eax, std::countr_zero(sizeof(Store)));
-    a.add(rax, thread(frame_.tables.stores));
+    find_store(rax);
     a.imul(rax, qword[rax + offsetof(Store, committed)], fine(1));
     a.maximum(r12, rax);
 }
@@ -86,9 +84,7 @@ void AccessCode::keep_more_replaced() {
 // With all that does not depend on its issue.
 void AccessCode::fill_in_store() {
     a.mov(r11d, thread(memory_.at_.next));
-    a.and_(r11d, memory_.mask_);
-    a.shl(r11d, std::countr_zero(sizeof(Store)));
-    a.add(r11, thread(frame_.tables.stores));
+    find_store(r11);
     a.mov(ptr[r11 + offsetof(Store, physical)], r8);
     a.mov(ptr[r11 + offsetof(Store, data_ready)], rdx);
     for (const unsigned half : {0, 8}) {
@@ -138,9 +134,7 @@ void AccessCode::commit(Label& slowly, Label& owned) {
     if (memory_.commit_step_ != fine(1)) {
         a.mov(esi, thread(memory_.at_.next));
         a.dec(esi);
-        a.and_(esi, memory_.mask_);
-        a.shl(esi, std::countr_zero(sizeof(Store)));
-        a.add(rsi, thread(frame_.tables.stores));
+        find_store(rsi);
         a.mov(rsi, ptr[rsi + offsetof(Store, physical)]);
         a.xor_(rsi, r8);
         a.cmp(rsi, static_cast<u32>(memory_.store_boundary_));

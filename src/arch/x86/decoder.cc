@@ -172,6 +172,11 @@ i64 displacement(std::span<const u8> insn, const Prefixes& prefixes) {
                                : load_bytes<i32>(field.data());
 }
 
+// gem5's call of the simulator: an unused opcode, and then two bytes that name the function.
+bool is_m5op(std::span<const u8> bytes) {
+    return bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04;
+}
+
 void raise_invalid(Cpu& cpu, const Insn* insn) {
     cpu.current = insn;
     cpu.raise(Vector::InvalidOpcode);
@@ -317,7 +322,7 @@ Decoder::Lowered Decoder::lower(std::span<const u8> bytes, CodeSize code_size) {
     Shape shape = empty_shape(prefixes, code_size);
     Insn& insn = shape.insn;
 
-    if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04) {
+    if (is_m5op(bytes)) {
         insn.length = 4;
         insn.imm = load_bytes<u16>(&bytes[2]);
         return {finish(find_mnemonic("m5op"), shape, prefixes)};
@@ -365,8 +370,7 @@ bool Decoder::has_invalid_selector(Stripped stripped, const Prefixes& prefixes) 
 }
 
 std::string Decoder::disassemble(std::span<const u8> bytes, VirtAddr address, CodeSize code_size) {
-    if (bytes.size() >= 4 && bytes[0] == 0x0f && bytes[1] == 0x04)
-        return "m5op " + std::to_string(load_bytes<u16>(&bytes[2]));
+    if (is_m5op(bytes)) return "m5op " + std::to_string(load_bytes<u16>(&bytes[2]));
     const cs_insn* parsed = parse(bytes, address, code_size);
     if (!parsed) return "(bad)";
     return std::string{parsed->mnemonic} + (parsed->op_str[0] ? " " : "") + parsed->op_str;

@@ -205,7 +205,7 @@ void write_debug(Cpu& cpu, unsigned number, u64 value) {
     const unsigned index = debug_index(cpu, number);
     if (index >= 6) {
         cpu.require(value >> 32 == 0);
-        value = index == 6 ? (value & 0xe00f) | 0xffff0ff0 : (value & 0xffff23ff) | 0x400;
+        value = index == 6 ? as_dr6(value) : as_dr7(value);
     }
     cpu.system.dr[index] = value;
     // Breakpoints are checked on the slow path, so no host pointer may outlive their arming.

@@ -10,6 +10,10 @@ inline constexpr u32 tsc = 0x10, apic_base = 0x1b, tsc_deadline = 0x6e0;
 inline constexpr u32 task_priority = 0x808;
 } // namespace msr
 
+// What DR6 and DR7 hold once a value is written: their other bits are fixed.
+constexpr u64 as_dr6(u64 value) { return (value & 0xe00f) | 0xffff0ff0; }
+constexpr u64 as_dr7(u64 value) { return (value & 0xffff23ff) | 0x400; }
+
 // MSRs, control registers and debug registers. Each raises the fault that hardware does.
 u64 read_msr(Cpu& cpu, u32 number);
 void write_msr(Cpu& cpu, u32 number, u64 value);

@@ -57,8 +57,8 @@ void jump_if_count_is_zero(General& x) {
 }
 
 void loop(General& x) {
-    const u64 count = (x.regs[Rcx] - 1) & x.address_mask();
-    x.regs[Rcx] = x.insn.address_bytes == 2 ? (x.regs[Rcx] & ~u64{0xffff}) | count : count;
+    x.add_to_pointer(Rcx, ~u64{0});
+    const u64 count = x.regs[Rcx] & x.address_mask();
     const bool wanted = x.variant() == 2 || x.regs.flags.zf() == (x.variant() == 1);
     x.target = count != 0 && wanted ? x.direct_target() : x.next_rip();
 }

@@ -102,7 +102,12 @@ public:
     void adjust_stack(u64 bytes) {
         regs[Rsp] = (regs[Rsp] & ~stack_mask()) | ((regs[Rsp] + bytes) & stack_mask());
     }
-    // Of a string instruction.
+    // Where a string instruction writes. No prefix overrides its segment.
+    VirtAddr string_target() const {
+        const bool flat = cpu.system.code_size == CodeSize::Bits64;
+        return (flat ? 0 : regs[EsBase]) + (regs[Rdi] & address_mask());
+    }
+    // To RSI, RDI or RCX, within the size of an address.
     void add_to_pointer(Slot slot, u64 amount) {
         const u64 kept = insn.address_bytes == 2 ? regs[slot] & ~u64{0xffff} : 0;
         regs[slot] = kept | ((regs[slot] + amount) & address_mask());

@@ -49,8 +49,7 @@ template <bool Reads> void string(General& x) {
     if (x.insn.repeat && (x.regs[Rcx] & x.address_mask()) == 0) return;
     u32 value = 0;
     if (Reads) {
-        const bool flat = x.cpu.system.code_size == CodeSize::Bits64;
-        const VirtAddr to = (flat ? 0 : x.regs[EsBase]) + (x.regs[Rdi] & x.address_mask());
+        const VirtAddr to = x.string_target();
         x.cpu.mmu.read_for_merging(to, &value, bytes); // a fault must come before the port is read
         value = x.cpu.board.read_port(port, bytes);
         x.cpu.mmu.write(to, &value, bytes);

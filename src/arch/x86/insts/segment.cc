@@ -8,12 +8,12 @@ namespace wp::x86 {
 
 namespace {
 
-// A selector goes to memory as 16 bits, and to a register at the operand size.
-void store_selector(General& x, u16 selector) {
+// A selector or CR0 goes to memory as 16 bits, and to a register at the operand size.
+void store_word(General& x, u64 value) {
     if (x.in_memory(0) || x.insn.width == 2)
-        x.set(0, selector);
+        x.set(0, static_cast<u16>(value));
     else
-        x.set(0, u64{selector});
+        x.set(0, value);
 }
 
 void load_selector(General& x, u16 selector) {
@@ -23,7 +23,7 @@ void load_selector(General& x, u16 selector) {
     x.cpu.system.interrupt_shadow = which == Ss;
 }
 
-void from_segment(General& x) { store_selector(x, x.cpu.system.selectors[x.insn.reg[1]]); }
+void from_segment(General& x) { store_word(x, x.cpu.system.selectors[x.insn.reg[1]]); }
 void to_segment(General& x) { load_selector(x, get<u16>(x, 1)); }
 
 struct PushSegment : Op {
@@ -109,16 +109,12 @@ void load_task_register(General& x) {
 
 template <Exit::Table Which> void store_table_selector(General& x) {
     x.cpu.intercept({Exit::ReadTable, Which});
-    store_selector(x, static_cast<u16>((x.cpu.system.*tables[Which]).selector));
+    store_word(x, static_cast<u16>((x.cpu.system.*tables[Which]).selector));
 }
 
 void store_machine_status(General& x) {
     x.cpu.intercept({Exit::Smsw});
-    const u64 value = read_control(x.cpu, 0);
-    if (x.in_memory(0) || x.insn.width == 2)
-        x.set(0, static_cast<u16>(value));
-    else
-        x.set(0, value);
+    store_word(x, read_control(x.cpu, 0));
 }
 
 std::optional<Descriptor> visible_descriptor(General& x, u16 selector) {

@@ -48,10 +48,7 @@ private:
     VirtAddr source() const {
         return x_.regs[x_.insn.segment] + (x_.regs[Rsi] & x_.address_mask());
     }
-    VirtAddr target() const {
-        const bool flat = x_.cpu.system.code_size == CodeSize::Bits64;
-        return (flat ? 0 : x_.regs[EsBase]) + (x_.regs[Rdi] & x_.address_mask());
-    }
+    VirtAddr target() const { return x_.string_target(); }
     u64 room(VirtAddr address) const {
         const u64 bytes = backward_ ? address & page_mask : page_size - (address & page_mask);
         return std::max<u64>(1, bytes / sizeof(T));

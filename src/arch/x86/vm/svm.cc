@@ -2,6 +2,7 @@
 
 #include "arch/x86/vm/svm.hh"
 
+#include "arch/x86/system_registers.hh"
 #include "arch/x86/vm/vmcb.hh"
 
 namespace wp::x86 {
@@ -115,7 +116,7 @@ void Svm::run(u64 address, VirtAddr next_rip) {
     if (const auto flush = block.get<u8>(TlbControl))
         cpu_.observer->guest_translations_invalidated(flush == 1 ? 0 : guest.tag);
     system.cr2 = block.get<u64>(Cr2);
-    system.dr[6] = (dr6 & 0xe00f) | 0xffff0ff0;
+    system.dr[6] = as_dr6(dr6);
     system.holds_events = false;
     cpu_.regs[Rax] = block.get<u64>(GuestRax);
     switch_world(cpu_, world, guest);

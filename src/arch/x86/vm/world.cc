@@ -1,5 +1,7 @@
 #include "arch/x86/vm/world.hh"
 
+#include "arch/x86/system_registers.hh"
+
 namespace wp::x86 {
 
 Segment segment_of(const Cpu& cpu, SegmentId which) {
@@ -66,7 +68,7 @@ void switch_world(Cpu& cpu, const World& world, const GuestState& guest) {
     system.cr4 = world.cr4;
     system.efer = (world.efer & ~efer::lma) | (world.cr0 & cr0::pg ? efer::lma : 0);
     system.pat = world.pat;
-    system.dr[7] = (world.dr7 & 0xffff23ff) | 0x400;
+    system.dr[7] = as_dr7(world.dr7);
     std::ranges::copy(world.sysenter, system.sysenter);
     system.cpl = world.cr0 & cr0::pe ? world.cpl & 3 : 0;
     system.interrupt_shadow = world.interrupt_shadow;

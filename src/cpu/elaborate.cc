@@ -38,11 +38,6 @@ public:
 private:
     static constexpr u64 pointers = x86::implicit::rsi | x86::implicit::rdi;
 
-    template <class Visit> static void for_each(u64 values, const Visit& visit) {
-        for (; values != 0; values &= values - 1)
-            visit(static_cast<unsigned>(std::countr_zero(values)));
-    }
-
     template <class Visit> void for_each_effect(const Visit& visit) const {
         for (const Effect* effect = first_; effect->insn == step_.remaining; ++effect)
             visit(*effect);
@@ -76,7 +71,7 @@ private:
 
     void read_registers() {
         all_ready_ = flight_.ready = flight_.earliest();
-        for_each(reads_, [&](unsigned value) {
+        for_each_value(reads_, [&](unsigned value) {
             const Cycle ready = window_.ready(value);
             all_ready_ = std::max(all_ready_, ready);
             const Cycle slack =
@@ -89,8 +84,8 @@ private:
     // Those of a string instruction.
     Cycle pointers_ready() const {
         Cycle ready = flight_.earliest();
-        for_each(reads_ & pointers,
-                 [&](unsigned value) { ready = std::max(ready, window_.ready(value)); });
+        for_each_value(reads_ & pointers,
+                       [&](unsigned value) { ready = std::max(ready, window_.ready(value)); });
         return ready;
     }
 
@@ -269,10 +264,11 @@ private:
     void write_registers() {
         if (flow_.role == Role::Streams && !insn_.repeat) {
             const Cycle moved = pointers_ready() + 1;
-            for_each(writes_ & pointers, [&](unsigned value) { window_.write(value, moved); });
+            for_each_value(writes_ & pointers,
+                           [&](unsigned value) { window_.write(value, moved); });
             writes_ &= ~pointers;
         }
-        for_each(writes_, [&](unsigned value) {
+        for_each_value(writes_, [&](unsigned value) {
             const Cycle own = flight_.result + timing_.latency_in(timing_.to, flow_, value);
             window_.write(value, flight_.result < never ? less_by(own, timing_.latency) : never);
         });

@@ -170,9 +170,8 @@ bool Pipeline::poison(FrontEnd::Code code, unsigned index, Cycle squash) {
     if (earliest >= squash) return false;
     if (recorder_.on()) record(code, index, seat.renamed).flags |= Event::Faulted;
     const x86::Dataflow& flow = code.block.flows()[index];
-    u64 writes =
-        flow.writes | (flow.role == x86::Role::UsesFloatStack ? x86::implicit::float_stack : 0);
-    for (; writes != 0; writes &= writes - 1) window_.write(std::countr_zero(writes), never);
+    for_each_value(flow.writes | flow.float_stack(),
+                   [&](unsigned value) { window_.write(value, never); });
     window_.leave<true>(step, seat, earliest, never);
     return true;
 }

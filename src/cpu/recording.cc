@@ -31,13 +31,12 @@ Event& Pipeline::record(FrontEnd::Code code, unsigned index, Fine renamed) {
     event.set_detail(insn.length, index + 1 == block.count ? block.branch : x86::BranchKind::None);
     event.dispatch = whole(renamed);
     event.issue = event.complete = never;
-    if (flow.memory & (Dataflow::Loads | Dataflow::Pops)) {
+    if (flow.loads()) {
         event.flags |= Event::Loads;
         event.address = cpu_.gate.fault.address; // unless the load has an effect
     }
-    if (flow.role == Role::ReadsTime || flow.role == Role::ReadsTimeInOrder)
-        event.flags |= Event::ReadsTime;
-    const u64 stack = flow.role == Role::UsesFloatStack ? x86::implicit::float_stack : 0;
+    if (x86::reads_time(flow.role)) event.flags |= Event::ReadsTime;
+    const u64 stack = flow.float_stack();
     event.registers = append(0, flow.writes | stack, Event::targets, x86::NoTarget);
     for (const u8 value : flow.address)
         event.registers = event.registers << Event::value_bits | value;

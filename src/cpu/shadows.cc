@@ -15,10 +15,6 @@ u64 stepped_by(const Dataflow& flow) {
     return flow.memory & (Dataflow::Pops | Dataflow::Pushes) ? bit(x86::Rsp) : 0;
 }
 
-u64 float_stack_of(const Dataflow& flow) {
-    return flow.role == Role::UsesFloatStack ? low_bits(8) << x86::Float0 : 0;
-}
-
 } // namespace
 
 Cycle Shadows::lifted(u8 shadows) const {
@@ -30,8 +26,7 @@ Cycle Shadows::lifted(u8 shadows) const {
 
 Cycle Shadows::untainted(u64 values) const {
     Cycle cycle = 0;
-    for (; values != 0; values &= values - 1)
-        cycle = std::max(cycle, at_.untainted[static_cast<unsigned>(std::countr_zero(values))]);
+    for_each_value(values, [&](unsigned value) { cycle = std::max(cycle, at_.untainted[value]); });
     return cycle;
 }
 
@@ -41,7 +36,7 @@ void Shadows::begin(const Dataflow& flow, Cycle addresses_known) {
     const bool implied = flow.role == Role::ComputesAddress || !flow.memory;
     address_untainted_ = untainted(named | (implied ? flow.reads : 0) |
                                    (stepped_by(flow) & (flow.reads | bit(x86::Rsp))));
-    result_untainted_ = flow.zero_idiom ? 0 : untainted(flow.reads | named | float_stack_of(flow));
+    result_untainted_ = flow.zero_idiom ? 0 : untainted(flow.reads | named | flow.float_stack());
     delay_ = 0;
     quiet_ = false;
 }
@@ -76,10 +71,8 @@ void Shadows::passed(const Effect& effect, Cycle issued, Cycle done) {
 }
 
 Cycle Shadows::end(const Dataflow& flow, x86::BranchKind branch, Cycle result) {
-    for (u64 values = flow.writes & ~stepped_by(flow); values != 0; values &= values - 1)
-        at_.untainted[static_cast<unsigned>(std::countr_zero(values))] = result_untainted_;
-    for (unsigned n = x86::Float0; n < x86::ValueCount && float_stack_of(flow); ++n)
-        at_.untainted[n] = result_untainted_;
+    for_each_value((flow.writes & ~stepped_by(flow)) | flow.float_stack(),
+                   [&](unsigned value) { at_.untainted[value] = result_untainted_; });
     at_.untainted[x86::NoSource] = 0;
     if (branch == x86::BranchKind::None ||
         (x86::is_direct(branch) && branch != x86::BranchKind::Conditional))

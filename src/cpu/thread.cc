@@ -94,18 +94,14 @@ bool Thread::is_held(const Block& block) const {
 }
 
 void Thread::note_clock_read(const Block& block) {
-    const Role role = block.flows()[0].role;
-    if ((role == Role::ReadsTime || role == Role::ReadsTimeInOrder) && cpu_.system.user())
-        load_timing_.clock_read();
+    if (x86::reads_time(block.flows()[0].role) && cpu_.system.user()) load_timing_.clock_read();
 }
 
 // Threads drift apart by up to a quantum. Reads of the TSC and writes of MSRs are seen by the
 // others, so they happen in the order of time.
 bool Thread::must_wait_for_turn(const Block& block, Cycle turn) {
     const x86::Dataflow& flow = block.flows()[0];
-    if (flow.role != Role::ReadsTime && flow.role != Role::ReadsTimeInOrder &&
-        flow.role != Role::UsesMsr)
-        return false;
+    if (!x86::reads_time(flow.role) && flow.role != Role::UsesMsr) return false;
     if (paced_by_pipeline()) {
         pipeline_.prepare(flow);
         account(0, false, cpu_.system.user());

@@ -40,6 +40,9 @@ enum class Role : u8 {
 };
 
 constexpr bool stops_speculation(Role role) { return role >= Role::ReadsTimeInOrder; }
+constexpr bool reads_time(Role role) {
+    return role == Role::ReadsTime || role == Role::ReadsTimeInOrder;
+}
 
 // What an instruction reads and writes, whatever core runs it.
 struct Dataflow {
@@ -56,6 +59,10 @@ struct Dataflow {
     bool floats = false;          // belongs to the x87 or the vector unit
     bool clears_upper = false;    // the upper lanes of all registers, which makes nothing wait
     bool length_changing = false; // a prefix shortens its immediate
+
+    bool loads() const { return memory & (Loads | Pops); }
+    // The x87 registers that it may use. Only its effects tell which it does.
+    u64 float_stack() const { return role == Role::UsesFloatStack ? u64{0xff} << Float0 : 0; }
 };
 
 } // namespace wp::x86

@@ -191,7 +191,7 @@ void Lowering::describe_accesses(Step& step, const Insn& insn, const Dataflow& f
     step.store_address = flow.memory & Dataflow::Pushes ? stack : named;
     if (flow.memory & (Dataflow::Stores | Dataflow::Pushes)) step.flags |= Step::Stores;
     if (flow.floats) step.flags |= Step::Floats;
-    set_need(step, Held::Load, (flow.memory & (Dataflow::Loads | Dataflow::Pops)) != 0);
+    set_need(step, Held::Load, flow.loads());
 
     step.base = base_of(flow);
     const bool copies = (step.timing->ports.empty() || flow.memory == Dataflow::Pops) &&
@@ -240,7 +240,7 @@ void Lowering::set_scheduler(Step& step, const Dataflow& flow, std::size_t uops)
     // Three of the ALUs' schedulers serve the address units too.
     if (steers_ && integer_scheduler_ && which == Scheduler::Memory)
         step.waits |= bit(scheduler_bits * (1 + step.remaining % 3));
-    if (!memory_scheduler_ || !(flow.memory & (Dataflow::Loads | Dataflow::Pops))) return;
+    if (!memory_scheduler_ || !flow.loads()) return;
     step.waits |= Step::memory_wait;
     step.flags |= Step::WaitsForData;
 }

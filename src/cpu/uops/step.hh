@@ -1,8 +1,16 @@
 #pragma once
 
+#include <bit>
+
 #include "cpu/uops/table.hh"
 
 namespace wp {
+
+// Calls `visit` with each x86::Value of a set, such as Dataflow::reads.
+template <class Visit> void for_each_value(u64 values, const Visit& visit) {
+    for (; values != 0; values &= values - 1)
+        visit(static_cast<unsigned>(std::countr_zero(values)));
+}
 
 // What an instruction holds from rename until it retires.
 enum class Held : u8 { Rob, IntegerRegister, VectorRegister, FlagRegister, Load, Branch, Count };

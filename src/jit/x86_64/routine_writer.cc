@@ -71,7 +71,7 @@ void RoutineWriter::write(Routine& routine, const Step* steps) {
     Ways ways;
     bool has_handlers = false;
     for (unsigned n = 0; n < block.count; ++n) {
-        const bool loads = block.flows()[n].memory & (Dataflow::Loads | Dataflow::Pops);
+        const bool loads = block.flows()[n].loads();
         const unsigned effects = 0U + loads + (steps[n].flags & Step::Stores);
         const bool plain = WindowCode::can_time(steps[n], block.flows()[n]) &&
                            (semantics.covers(n) || effects <= 1);
@@ -112,10 +112,7 @@ void RoutineWriter::save_registers(Routine& routine, bool has_handlers) {
     routine.takes_snapshot = has_handlers;
     if (has_handlers) return share<&RoutineWriter::write_snapshot>(this, 0);
     if (transient() && block.floats) share<&RoutineWriter::write_covering>(this, 0);
-    const auto loads = [](const Dataflow& flow) {
-        return flow.memory & (Dataflow::Loads | Dataflow::Pops);
-    };
-    if (std::none_of(block.flows(), block.flows() + block.count, loads)) return;
+    if (std::ranges::none_of(std::span{block.flows(), block.count}, &Dataflow::loads)) return;
 
     const Base copy{rsi, &frame_.overwritten.file[12]};
     bool first = true;

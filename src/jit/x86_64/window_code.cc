@@ -16,11 +16,6 @@ u64 values(std::span<const u8> list) {
     return set & ~(bit(x86::NoSource) | bit(x86::NoTarget));
 }
 
-template <class Visit> void for_each(u64 values, const Visit& visit) {
-    for (; values != 0; values &= values - 1)
-        visit(static_cast<unsigned>(std::countr_zero(values)));
-}
-
 } // namespace
 
 bool WindowCode::can_time(const Step& step, const x86::Dataflow& flow) {
@@ -82,8 +77,8 @@ void WindowCode::time(const Timed& timed) {
 void WindowCode::read_ready(const Reg64& to, u64 values) {
     if (values == 0) return a.xor_(to.cvt32(), to.cvt32());
     a.mov(to, thread(at_.ready[std::countr_zero(values)]));
-    for_each(values & (values - 1),
-             [&](unsigned value) { a.maximum(to, thread(at_.ready[value])); });
+    for_each_value(values & (values - 1),
+                   [&](unsigned value) { a.maximum(to, thread(at_.ready[value])); });
 }
 
 void WindowCode::read_address(const Reg64& to, const Timed& timed, const Step::Sources& named) {
@@ -96,7 +91,7 @@ void WindowCode::read_operands(const Timed& timed) {
     if (!elaborate(timed.step)) return read_ready(r9, values(timed.step.sources));
     const FormTiming& timing = *timed.step.timing;
     bool first = true;
-    for_each(timing.reads(timed.flow), [&](unsigned value) {
+    for_each_value(timing.reads(timed.flow), [&](unsigned value) {
         const Reg64 ready = std::exchange(first, false) ? r9 : r8;
         a.mov(ready, thread(at_.ready[value]));
         if (const u32 slack = timing.latency - timing.latency_in(timing.from, timed.flow, value))
@@ -107,7 +102,7 @@ void WindowCode::read_operands(const Timed& timed) {
 
 void WindowCode::write_results(const Timed& timed) {
     const FormTiming& timing = *timed.step.timing;
-    for_each(writes(timed.step, timed.flow) & timed.live, [&](unsigned value) {
+    for_each_value(writes(timed.step, timed.flow) & timed.live, [&](unsigned value) {
         const u64 later =
             elaborate(timed.step)
                 ? u64{timing.latency_in(timing.to, timed.flow, value)} - timing.latency

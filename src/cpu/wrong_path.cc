@@ -10,10 +10,6 @@ using x86::Block;
 
 namespace {
 
-bool wrong(const Prediction& prediction, VirtAddr target) {
-    return !prediction.made || prediction.target != target;
-}
-
 Stall stall_for(const Branch& branch, const Prediction& prediction) {
     if (prediction.flushed) return Stall::Flush;
     if (branch.kind == x86::BranchKind::Return) return Stall::Return;
@@ -76,7 +72,7 @@ void Speculator::commit_branch(const Resolved& outcome) {
     if (recorder_.on() || instruments_.crossings.on) [[unlikely]]
         observe(outcome.block, branch, prediction, resolved);
     const Cycle unhindered = pipeline_.next_dispatch();
-    if (!wrong(prediction, target)) {
+    if (!prediction.misses(target)) {
         steer(branch, prediction);
         if (prediction.flushed) [[unlikely]]
             charge_since(unhindered, Stall::Flush);
@@ -260,7 +256,7 @@ bool Speculator::follow_branch(const Resolved& resolved, bool executed, const Re
     const Cycle squash = reach.squash;
     const Prediction prediction = guess ? *guess : predict(branch, true);
     const VirtAddr target = cpu_.regs.rip;
-    const bool corrected = completed < squash && wrong(prediction, target);
+    const bool corrected = completed < squash && prediction.misses(target);
     if (corrected && wrong_paths_train_ && prediction.looked_up_targets)
         predictor_.resolve_transient(branch, prediction, target, completed);
     if (prediction.confused) [[unlikely]]

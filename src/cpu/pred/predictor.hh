@@ -36,6 +36,8 @@ struct Prediction {
     std::array<Key, 2> history_keys; // for the long history, and for the short one
     Cycle delay = 0;                 // charged by the policies
     const char* refusal = nullptr;   // the control that withheld an entry
+
+    bool misses(VirtAddr actual) const { return !made || target != actual; }
 };
 
 // A branch that only the BTB takes to be there, and the entry that said so.

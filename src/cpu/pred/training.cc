@@ -15,7 +15,7 @@ constexpr u8 report = presence << 1;
 
 void ThreadPredictor::learn(const Branch& branch, const Prediction& prediction, VirtAddr target,
                             Cycle when) {
-    const bool wrong = !prediction.made || prediction.target != target;
+    const bool wrong = prediction.misses(target);
     mispredicted_[branch.kind] += wrong;
     unpredicted_[branch.kind] += !prediction.made;
     if (spared_call_ && wrong && branch.kind == BranchKind::Return) [[unlikely]]

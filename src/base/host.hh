@@ -57,7 +57,7 @@ using Lanes = i16 __attribute__((vector_size(16)));
 inline Lanes widened(u64 bytes) {
     return Lanes(_mm_unpacklo_epi8(_mm_cvtsi64_si128(static_cast<i64>(bytes)), Simd{}));
 }
-// Of the results of a comparison.
+// Whether a comparison held in any lane.
 inline bool any(Lanes results) { return _mm_movemask_epi8(Simd(results)) != 0; }
 
 // A bit for each of 16 bytes that has this value.

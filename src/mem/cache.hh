@@ -64,7 +64,8 @@ private:
     friend class jit::FetchCode;
     friend class jit::AccessCode;
 
-    // A guest that has just booted gets its pages in order, and so has no conflicts by itself.
+    // A guest that has just booted gets consecutive pages, which never conflict in a cache.
+    // Scattering them over the sets stands in for the fragmented memory of a real machine.
     u64 index(u64 number) const {
         if (!scatters_) return number;
         u64 hash = (number / lines_per_page ^ salt_) * 0x9e3779b97f4a7c15;

@@ -80,8 +80,8 @@ Cycle Uncore::write_to_dram(Cycle now) {
     return dram_.take(now);
 }
 
-// Lines that were never touched come along, and crowd out older ones that were. The first favours
-// a program, and the second does not.
+// Whole pages come in. So lines that were never touched hit, which is too quick, and they crowd out
+// older lines that were touched, which is too slow.
 void Uncore::assume_recent_pages(const Ram& ram, Cycle now) {
     for (const PhysAddr page : ram.recent_pages(l3_pages_))
         for (u64 number = page.line(); number < page.line() + lines_per_page; ++number)

@@ -234,7 +234,7 @@ bool has_doubtful_selector(const Stripped& stripped, const Prefixes& prefixes) {
 Decoded Decoder::finish(const Mnemonic* mnemonic, Shape& shape, const Prefixes& prefixes) {
     const bool locked = prefixes.lock;
     Insn& insn = shape.insn;
-    // EVEX has the same names.
+    // Capstone gives AVX-512 the mnemonics of AVX, so only the prefix tells them apart.
     if (!mnemonic || (mnemonic->is_avx() && !prefixes.vex)) return refusal(insn.length, true);
     const Row& row = *mnemonic->row;
     insn.variant = mnemonic->variant;

@@ -6,7 +6,7 @@ namespace wp::x86 {
 
 // What makes a CPU enter a handler.
 struct Event {
-    // Numbered as control blocks have them, where 1 is not used.
+    // Numbered as in the control blocks of SVM and VMX. They leave 1 unused, so that is None.
     enum Kind : u8 { External, None, Nmi, Exception, Software, DebugTrap, SoftwareException };
 
     Kind kind = None;

@@ -249,7 +249,7 @@ private:
     DirectionPredictor::Guess guess_direction(const Branch& branch,
                                               DirectionPredictor::Ticket& ticket);
     DirectionPredictor::Guess guess_taken(const Branch& branch, Prediction& prediction);
-    // That there is a branch at all. A policy has no say in this, since no target comes of it.
+    // Whether the BTB knows of a branch here. A policy has no say, since no target comes of it.
     bool knows(const Branch& branch) {
         const Entry* found = core_.btb_.find(core_.btb_key_(branch.pc));
         return found && found->valid();

@@ -56,7 +56,7 @@ public:
 private:
     enum class Ibrs : u8 { Absent, Legacy, Enhanced };
 
-    // Enhanced IBRS does so at an exit, or else when the host sets it afterwards.
+    // Enhanced IBRS takes guests' calls out of the RSB at an exit, or when the host sets it later.
     void bar_guests(const Domain& now) {
         if (runs_guests_) predictor_.forget_guests_calls(now.thread, !bars_last_call_);
     }

@@ -33,8 +33,8 @@ FormTiming parsed(const UopTable::Fields& fields) {
     return timing;
 }
 
-// Most of such an instruction's time is waiting, so its row gives a time only where its unit's
-// would be far off.
+// Whether the instruction mostly waits, as a fence does. Where its row gives no latency or
+// interval, it takes that of its unit.
 bool waits(const std::string& form, Role role) {
     if (role == Role::Streams) return form.starts_with("rep ");
     return role >= Role::Prefetches && role != Role::BypassesCaches && role != Role::ChangesMode &&

@@ -111,7 +111,7 @@ Operation Operations::of(const x86::Block& block, unsigned index) {
         by_form_.push_back(parse(decoder_.form(static_cast<u16>(by_form_.size()))));
     const x86::Insn& insn = block.insns()[index];
     Operation operation = by_form_[form];
-    // The form has it in the third place.
+    // With VEX, the form may name the operand in memory third, where parse() does not look.
     if (insn.vex && insn.kind(1) == x86::Kind::Mem) operation.bytes[1] = insn.memory_bytes;
     return covers(operation, insn) ? operation : Operation{};
 }

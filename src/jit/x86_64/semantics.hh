@@ -132,10 +132,10 @@ private:
     unsigned index_ = 0;
     RegExp memory_;                  // where the last access lies in the host
     u32 spilled_ = 0;                // registers that this instruction finds in the Cpu
-    u8 distance_in_rcx_ = x86::Zero; // the base whose group's it is
+    u8 distance_in_rcx_ = x86::Zero; // the base of the group whose distance RCX holds
     u8 host_flags_ = 0;
     bool settled_ = true;          // no flags are deferred
-    DeferredFlags::Recipe recipe_; // that is, if it is known
+    DeferredFlags::Recipe recipe_; // of the deferred flags, if this block has set it
     bool unit_checked_[2] = {};    // for SSE, and for AVX
 };
 

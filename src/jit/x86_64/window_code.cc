@@ -6,8 +6,8 @@ namespace {
 bool fused(const Step& step) { return step.shape == Step::Shape::Fused; }
 bool elaborate(const Step& step) { return step.flags & Step::Elaborate; }
 
-// Later than `never` by more than any latency, so that a result that comes sooner than others is
-// too.
+// Later than `never` by more than any latency, so that a result which is ready some cycles before
+// the others is still never ready.
 constexpr Cycle not_issued = never + 1024;
 
 u64 values(std::span<const u8> list) {
@@ -59,7 +59,7 @@ WindowCode::Sort WindowCode::sort_of(const Timed& timed) const {
 void WindowCode::time(const Timed& timed) {
     const Sort sort = sort_of(timed);
     const bool stores = timed.step.flags & Step::Stores;
-    // A load keeps no register.
+    // The code for a load overwrites R9, R11 and ESI, so those are set after it.
     const bool halves = timed.loads && (sort.has_operands || stores);
     const auto whereabouts = std::bit_cast<u32>(
         Whereabouts{static_cast<u8>(timed.index), timed.step.length, timed.step.end});

@@ -189,7 +189,7 @@ bool Vmx::admits_interrupts() const {
     return state_.controls.pin & pin::interrupts || cpu_.regs.control_flags & rflags::interrupt;
 }
 
-// With virtual NMIs, it is only those that the guest blocks.
+// With virtual NMIs, the guest blocks only the injected ones, and a real one still makes it exit.
 bool Vmx::admits_nmi() const {
     return state_.controls.pin & pin::virtual_nmis || !cpu_.system.nmi_blocked;
 }

@@ -27,13 +27,6 @@ if TYPE_CHECKING:
 Command = Annotated[list[str] | None, Argument(metavar="-- PROGRAM [ARG...]", show_default=False)]
 MaxInsts, Fetch, Environment = map(annotated, (MAX_INSTS, FETCH, ENV))
 Readfile = Annotated[Path | None, Option(metavar="FILE", help="What `m5 readfile` reads.")]
-Terminal = Annotated[
-    str,
-    Option(
-        metavar="auto|on|off",
-        help="Give the program a terminal to print to. auto does so if our own output is one.",
-    ),
-]
 InitParam = Annotated[int, Option(metavar="N", help="What `m5 initparam` reads.")]
 CheckpointAt = Annotated[
     list[str] | None,

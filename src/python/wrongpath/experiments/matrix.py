@@ -9,9 +9,7 @@ from typing import Any
 from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
 from wrongpath.experiments.plan import Plan
-from wrongpath.experiments.plan import check_sampling as check_sampling
 from wrongpath.experiments.plan import record as record
-from wrongpath.experiments.plan import run_tasks as run_tasks
 from wrongpath.experiments.plan import with_references as with_references
 from wrongpath.experiments.results import SEED, Results
 from wrongpath.experiments.runner import Progress, Runner
@@ -21,7 +19,8 @@ from wrongpath.guest.programs import GuestProgram
 from wrongpath.machine.kernel_options import PTI_OPTIONS, options_in
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.modes import MODES, parse_mode
-from wrongpath.machine.setup import AS_NEEDED, Setup
+from wrongpath.machine.setup import Setup
+from wrongpath.machine.setup_options import AS_NEEDED
 from wrongpath.parameters import Profile
 from wrongpath.policies import PolicySource
 from wrongpath.sampling.options import Sampling

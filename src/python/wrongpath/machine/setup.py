@@ -24,7 +24,6 @@ from wrongpath.machine.kernel_options import (
 )
 from wrongpath.machine.linux_rows import ALL_BUT_PTI, ROWS, LinuxRow, parse_linux_row
 from wrongpath.machine.modes import parse_mode
-from wrongpath.machine.setup_options import AS_NEEDED as AS_NEEDED
 from wrongpath.machine.setup_options import DEFAULT_MAX_INSTRUCTIONS as DEFAULT_MAX_INSTRUCTIONS
 from wrongpath.machine.state import Register
 from wrongpath.parameters import Profile
@@ -96,7 +95,7 @@ class Setup:
     ] = None
     cores: Annotated[int, Traits((options.CORES,))] = 1
     # As needed is one, or the part's own where Linux's choices depend on them.
-    threads: Annotated[int, Traits((options.THREADS,), options.parse_threads)] = AS_NEEDED
+    threads: Annotated[int, Traits((options.THREADS,), options.parse_threads)] = options.AS_NEEDED
     detailed: Annotated[
         bool,
         Traits(
@@ -211,7 +210,7 @@ class Setup:
             raise RequestError(f"the row {self.linux} builds a kernel, so it cannot take --kernel")
         if self.host_cmdline and not self.virtual:
             raise RequestError("--host-cmdline needs --virtual; without that, use --cmdline")
-        if self.threads == AS_NEEDED:
+        if self.threads == options.AS_NEEDED:
             object.__setattr__(self, "threads", self._threads_needed())
         if self.threads not in (1, 2):
             raise RequestError(f"a core has 1 or 2 threads, not {self.threads}")

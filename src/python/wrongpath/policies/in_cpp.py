@@ -15,7 +15,6 @@ from wrongpath.policies.file import Declarations, Inputs, PolicyError, PolicyFil
 from wrongpath.policies.hooks import SUBSCRIBING, judge, unheard, warn_of
 from wrongpath.policies.plugins import FLAGS as FLAGS
 from wrongpath.policies.plugins import HEADERS as HEADERS
-from wrongpath.policies.plugins import LIBRARY as LIBRARY
 from wrongpath.policies.plugins import blame, compile_plugin, digest_of_code, line_of_hook, unpack
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.tidy import COLUMNS as COLUMNS
-from wrongpath.experiments.tidy import NO_FIGURES as NO_FIGURES
 from wrongpath.experiments.tidy import tidy
 from wrongpath.files import write_atomically
 from wrongpath.text import FORMULA_STARTS as FORMULA_STARTS

@@ -1,6 +1,7 @@
 """wrongpath lab"""
 
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Option
 
 from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
+from wrongpath.cli.shared import gathers
 from wrongpath.labs.catalogue import LABS, find_lab, start_lab
 from wrongpath.labs.marks import CheckOptions, Step
 from wrongpath.machine.modes import parse_mode
@@ -36,6 +38,31 @@ OUTPUT_LINES, MOST_STRAYS = 60, 20
 MOST_SECONDS = 10**6
 
 
+@dataclass(frozen=True)
+class _Checking:
+    """The options of the commands that run a student's work."""
+
+    compiler: Compiler = "gcc"
+    optimise: Optimise = "2"
+    noise: Noise = False
+    max_insts: MaxInsts = "100M"
+    seed: Seed = None
+    jobs: options.Jobs = None
+    mode: Mode = "0"
+    linux: Linux = None
+
+    def parsed(self) -> CheckOptions:
+        return CheckOptions(
+            self.compiler,
+            self.optimise,
+            self.noise,
+            options.parse_count("--max-insts", self.max_insts),
+            self.jobs,
+            mode=parse_mode(self.mode),
+            linux=self.linux,
+        )
+
+
 def list_() -> None:
     """Name the labs."""
     for lab in LABS.values():
@@ -51,51 +78,40 @@ def start(
     print(printable(f"Read {folder / 'README.md'}, edit {folder / lab.work}, and run: {command}"))
 
 
+@gathers("checking", _Checking)
 def check(
     context: typer.Context,
+    checking: _Checking,
     folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
-    compiler: Compiler = "gcc",
-    optimise: Optimise = "2",
-    noise: Noise = False,
-    max_insts: MaxInsts = "100M",
-    seed: Seed = None,
-    jobs: options.Jobs = None,
-    mode: Mode = "0",
-    linux: Linux = None,
 ) -> None:
     """Check your own work, step by step. It runs unconfined: for others' work, use grade."""
     from wrongpath.labs.checking import check_lab
 
-    marks = check_lab(folder, _options(context), seed)
+    chosen = checking.parsed()
+    marks = check_lab(folder, chosen, checking.seed)
     for step in marks.steps:
         _print_step(step)
     ending = "passed" if marks.passed else "not passed"
     ending += f", and {marks.extra} extra" * bool(marks.extra)
-    if parse_mode(mode) or linux:
+    if chosen.protected:
         ending += " under this protection; marking uses none"
     print(f"Lab {marks.lab}: {marks.score} of 100, {ending}")
     raise typer.Exit(0 if marks.passed else 1)
 
 
+@gathers("checking", _Checking)
 def explain(
     context: typer.Context,
+    checking: _Checking,
     folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
     harder: Annotated[bool, Option("--harder", help="Lab 3's harder part.")] = False,
-    compiler: Compiler = "gcc",
-    optimise: Optimise = "2",
-    noise: Noise = False,
-    max_insts: MaxInsts = "100M",
-    seed: Seed = None,
-    jobs: options.Jobs = None,
-    mode: Mode = "0",
-    linux: Linux = None,
 ) -> None:
     """Tell the story of your attack in lab 3, or your policy's costs and holes in lab 5."""
     from wrongpath.labs.explaining import Costs, explain_lab
     from wrongpath.reports.explanation import split_table
     from wrongpath.reports.findings import print_story, steering_table
 
-    console, found = Console(), explain_lab(folder, _options(context), seed, harder)
+    console, found = Console(), explain_lab(folder, checking.parsed(), checking.seed, harder)
     if isinstance(found, Step):
         _print_step(found)
         raise typer.Exit(1)
@@ -118,8 +134,10 @@ def _print_step(step: Step) -> None:
     print(f"{'ok' if step.passed else 'FAIL':6}{one_line(result)}")
 
 
+@gathers("checking", _Checking, without=["mode", "linux"])
 def grade(
     context: typer.Context,
+    checking: _Checking,
     students: Annotated[
         Path,
         Argument(
@@ -129,15 +147,9 @@ def grade(
         ),
     ],
     lab: Annotated[str | None, Option(metavar="N", help="Mark only this lab.")] = None,
-    compiler: Compiler = "gcc",
-    optimise: Optimise = "2",
-    noise: Noise = False,
-    max_insts: MaxInsts = "100M",
     seconds: Annotated[
         str, Option(metavar="TIME", help="Real time for each submission, such as 90 or 5m.")
     ] = "180",
-    seed: Seed = None,
-    jobs: options.Jobs = None,
     folder: options.Folder = options.OUTPUT,
 ) -> None:
     """Mark a class, confined, and write grades.csv, skipped.csv and Gradescope's results."""
@@ -149,9 +161,9 @@ def grade(
         grades = grade_class(
             students,
             folder,
-            _options(context),
+            checking.parsed(),
             lab=number,
-            seed=seed,
+            seed=checking.seed,
             seconds=limit,
             progress=progress,
         )
@@ -164,13 +176,3 @@ def grade(
     if grades.skipped:
         options.say(f"{folder / 'skipped.csv'} names all {len(grades.skipped):,} skipped, and why")
     options.say(f"the marks are in {folder / 'grades.csv'} and grades.json")
-
-
-def _options(context: typer.Context) -> CheckOptions:
-    given = context.params
-    limit = options.parse_count("--max-insts", given["max_insts"])
-    return CheckOptions(
-        *(given["compiler"], given["optimise"], given["noise"], limit, given["jobs"]),
-        mode=parse_mode(given.get("mode", "0")),
-        linux=given.get("linux"),
-    )

@@ -4,8 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -15,7 +14,7 @@ from typer import Option
 from wrongpath.cli import Invocation, options
 from wrongpath.cli.options import Item
 from wrongpath.cli.progress import progress_bar
-from wrongpath.cli.shared import Given, simulates, typed
+from wrongpath.cli.shared import Given, gathers, simulates, typed
 from wrongpath.cli.workloads import all_of, parse_workloads
 from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import AXES, Matrix
@@ -100,68 +99,46 @@ Seeds = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class _Asked:
+    """The options of both commands, besides those that `Setup` and `Job` declare."""
+
+    cpus: Cpus = "skylake"
+    modes: Modes = MODES
+    pti: Pti = "off"
+    workloads: Workloads = WORKLOADS
+    attacks: Attacks = ATTACKS
+    overrides: options.Overrides = None
+    native_topology: NativeTopology = False
+    sample: options.Sample = None
+    interval: options.Interval = str(INTERVAL)
+    max_k: options.MaxK = str(MAX_K)
+    jobs: options.Jobs = None
+    scheduler: Scheduler = None
+    folder: options.Folder = options.OUTPUT
+    linux: Linux = "none"
+    explain: Explain = False
+    policies: Policies = None
+    firmness: Firmness = True
+    seeds: Seeds = 1
+
+
 @simulates(without=NOT_IN_COMMON)
-def matrix(
-    context: typer.Context,
-    given: Given,
-    cpus: Cpus = "skylake",
-    modes: Modes = MODES,
-    pti: Pti = "off",
-    workloads: Workloads = WORKLOADS,
-    attacks: Attacks = ATTACKS,
-    overrides: options.Overrides = None,
-    native_topology: NativeTopology = False,
-    sample: options.Sample = None,
-    interval: options.Interval = str(INTERVAL),
-    max_k: options.MaxK = str(MAX_K),
-    jobs: options.Jobs = None,
-    scheduler: Scheduler = None,
-    folder: options.Folder = options.OUTPUT,
-    linux: Linux = "none",
-    explain: Explain = False,
-    policies: Policies = None,
-    firmness: Firmness = True,
-    seeds: Seeds = 1,
-) -> None:
+@gathers("asked", _Asked)
+def matrix(context: typer.Context, given: Given, asked: _Asked) -> None:
     """Measure each IBRS and IBPB mode: its cost, and what leaks."""
-    plan, sampling = _plan(context, given), options.parse_sampling(sample, interval, max_k)
     experiment = _invocation(context).experiment or Matrix.run
-    run = functools.partial(experiment, plan, jobs=jobs, scheduler=scheduler, sampling=sampling)
-    _run_and_report(context, run, folder, explain)
+    _run_and_report(context, functools.partial(experiment, _plan(context, given)), asked)
 
 
 @simulates(without=NOT_IN_COMMON)
-def sweep(
-    context: typer.Context,
-    given: Given,
-    vary: Vary = None,
-    cpus: Cpus = "skylake",
-    modes: Modes = MODES,
-    pti: Pti = "off",
-    workloads: Workloads = WORKLOADS,
-    attacks: Attacks = ATTACKS,
-    overrides: options.Overrides = None,
-    native_topology: NativeTopology = False,
-    jobs: options.Jobs = None,
-    scheduler: Scheduler = None,
-    folder: options.Folder = options.OUTPUT,
-    linux: Linux = "none",
-    explain: Explain = False,
-    policies: Policies = None,
-    firmness: Firmness = True,
-    sample: options.Sample = None,
-    interval: options.Interval = str(INTERVAL),
-    max_k: options.MaxK = str(MAX_K),
-    seeds: Seeds = 1,
-) -> None:
+@gathers("asked", _Asked)
+def sweep(context: typer.Context, given: Given, asked: _Asked, vary: Vary = None) -> None:
     """Run the matrix over a grid of parameters and seeds.
 
     Cells already in DIR are kept.
     """
-    plan = Sweep(_plan(context, given), _grid(vary or []))
-    sampling = options.parse_sampling(sample, interval, max_k)
-    run = functools.partial(plan.run, jobs=jobs, scheduler=scheduler, sampling=sampling)
-    _run_and_report(context, run, folder, explain)
+    _run_and_report(context, Sweep(_plan(context, given), _grid(vary or [])).run, asked)
 
 
 def _invocation(context: typer.Context) -> Invocation:
@@ -254,19 +231,25 @@ def _options_values(key: str, text: str) -> Sequence[Value | float]:
     )
 
 
-def _run_and_report(
-    context: typer.Context, run: Callable[..., Results], folder: Path, explain: bool
-) -> NoReturn:
+def _run_and_report(context: typer.Context, run: Callable[..., Results], asked: _Asked) -> NoReturn:
     """The folder stays locked until its report is written."""
+    folder = asked.folder
+    sampling = options.parse_sampling(asked.sample, asked.interval, asked.max_k)
     with locked(folder):
         with progress_bar() as progress:
-            results = run(folder, progress=progress)
+            results = run(
+                folder,
+                jobs=asked.jobs,
+                progress=progress,
+                scheduler=asked.scheduler,
+                sampling=sampling,
+            )
         write_provenance(folder, _invocation(context).command)
         try:
-            _print(results, explain)
+            _print(results, asked.explain)
         finally:  # even if nobody reads what is printed
             where = f"see {write_report(folder)} and results.json"
-    if results.cells and not explain:
+    if results.cells and not asked.explain:
         where += "; --explain splits each loss by cause"
     options.say(where)
     raise typer.Exit(1 if results.failures else 0)

@@ -8,13 +8,16 @@ _SUBJECT = "cpu mode pti linux policy cores threads overrides cmdline copies max
 _ROWS = "cpus modes pti workloads attacks overrides cmdline native_topology seed"
 _RUNNING = "jobs scheduler folder linux explain policies kernel_source"
 
+# By module and function.
 RELEASED_ORDER = {
-    "run": f"""context command {_MACHINE} fetch environment readfile max_insts checkpoint_at restore
-        trace sample interval max_k simpoints jobs seed folder linux policy kernel_source""",
-    "shell": f"{_MACHINE} seed folder linux policy",
-    "explain": f"context command attack secret {_SUBJECT}",
-    "audit": f"context command attack workload secret sequences {_SUBJECT}",
-    "trace": f"context command attack workload formats trigger before length {_SUBJECT}",
-    "matrix": f"context {_ROWS} sample interval max_k {_RUNNING}",
-    "sweep": f"context vary {_ROWS} {_RUNNING}",
+    "run.run": f"""context command {_MACHINE} fetch environment readfile max_insts checkpoint_at
+        restore trace sample interval max_k simpoints jobs seed folder linux policy
+        kernel_source""",
+    "shell.shell": f"{_MACHINE} seed folder linux policy",
+    "inspect.explain": f"context command attack secret {_SUBJECT}",
+    "inspect.audit": f"context command attack workload secret sequences {_SUBJECT}",
+    "inspect.trace": f"context command attack workload formats trigger before length {_SUBJECT}",
+    "matrix.matrix": f"context {_ROWS} sample interval max_k {_RUNNING}",
+    "matrix.sweep": f"context vary {_ROWS} {_RUNNING}",
+    "lab.grade": "context students lab compiler optimise noise max_insts seconds seed jobs folder",
 }

@@ -1,4 +1,4 @@
-"""Gives commands the options that `Setup` and `Job` declare."""
+"""Gives commands the options that they share, above all those that `Setup` and `Job` declare."""
 
 import functools
 import inspect
@@ -81,23 +81,40 @@ def simulates(
         for option in field.traits.options
         if field.name not in without and (option.everywhere or field.name in also)
     ]
+    return functools.partial(_with_options, "given", shared, lambda **values: Given(values))
 
-    def decorate(function: Command) -> Command:
-        own = [p for p in inspect.signature(function).parameters.values() if p.name != "given"]
-        order = RELEASED_ORDER.get(function.__name__, "context").split()
-        places = {name: place for place, name in enumerate(order)}
-        parameters = sorted([*own, *shared], key=lambda p: places.get(p.name, len(places)))
-        signature = inspect.Signature(parameters, return_annotation=None)
 
-        @functools.wraps(function)
-        def command(*arguments: Any, **named: Any) -> None:
-            bound = signature.bind(*arguments, **named)
-            bound.apply_defaults()
-            given = Given({each.name: bound.arguments.pop(each.name) for each in shared})
-            function(given=given, **bound.arguments)
+def gathers(
+    argument: str, holder: type, without: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """A command's `argument` becomes an option for each field of the dataclass `holder`."""
+    shared = [p for p in inspect.signature(holder).parameters.values() if p.name not in without]
+    return functools.partial(_with_options, argument, shared, holder)
 
-        command.__signature__ = signature  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
-        return command
 
-    return decorate
+def _with_options(
+    argument: str,
+    shared: Sequence[inspect.Parameter],
+    gather: Callable[..., object],
+    function: Command,
+) -> Command:
+    """Typer sees `shared`, and the function gets what `gather` makes of their values."""
+    own = [p for p in inspect.signature(function).parameters.values() if p.name != argument]
+    module = function.__module__.rpartition(".")[2]
+    order = RELEASED_ORDER.get(f"{module}.{function.__name__}", "").split()
+    places = {name: place for place, name in enumerate(order)}
+    parameters = sorted(
+        [*own, *shared], key=lambda p: (p.default is not p.empty, places.get(p.name, len(places)))
+    )
+    signature = inspect.Signature(parameters, return_annotation=None)
+
+    @functools.wraps(function)
+    def command(*arguments: Any, **named: Any) -> None:
+        bound = signature.bind(*arguments, **named)
+        bound.apply_defaults()
+        values = {each.name: bound.arguments.pop(each.name) for each in shared}
+        function(**{argument: gather(**values)}, **bound.arguments)
+
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command

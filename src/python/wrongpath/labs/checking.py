@@ -38,7 +38,7 @@ def check_work(
 def attempt_in(
     folder: Path, ticket: Ticket, options: CheckOptions, seed: int | None, scratch: Path
 ) -> Attempt:
-    if (options.mode or options.linux) and not LABS[ticket.lab].given:
+    if options.protected and not LABS[ticket.lab].given:
         raise RequestError(
             f"lab {ticket.lab} chooses its own modes; --mode and --linux are for labs 1 to 3"
         )

@@ -52,7 +52,7 @@ def _story(attempt: Attempt, harder: bool) -> Story | Step:
         return built
     if harder and not defines(attempt, HARDER_PART):
         raise RequestError(f"{attempt.path} does not define {HARDER_PART}() yet")
-    if harder and not (attempt.options.mode or attempt.options.linux):
+    if harder and not attempt.options.protected:
         attempt = with_retpolines(attempt)
     profile, arguments = attempt.options.profile(), ["harder"] * harder
     if not (ran := run_work(attempt, "kernel", profile, bool, *arguments).step()).passed:

@@ -29,6 +29,10 @@ class CheckOptions:
             self, "optimise", choose("level", self.optimise.lstrip("-Oo"), list("0123s"))
         )
 
+    @property
+    def protected(self) -> bool:
+        return bool(self.mode or self.linux)
+
     def profile(self) -> Profile:
         """Meltdown is off, so that nothing reads the kernel's secret directly."""
         return load_profile("skylake").changed(

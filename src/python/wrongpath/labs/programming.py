@@ -133,12 +133,12 @@ def steer_a_branch(attempt: Attempt) -> Steps:
     ]
     yield from steps
     yield run.recovery(reads > 0, marks=35)
-    if defines(attempt, HARDER_PART) and not (attempt.options.mode or attempt.options.linux):
+    if defines(attempt, HARDER_PART) and not attempt.options.protected:
         yield _past_retpolines(attempt)
 
 
 def _why_untrained(options: CheckOptions) -> str:
-    if options.mode or options.linux:
+    if options.protected:
         return "if this step passes in mode 0, the kernel's protection is what stops it"
     return "your call's last byte needs the same low 32 bits as the victim's"
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support import write, wrongpath
-from wrongpath.cli import matrix, options
+from wrongpath.cli import grid, options
 from wrongpath.cli.workloads import parse_workloads
 from wrongpath.errors import RequestError
 from wrongpath.guest.programs import find_program
@@ -17,7 +17,7 @@ IBPB = "spec_ctrl.ibpb_cycles"
 
 
 def varied(text, key=IBPB):
-    return matrix._grid([f"{key}={text}"])[key]
+    return grid.parse_grid([f"{key}={text}"])[key]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """wrongpath matrix and wrongpath sweep"""
 
 import functools
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -12,23 +11,20 @@ from rich.console import Console
 from typer import Option
 
 from wrongpath.cli import Invocation, options
+from wrongpath.cli.grid import parse_grid
 from wrongpath.cli.options import Item
 from wrongpath.cli.progress import progress_bar
 from wrongpath.cli.shared import Given, gathers, simulates, typed
 from wrongpath.cli.workloads import all_of, parse_workloads
-from wrongpath.errors import RequestError
 from wrongpath.experiments.matrix import AXES, Matrix
 from wrongpath.experiments.provenance import write_provenance
 from wrongpath.experiments.results import Results
-from wrongpath.experiments.sweep import OF_A_POLICY, SEED, Sweep
+from wrongpath.experiments.sweep import Sweep
 from wrongpath.folder import locked
 from wrongpath.guest.programs import GuestProgram, program_names, suite_names
 from wrongpath.machine.linux_rows import ROWS, parse_linux_row
 from wrongpath.machine.modes import parse_mode
 from wrongpath.parameters import Profile, load_profile
-from wrongpath.parameters.counts import MOST, parse_numbers
-from wrongpath.parameters.kinds import COUNTS, Integer, Value
-from wrongpath.parameters.profile import kind_of
 from wrongpath.policies import find_policy, policy_names
 from wrongpath.reports.explanation import rates_table, split_table
 from wrongpath.reports.overview import print_results
@@ -39,7 +35,6 @@ from wrongpath.sampling.options import INTERVAL, MAX_K
 
 MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
 ATTACKS = "user-kernel,cross-process,same-process"
-SEEDS = Integer(0, MOST, COUNTS)
 # A matrix has several values of each, or always the same.
 NOT_IN_COMMON = (*AXES, "detailed")
 
@@ -138,7 +133,7 @@ def sweep(context: typer.Context, given: Given, asked: _Asked, vary: Vary = None
 
     Cells already in DIR are kept.
     """
-    _run_and_report(context, Sweep(_plan(context, given), _grid(vary or [])).run, asked)
+    _run_and_report(context, Sweep(_plan(context, given), parse_grid(vary or [])).run, asked)
 
 
 def _invocation(context: typer.Context) -> Invocation:
@@ -191,44 +186,6 @@ def _or_all(text: str, everything: Iterable[str]) -> str:
 
 def _list_or_none(option: str, text: str, parse: Callable[[str], Item]) -> list[Item]:
     return [] if _is_none(text) else options.parse_list(option, text, parse)
-
-
-def _grid(assignments: list[str]) -> dict[str, list[Value | float]]:
-    if not assignments:
-        raise RequestError("a sweep needs at least one --vary KEY=A,B,C")
-    grid: dict[str, list[Value | float]] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        family, dot, name = key.strip().partition(".")
-        key = family.lower() + dot + (name if family.lower() + dot == OF_A_POLICY else name.lower())
-        values = _values(key, text) if equals and text.strip(", ") else []
-        if not values or key in grid:
-            raise RequestError(f"--vary takes KEY=A,B,C, once for each key, not {assignment!r}")
-        grid[key] = list(dict.fromkeys(values))
-    return grid
-
-
-def _values(key: str, text: str) -> Sequence[Value | float]:
-    if key.startswith(OF_A_POLICY):
-        return _options_values(key, text)
-    kind = SEEDS if key == SEED else kind_of(key)
-    if isinstance(kind, Integer):
-        return parse_numbers(key, text, kind, options.say)
-    # A list is one value if it is in brackets.
-    words = re.findall(r"\s*\[[^]]*\]|[^,]+", text)
-    return [kind.read(key, word.strip()) for word in words if word.strip()]
-
-
-def _options_values(key: str, text: str) -> Sequence[Value | float]:
-    """Only the policy knows an option's type, so numbers are told by their looks."""
-    words = [word.strip() for word in text.split(",") if word.strip()]
-    if all(re.fullmatch(r"[-+]?\d*\.?\d+", word) for word in words) and re.search(r"[-.]", text):
-        return [float(word) if "." in word else int(word) for word in words]
-    return (
-        parse_numbers(key, text, SEEDS, options.say)
-        if all(w[0].isdigit() for w in words)
-        else words
-    )
 
 
 def _run_and_report(context: typer.Context, run: Callable[..., Results], asked: _Asked) -> NoReturn:

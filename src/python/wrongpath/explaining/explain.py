@@ -12,7 +12,8 @@ from wrongpath.explaining.obstacles import OWN_END, obstacle
 from wrongpath.explaining.story import Step, Story
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation, Status
-from wrongpath.recording.episodes import Episode, Search
+from wrongpath.recording.episodes import Episode
+from wrongpath.recording.search import Search
 from wrongpath.recording.subject import Subject
 
 OTHER_CHANNEL = (

@@ -17,7 +17,8 @@ from wrongpath.explaining.story import Miss, Step
 from wrongpath.machine.events import BATCH, Event, Flag, Kind, batches, has
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Simulation
-from wrongpath.recording.episodes import BATCHES_AFTER, BATCHES_BEFORE, Episode, Search
+from wrongpath.recording.episodes import Episode
+from wrongpath.recording.search import BATCHES_AFTER, BATCHES_BEFORE, Search
 
 MOST_INSTRUCTIONS = 50_000_000  # of each further run
 MOST_LEAKS = 16  # among which the nearest is chosen

@@ -82,12 +82,7 @@ def _fields(value: object) -> object:
 class _Proxy:
     def __init__(self, source: StudentPolicy, controls: Controls) -> None:
         self._source, self._controls, self._calls = source, controls, 0
-        self._ask: Ask = Server(self._serve).serve
-        if source.confinement:
-            owner = source.bench or OnBench()
-            owner.conversation = owner.conversation or _spawn(source.confinement, owner)
-            owner.conversation.serve = self._serve
-            self._ask, self._owner = owner.conversation.ask, owner
+        self._ask = _connect(source, self._serve)
 
     def start(self, profile: Profile, core: int) -> object:
         """The run's seed decides the secrets, so the policy is not told it."""
@@ -152,8 +147,20 @@ class _Proxy:
         raise PolicyError(f"{self._source.path.name}:{line}: {hook}() {problem}")
 
 
-def _spawn(confinement: Confinement, owner: OnBench) -> Conversation:
-    """The process ends with its owner."""
+def _connect(source: StudentPolicy, serve: Ask) -> Ask:
+    """To the policy's code. `serve` answers what that asks of the core."""
+    if not source.confinement:
+        return Server(serve).serve
+    bench = source.bench
+    conversation = (bench.conversation if bench else None) or _spawn(source.confinement)
+    conversation.serve = serve
+    if bench:
+        bench.conversation = conversation
+    return conversation.ask
+
+
+def _spawn(confinement: Confinement) -> Conversation:
+    """The process ends once nothing refers to the conversation."""
     package = Path(wrongpath.__file__).parent
     search = [
         str(package.parent),
@@ -169,8 +176,9 @@ def _spawn(confinement: Confinement, owner: OnBench) -> Conversation:
         stderr=subprocess.DEVNULL,
         preexec_fn=limit_resources,
     )
-    weakref.finalize(owner, _stop, process)
-    return Conversation(process.stdout, process.stdin, lambda message: None)
+    conversation = Conversation(process.stdout, process.stdin, lambda message: None)
+    weakref.finalize(conversation, _stop, process)
+    return conversation
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

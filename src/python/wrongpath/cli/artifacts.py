@@ -13,7 +13,6 @@ from wrongpath import __version__
 from wrongpath.cli import options
 from wrongpath.cli.progress import progress_bar
 from wrongpath.experiments import packing, replaying
-from wrongpath.experiments.provenance import write_provenance
 from wrongpath.folder import locked
 from wrongpath.reports.report import write_report
 from wrongpath.reports.sheets import Sheet
@@ -53,7 +52,6 @@ def replay(
     with locked(folder):
         with progress_bar() as progress:
             found = replaying.replay(file, folder, jobs, progress, may_run)
-        write_provenance(folder, ["wrongpath", *sys.argv[1:]])
         try:
             _print(found)
         finally:

@@ -1,7 +1,6 @@
 """wrongpath matrix and wrongpath sweep"""
 
 import functools
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, NoReturn
@@ -17,7 +16,7 @@ from wrongpath.cli.progress import progress_bar
 from wrongpath.cli.shared import Given, gathers, simulates, typed
 from wrongpath.cli.workloads import all_of, parse_workloads
 from wrongpath.experiments.matrix import AXES, Matrix
-from wrongpath.experiments.provenance import write_provenance
+from wrongpath.experiments.provenance import own_command, write_provenance
 from wrongpath.experiments.results import Results
 from wrongpath.experiments.sweep import Sweep
 from wrongpath.folder import locked
@@ -137,7 +136,7 @@ def sweep(context: typer.Context, given: Given, asked: _Asked, vary: Vary = None
 
 
 def _invocation(context: typer.Context) -> Invocation:
-    return context.find_object(Invocation) or Invocation(["wrongpath", *sys.argv[1:]])
+    return context.find_object(Invocation) or Invocation(own_command())
 
 
 def _plan(context: typer.Context, given: Given) -> Matrix:

@@ -1,6 +1,5 @@
 """Runs the tasks of an experiment with their baselines and controls, and compares them."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from wrongpath.errors import RequestError
 from wrongpath.experiments import trials
 from wrongpath.experiments.losses import set_losses
 from wrongpath.experiments.outputs import differ
-from wrongpath.experiments.provenance import write_provenance
+from wrongpath.experiments.provenance import own_command, write_provenance
 from wrongpath.experiments.results import Cell, Results
 from wrongpath.experiments.runner import Runner
 from wrongpath.experiments.stored_plan import Wanted, write_plan
@@ -37,7 +36,7 @@ class Plan:
                 record(results, task, done, varied=point)
             results.write(runner.folder)
             write_plan(runner.folder, self.wanted, self.sampling, runner.guests)
-            write_provenance(runner.folder, sys.argv)
+            write_provenance(runner.folder, own_command())
         return results
 
 

@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +23,12 @@ class Provenance(BaseModel):
     format: int = FORMAT
     command: list[str] = []
     versions: dict[str, str] = {}
+
+
+def own_command() -> list[str]:
+    """That of this process, without the place at which wrongpath is installed."""
+    program, *arguments = sys.argv or [""]
+    return ["wrongpath" if Path(program).name == "wrongpath" else program, *arguments]
 
 
 def write_provenance(folder: Path, command: Sequence[str]) -> None:

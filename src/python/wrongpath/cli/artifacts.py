@@ -16,8 +16,8 @@ from wrongpath.experiments import packing, replaying
 from wrongpath.folder import locked
 from wrongpath.reports.report import write_report
 from wrongpath.reports.sheets import Sheet
-from wrongpath.reports.terminal import print_sheet, program_of
-from wrongpath.reports.views import row_label
+from wrongpath.reports.terminal import print_sheet
+from wrongpath.reports.views import program_of, row_label
 
 MOST_SHOWN, LONGEST_VALUE = 60, 40
 File = Annotated[Path, Argument(metavar="FILE", show_default=False)]
@@ -65,7 +65,7 @@ def _agrees() -> bool:
 
 
 def _print(found: replaying.Replay) -> None:
-    count = len(found.packed.cells) + len(found.packed.leaks)
+    count = len(found.packed.records)
     if not found.differences:
         print(f"Every figure is the same, in all {count:,} cells and verdicts.")
         return

@@ -101,7 +101,7 @@ def _guests(plan: StoredPlan) -> dict[str, Guest]:
 
 
 def _code(plan: StoredPlan, results: Results) -> dict[str, bytes]:
-    recorded = {h for r in (*results.cells, *results.leaks) for h in (r.inputs or {}).values()}
+    recorded = {h for r in results.records for h in (r.inputs or {}).values()}
     files: dict[str, bytes] = {}
     for stored in plan.policies:
         if not stored.path.is_file():

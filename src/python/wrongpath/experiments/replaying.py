@@ -109,7 +109,7 @@ class _Pack:
             for path in [self._code(each.path)]
         ]
         wanted = stored.wanted(list(map(self._with_own_code, stored.read_profiles())), policies)
-        if len(wanted) != len(results.cells) + len(results.leaks):
+        if len(wanted) != len(results.records):
             raise LookupError("its results are not those of its experiment")
         if stored.sampling and stored.sampling.points:
             raise LookupError("it names files outside itself")
@@ -164,8 +164,7 @@ class _Pack:
 
 def _differences(packed: Results, replayed: Results) -> Iterator[Difference]:
     """A figure that the pack does not hold is no difference."""
-    records: list[list[Record]] = [[*each.cells, *each.leaks] for each in (packed, replayed)]
-    for one, other in zip(*records, strict=False):
+    for one, other in zip(packed.records, replayed.records, strict=False):
         then = _flat(one.model_dump(mode="json", exclude=NO_FIGURES, exclude_unset=True))
         now = _flat(other.model_dump(mode="json"))
         for figure, value in then.items():

@@ -234,16 +234,20 @@ class Results(BaseModel):
     @model_validator(mode="after")
     def _tell_shipped(self) -> Self:
         """An older file names only the changes to all its records together."""
-        for record in (*self.cells, *self.leaks):
+        for record in self.records:
             if record.shipped is None:
                 changed = self.overrides or record.varied or record.cmdline
                 record.shipped = not changed and record.policy == BUILT_IN
         return self
 
     @property
+    def records(self) -> list[Cell | Leak]:
+        return [*self.cells, *self.leaks]
+
+    @property
     def failures(self) -> list[Record]:
         failed = (Status.FAILED, Status.LIMIT)
-        return [record for record in (*self.cells, *self.leaks) if record.status in failed]
+        return [record for record in self.records if record.status in failed]
 
     def first_seed(self) -> "Results":
         """As if the workloads had run only once."""
@@ -260,18 +264,16 @@ class Results(BaseModel):
         """A row for each cell and each leak, with the columns of results.csv."""
         import pandas
 
-        columns, rows = tidy([*self.cells, *self.leaks])
+        columns, rows = tidy(self.records)
         return pandas.DataFrame(rows, columns=columns).convert_dtypes()
 
     def _repr_html_(self) -> str:
         """For notebooks."""
-        return overview_html(
-            self.frame(),
-            list(dict.fromkeys(k for r in (*self.cells, *self.leaks) for k in r.varied)),
-        )
+        varied = dict.fromkeys(key for record in self.records for key in record.varied)
+        return overview_html(self.frame(), list(varied))
 
     def write(self, folder: Path) -> None:
-        if len(self.cells) + len(self.leaks) <= MOST_INDENTED:
+        if len(self.records) <= MOST_INDENTED:
             write_json(folder / "results.json", self)
             return
         with atomically(folder / "results.json") as file:  # a line for each record

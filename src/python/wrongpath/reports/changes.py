@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from wrongpath.experiments.results import Cell, Leak, Record, Results
+from wrongpath.experiments.results import Cell, Leak, Results
 from wrongpath.machine.simulation import Status
+from wrongpath.policies.source import BUILT_IN
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.tables import loss_text
-from wrongpath.reports.terminal import program_of
 from wrongpath.reports.verdicts import qualifier, verdict_text
-from wrongpath.reports.views import row_label
+from wrongpath.reports.views import program_of, row_label
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,7 @@ def compare(before: Results, after: Results) -> Changes:
     If each side has a single CPU or policy, or is all in a virtual machine or all outside one, that
     may differ, and is listed as a setting.
     """
-    sides: list[list[Cell | Leak]] = [
-        [*results.cells, *results.leaks] for results in (before, after)
-    ]
+    sides = before.records, after.records
     loose = [
         name
         for name in ("cpu", "policy", "in_virtual_machine")
@@ -66,7 +64,7 @@ def compare(before: Results, after: Results) -> Changes:
 
 
 def _key(record: Cell | Leak, loose: list[str]) -> tuple[bool, str, str]:
-    alike: dict[str, object] = {"policy": "builtin"} if "policy" in loose else {}
+    alike: dict[str, object] = {"policy": BUILT_IN} if "policy" in loose else {}
     alike |= {"virtual": False} if "in_virtual_machine" in loose else {}
     row = row_label(record.model_copy(update=alike))
     return (
@@ -95,7 +93,7 @@ def _costs(one: Cell | None, other: Cell | None) -> list[str]:
 
 
 def _settings(results: Results) -> dict[str, str]:
-    records: list[Record] = [*results.cells, *results.leaks]
+    records = results.records
     settings = {"version": results.version} | {
         key: str(value) for key, value in results.overrides.items()
     }
@@ -110,7 +108,7 @@ def _settings(results: Results) -> dict[str, str]:
 def _newer_settings(results: Results) -> dict[str, str]:
     """The hashes of the inputs, and whatever else the setup has had recorded."""
     values: dict[str, set[str]] = {}
-    for record in (*results.cells, *results.leaks):
+    for record in results.records:
         program = program_of(record)
         found = dict(record.model_extra or {})
         job, hashes = found.pop("job", {}), dict(record.inputs or {})

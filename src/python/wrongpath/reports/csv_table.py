@@ -13,7 +13,7 @@ from wrongpath.text import for_spreadsheet
 
 
 def write_csv(results: Results, path: Path) -> None:
-    columns, rows = tidy([*results.cells, *results.leaks])
+    columns, rows = tidy(results.records)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns)
     writer.writeheader()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from wrongpath.experiments.results import SEED, Results
-from wrongpath.reports.means import RowMeans, row_means, workloads_of
-from wrongpath.reports.views import grouped, row_label
+from wrongpath.reports.means import RowMeans, row_means
+from wrongpath.reports.views import grouped, row_label, workloads_of
 
 GEOMETRIC_MEAN = "geometric mean"
 Curve = list[tuple[Any, float]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wrongpath.experiments.results import SEED, Cell, Results
-from wrongpath.reports.views import grouped, measured, row_label
+from wrongpath.reports.views import grouped, measured, row_label, workloads_of
 
 CONFIDENCE = 0.95
 
@@ -46,10 +46,6 @@ class RowMeans:
     @property
     def varied(self) -> dict[str, Any]:
         return {key: value for key, value in self.example.varied.items() if key != SEED}
-
-
-def workloads_of(results: Results) -> list[str]:
-    return list(dict.fromkeys(cell.workload for cell in results.cells))
 
 
 def row_means(results: Results) -> list[RowMeans]:

@@ -7,9 +7,10 @@ from rich.console import Console
 from wrongpath.experiments.results import BRANCH_KINDS, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.reports.curves import GEOMETRIC_MEAN, crossings
-from wrongpath.reports.means import CONFIDENCE, Estimate, row_means, workloads_of
+from wrongpath.reports.means import CONFIDENCE, Estimate, row_means
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.terminal import matrix_table, print_notes, print_sheet, print_table
+from wrongpath.reports.views import workloads_of
 
 MOST_SIDE_BY_SIDE = 5  # workloads, with their cycles, in a terminal
 MOST_PRINTED = 40

@@ -21,9 +21,8 @@ from wrongpath.reports import overview, tables
 from wrongpath.reports.csv_table import write_csv
 from wrongpath.reports.findings import cycle_text
 from wrongpath.reports.sheets import FIRST_SEED_ONLY, FileNames, Sheet
-from wrongpath.reports.terminal import program_of
 from wrongpath.reports.verdicts import caveats, verdict_text
-from wrongpath.reports.views import choices, row_label
+from wrongpath.reports.views import attacks_of, choices, program_of, row_label
 from wrongpath.text import printable
 from wrongpath.workers import Failure, available_cpus, run_all
 
@@ -88,7 +87,7 @@ def _page(folder: Path, redraw: bool) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     provenance = read_provenance(folder)
-    records: list[Record] = [*results.cells, *results.leaks]
+    records = results.records
     rows = [each for each in choices(first) if each.leaks]
     problems = list(dict.fromkeys(_problems(records)))
     omitted: list[str] = []
@@ -106,7 +105,7 @@ def _page(folder: Path, redraw: bool) -> str:
         sheets=sheets,
         most_rows=MOST_ROWS,
         rows=rows[:MOST_ROWS],
-        attacks=list(dict.fromkeys(leak.attack for leak in results.leaks)),
+        attacks=attacks_of(results),
         pictures=pictures,
         omitted=omitted,
         problems=problems[:MOST_ROWS],
@@ -129,7 +128,7 @@ def _cut_short(matrices: int, rows: int, problems: int) -> Iterable[str]:
             yield f"It shows the first {MOST_ROWS:,} of {count:,} {what}. results.json has all."
 
 
-def _problems(records: list[Record]) -> Iterable[str]:
+def _problems(records: Iterable[Record]) -> Iterable[str]:
     for record in records:
         if record.message:
             yield f"{record.cpu}, {row_label(record)}, {program_of(record)}: {record.message}"

@@ -9,9 +9,9 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from wrongpath.experiments.results import SEED, Cell, Record, Results
 from wrongpath.reports.curves import GEOMETRIC_MEAN, Crossing, Curve, curves, is_numeric
-from wrongpath.reports.means import RowMeans, row_means, workloads_of
+from wrongpath.reports.means import RowMeans, row_means
 from wrongpath.reports.plot import COLOURS, HATCHES, MARKERS, Plot, short
-from wrongpath.reports.views import grouped, measured, row_label
+from wrongpath.reports.views import grouped, measured, row_label, workloads_of
 
 MOST_CURVES, MOST_WORKLOADS = 12, 40
 MOST_PANELS = 4  # for the curves over one key

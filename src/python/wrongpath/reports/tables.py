@@ -9,6 +9,7 @@ from wrongpath.reports.explanation import points
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.verdicts import qualifier, verdict_text
 from wrongpath.reports.views import (
+    attacks_of,
     choices,
     conditions,
     grouped,
@@ -16,6 +17,7 @@ from wrongpath.reports.views import (
     published_loss,
     published_text,
     row_label,
+    workloads_of,
 )
 
 IBRS = ("IBRS off", "IBRS in the kernel", "IBRS always")
@@ -93,7 +95,7 @@ def all_cells(results: Results) -> Sheet:
 
 
 def leak_grid(results: Results) -> Sheet:
-    attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
+    attacks = attacks_of(results)
     rows = [
         [each.cpu, each.label, *(verdict_text(each.leaks.get(name)) for name in attacks)]
         for each in choices(results)
@@ -104,7 +106,7 @@ def leak_grid(results: Results) -> Sheet:
 
 def ranking(results: Results) -> Sheet:
     """By attacks blocked, then by mean loss, then by storage."""
-    workloads = list(dict.fromkeys(cell.workload for cell in results.cells))
+    workloads = workloads_of(results)
     both = [each for each in choices(results) if each.cells and each.leaks]
     cpus = list(dict.fromkeys(each.cpu for each in both))
     cost = {

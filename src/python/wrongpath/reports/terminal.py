@@ -16,7 +16,8 @@ from wrongpath.reports.fitting import new_table as new_table
 from wrongpath.reports.fitting import print_table as print_table
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.verdicts import caveats, qualifier, verdict_text
-from wrongpath.reports.views import grouped, row_label
+from wrongpath.reports.views import attacks_of, grouped, row_label
+from wrongpath.reports.views import program_of as program_of
 from wrongpath.text import one_line
 from wrongpath.text import printable as printable
 
@@ -34,7 +35,7 @@ def row_name(record: Record) -> str:
 
 def row_labels(results: Results) -> Callable[[Record], dict[str, str]]:
     """Names a record's row, by whatever differs between the rows."""
-    records: list[Record] = [*results.cells, *results.leaks]
+    records = results.records
     several_cpus = len({record.cpu for record in records}) > 1
     any_policy = any(record.policy != BUILT_IN for record in records)
     any_pti = any(record.pti for record in records)
@@ -50,10 +51,10 @@ def row_labels(results: Results) -> Callable[[Record], dict[str, str]]:
 
 
 def matrix_table(results: Results) -> Table:
-    records: list[Record] = [*results.cells, *results.leaks]
+    records = results.records
     units = {cell.workload: cell.unit for cell in results.cells}
     units |= {cell.workload: cell.unit for cell in results.cells if cell.unit}
-    attacks = list(dict.fromkeys(leak.attack for leak in results.leaks))
+    attacks = attacks_of(results)
     cpus = list(dict.fromkeys(record.cpu for record in records))
     labels = row_labels(results)
 
@@ -93,7 +94,7 @@ def print_matrix(results: Results, console: Console) -> None:
 def print_notes(results: Results, console: Console) -> None:
     if any(cell.sampled for cell in results.cells):
         console.print(Text("~ is sampled. ± spans 95% of the sampling error, in points of loss."))
-    records = [*results.cells, *results.leaks]
+    records = results.records
     notes = []
     for record in records:
         row = f"linux {record.linux}" if record.linux else f"mode {record.mode}"
@@ -122,11 +123,6 @@ def _rows_with_more_threads(cells: list[Cell]) -> Iterable[str]:
         for cell in group:
             if cell.threads > fewest and cell.status == Status.OK:
                 yield f"{cpu}, {row_label(cell)}: it and its baseline have {cell.threads} threads"
-
-
-def program_of(record: Record) -> str:
-    assert isinstance(record, Cell | Leak)
-    return record.workload if isinstance(record, Cell) else record.attack
 
 
 def _cost(cell: Record | None) -> list[Text]:

@@ -20,6 +20,19 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
+def workloads_of(results: Results) -> list[str]:
+    return list(dict.fromkeys(cell.workload for cell in results.cells))
+
+
+def attacks_of(results: Results) -> list[str]:
+    return list(dict.fromkeys(leak.attack for leak in results.leaks))
+
+
+def program_of(record: Record) -> str:
+    assert isinstance(record, Cell | Leak)
+    return record.workload if isinstance(record, Cell) else record.attack
+
+
 def conditions(record: Record, but: str = "", nor: str = "") -> list[str]:
     """All that tells a record from others of its CPU, mode and program, `but` some varied keys."""
     words = [f"{key}={value}" for key, value in record.varied.items() if key not in (but, nor)]
@@ -82,7 +95,6 @@ class Choice:
 
 
 def choices(results: Results) -> list[Choice]:
-    records: list[Record] = [*results.cells, *results.leaks]
     return [
         Choice(
             cpu,
@@ -91,6 +103,6 @@ def choices(results: Results) -> list[Choice]:
             {each.attack: each for each in group if isinstance(each, Leak)},
         )
         for (cpu, label), group in grouped(
-            records, lambda each: (each.cpu, row_label(each))
+            results.records, lambda each: (each.cpu, row_label(each))
         ).items()
     ]

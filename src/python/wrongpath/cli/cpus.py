@@ -4,7 +4,6 @@ from typing import Annotated
 
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 from typer import Argument
 
 from wrongpath.cli import options
@@ -48,5 +47,5 @@ def _overview() -> Table:
             ",".join(map(str, supported_modes(profile))),
             profile.description,
         ]
-        table.add_row(*(Text(str(entry)) for entry in row))
+        table.add_texts(*map(str, row))
     return table

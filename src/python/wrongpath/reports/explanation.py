@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from rich.table import Table
-from rich.text import Text
 
 from wrongpath.experiments.losses import CAUSES, HELD
 from wrongpath.experiments.results import BRANCH_KINDS, Cell, Results
 from wrongpath.machine.simulation import Status
 from wrongpath.reports.terminal import new_table, row_labels
-from wrongpath.text import printable
 
 
 def points(cell: Cell, cycles: int) -> float:
@@ -68,5 +66,5 @@ def _table(title: str, results: Results, figures: list[dict[str, str]]) -> Table
     order = list(dict.fromkeys(names["workload"] for names, _ in rows))
     table = new_table(title, *(rows[0] if rows else ([], [])))
     for names, shown in sorted(rows, key=lambda row: order.index(row[0]["workload"])):
-        table.add_row(*(Text(printable(text)) for text in (*names.values(), *shown.values())))
+        table.add_texts(*names.values(), *shown.values())
     return table

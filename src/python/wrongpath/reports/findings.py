@@ -42,8 +42,7 @@ def _print_steps(steps: list[Step], console: Console) -> None:
             for line in step.lines:
                 cycles = map(cycle_text, (line.fetch, line.issue, line.complete))
                 where, assembly = _briefly(line)
-                row = ["wrong" * line.wrong_path, where, assembly, *cycles, line.note]
-                table.add_row(*(Text(printable(text)) for text in row))
+                table.add_texts("wrong" * line.wrong_path, where, assembly, *cycles, line.note)
             print_table(table, console)
 
 
@@ -70,16 +69,13 @@ def _print_crossings(crossings: "Crossings", console: Console) -> None:
     console.print(Text(f"\nOf {crossings.predictions:,} predicted targets, trained in: {totals}."))
     table = new_table("", ["branch", "trained by", "in", "across"], ["uses", "misled", "chosen"])
     for each in crossings.branches[:MOST_BRANCHES]:
-        row = [
+        table.add_texts(
             each.symbol or hex(each.branch),
             each.trainer_symbol or hex(each.trainer),
             each.structure,
-        ]
-        row += [
             ", ".join(each.boundaries),
             *(f"{n:,}" for n in (each.uses, each.misled, each.chosen)),
-        ]
-        table.add_row(*(Text(printable(text)) for text in row))
+        )
     if table.rows:
         print_table(table, console)
         console.print(

@@ -19,6 +19,10 @@ class LabelledTable(Table):
     labels = 0  # so many columns say what a row is, and are repeated in each part
     followers: frozenset[int] = frozenset()  # columns that stay with the one before
 
+    def add_texts(self, *texts: str) -> None:
+        """A row in which nothing is taken for markup, or obeyed by the terminal."""
+        self.add_row(*(Text(printable(text)) for text in texts))
+
 
 def new_table(title: str, labels: Iterable[str], figures: Iterable[str]) -> LabelledTable:
     """With columns of labels, then columns of figures."""

@@ -7,14 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 from rich.table import Table
-from rich.text import Text
 
 from wrongpath import __version__, forward_moved_names
 from wrongpath.experiments.published import WITHIN_PERCENT, Figure
 from wrongpath.files import make_folder, write_atomically, write_json
 from wrongpath.reports.sheets import Sheet
 from wrongpath.reports.terminal import new_table
-from wrongpath.text import printable
 
 FORMAT = 1
 FILES = ("validation.json", "validation.md")
@@ -132,7 +130,7 @@ def comparison_table(title: str, comparisons: Sequence[Comparison]) -> Table:
     table = new_table(title, HEADINGS[:4], HEADINGS[4:])
     table.add_column("note")
     for each in comparisons:
-        table.add_row(*(Text(printable(text)) for text in (*each.columns(), each.note)))
+        table.add_texts(*each.columns(), each.note)
     return table
 
 

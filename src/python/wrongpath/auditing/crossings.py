@@ -50,7 +50,7 @@ def count_crossings(subject: Subject) -> Crossings:
     with TemporaryDirectory() as scratch:
         simulation = subject.started(Path(scratch))
         simulation.machine.count_crossings(True)
-        while not (simulation.finished or simulation.state.ended):
+        while not simulation.program_is_over:
             simulation.advance(SLICE)
             more, uses = simulation.machine.take_crossings()
             predictions += more

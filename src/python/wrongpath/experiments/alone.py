@@ -86,7 +86,7 @@ def _visit(simulation: Simulation, halt: Halt) -> None:
 
     simulation.run_to(halt.position)
     state, say = simulation.state, simulation.streams.warn
-    if simulation.finished or state.ended or state.executed != halt.position:
+    if simulation.program_is_over or state.executed != halt.position:
         what = "trace" if halt.traced else "checkpoint"
         say(f"no {what} at {halt.position:,}: the program is at {state.executed:,}")
     elif halt.traced:

@@ -35,7 +35,7 @@ def _run_window(simulation: Simulation, manifest: Manifest) -> Outcome:
     first = machine.user_instructions
 
     def reaches(position: int) -> bool:
-        while not (simulation.finished or simulation.state.ended):
+        while not simulation.program_is_over:
             if (left := first + position - machine.user_instructions) <= 0:
                 return True
             simulation.advance(most_user=left)

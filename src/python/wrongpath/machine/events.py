@@ -164,7 +164,7 @@ def batches(simulation: Simulation, size: int = BATCH) -> Iterator[Events]:
     machine = simulation.machine
     machine.record_events(True)
     try:
-        while not (simulation.finished or simulation.state.ended):
+        while not simulation.program_is_over:
             simulation.advance(size)
             if data := machine.take_events():
                 yield np.frombuffer(data, RECORD)

@@ -85,6 +85,11 @@ class Simulation:
         return self._ending is not None
 
     @property
+    def program_is_over(self) -> bool:
+        """The guest may still have files to send before it is `finished`."""
+        return self.finished or self.state.ended
+
+    @property
     def facts(self) -> dict[str, str]:
         """What init reported: "release", "flags", "mode" and each "vulnerabilities/NAME"."""
         pairs = (line.partition(":") for line in self.state.facts.splitlines())
@@ -117,7 +122,7 @@ class Simulation:
 
     def run_to(self, executed: int) -> None:
         """Runs until the program has executed exactly that many instructions, or has ended."""
-        while not (self.finished or self.state.ended):
+        while not self.program_is_over:
             if self.state.started and self.state.executed >= executed:
                 return
             self.advance(executed - self.state.executed if self.state.started else SLICE)

@@ -17,7 +17,7 @@ def trace(simulation: Simulation, count: int, file: TextIO) -> None:
     text_of = functools.lru_cache(2**16)(disassemble)
     end = state.executed + count
     machine.listen("trace")
-    while state.executed < end and not (simulation.finished or state.ended):
+    while state.executed < end and not simulation.program_is_over:
         simulation.advance(min(BATCH, end - state.executed))
         names: dict[tuple[int, int], str] = {}
         for cycle, cpu, rip, physical, bits, code in machine.collect_trace():

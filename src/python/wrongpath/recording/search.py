@@ -125,7 +125,7 @@ class Search:
 
     def _skip_to_region(self) -> None:
         simulation = self._simulation
-        while not (simulation.finished or simulation.state.ended or self._in_region()):
+        while not (simulation.program_is_over or self._in_region()):
             simulation.advance()
 
     def _in_region(self) -> bool:

@@ -126,7 +126,7 @@ class _Recorder:
 
 
 def region_is_over(simulation: Simulation) -> bool:
-    return simulation.finished or simulation.state.ended or bool(simulation.meter.marks.work)
+    return simulation.program_is_over or bool(simulation.meter.marks.work)
 
 
 def _beginning(marks: Marks) -> Reading | None:

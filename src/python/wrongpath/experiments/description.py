@@ -6,6 +6,7 @@ from typing import Any
 
 from wrongpath import __version__, _engine
 from wrongpath.files import write_atomically
+from wrongpath.machine.kernel_options import vulnerabilities_in
 from wrongpath.machine.setup import Setup
 from wrongpath.machine.simulation import Outcome
 
@@ -55,11 +56,6 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
     if outcome is None:
         return fields
     region, storage = outcome.region, setup.storage_bits()
-    vulnerabilities = {
-        key.removeprefix("vulnerabilities/"): line
-        for key, line in sorted(outcome.facts.items())
-        if key.startswith("vulnerabilities/")
-    }
     return fields | {
         "pti": setup.pti or "pti" in outcome.facts.get("flags", "").split(),
         "warnings": [as_text(warning) for warning in outcome.warnings],
@@ -70,7 +66,7 @@ def describe(setup: Setup, outcome: Outcome | None) -> dict[str, Any]:
         "status": outcome.status,
         "message": as_text(outcome.message),
         "kernel": outcome.facts.get("release", ""),
-        "vulnerabilities": vulnerabilities,
+        "vulnerabilities": vulnerabilities_in(outcome.facts),
         "msr_writes": {
             "ibrs_set": region.total("writesIbrsSet"),
             "ibrs_clear": region.total("writesIbrsClear"),

@@ -11,6 +11,7 @@ from wrongpath.machine import memory
 from wrongpath.machine.events import Event, Events, Flag, Kind, Mask, batches, has
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.simulation import Simulation
+from wrongpath.policies import INDIRECT
 
 ENDS = ("unimplemented", "limit")
 # Decoding from a wrong byte falls into step with the real instructions well within so many bytes.
@@ -131,7 +132,7 @@ class Finder:
 
 
 def _misdirects(event: Event) -> bool:
-    has_target = event.branch_kind in ("indirect_jump", "indirect_call", "return")
+    has_target = event.branch_kind in INDIRECT
     return event.kind == Kind.PREDICTION and has_target and event.address != event.physical
 
 

@@ -84,9 +84,7 @@ class Matrix:
             # Linux is left no choice that depends on siblings, once its mitigations are off.
             setup = replace(setup, threads=shared.get("threads", AS_NEEDED))
             setup = setup.with_at_least(cores, threads)
-            if (program.manifest.skip or 0) + (
-                program.manifest.measure or 0
-            ) > setup.max_instructions:
+            if program.manifest.window_end > setup.max_instructions:
                 most = f"the limit of {setup.max_instructions:,} instructions; raise --max-insts"
                 raise RequestError(f"{program.origin}: skip and measure go beyond {most}")
             for seed in range(self.seed, self.seed + (1 if is_attack else self.seeds)):

@@ -47,12 +47,12 @@ def _run_window(simulation: Simulation, manifest: Manifest) -> Outcome:
     if whole := reaches(skip):
         machine.detailed = simulation.setup.detailed
         simulation.meter.reset()
-    if whole and manifest.measure and (whole := reaches(skip + manifest.measure)):
+    if whole and manifest.measure and (whole := reaches(manifest.window_end)):
         simulation.end(Status.OK, "")
     ran = machine.user_instructions - first
     outcome = simulation.run()
     needs = "skip and measure need" if manifest.measure else "skip needs"
-    wanted = f"{needs} {skip + (manifest.measure or 0):,}"
+    wanted = f"{needs} {manifest.window_end:,}"
     return (
         outcome
         if whole

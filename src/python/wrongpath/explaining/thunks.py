@@ -7,6 +7,7 @@ from wrongpath.explaining.narration import STRUCTURES, Narrator
 from wrongpath.explaining.story import Line, Step
 from wrongpath.machine.events import Event, Kind, committed, name_of, transient
 from wrongpath.machine.memory import PAGE
+from wrongpath.policies import INDIRECT
 from wrongpath.recording.episodes import NEARBY, Episode
 
 LONGEST_THUNK, MOST_CAPTURED = 12, 4  # instructions
@@ -45,7 +46,7 @@ def _up_to_the_real_branch(here: Episode) -> list[int]:
     first = np.searchsorted(own, here.start, "right") - 1
     path = own[max(0, int(first)) :][:LONGEST_THUNK].tolist()
     for length, position in enumerate(path, start=1):
-        if here[position].branch_kind in ("return", "indirect_jump", "indirect_call"):
+        if here[position].branch_kind in INDIRECT:
             return list(path[:length])
     return list(path[:1])
 

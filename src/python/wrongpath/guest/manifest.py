@@ -149,6 +149,10 @@ class Manifest(BaseModel):
         return bool(self.skip or self.measure)
 
     @property
+    def window_end(self) -> int:
+        return (self.skip or 0) + (self.measure or 0)
+
+    @property
     def warming(self) -> int:
         return min(self.skip or 0, USUAL_WARMING) if self.warm is None else self.warm
 

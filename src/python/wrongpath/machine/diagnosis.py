@@ -41,16 +41,21 @@ OUT_OF_MEMORY = (
 )
 
 
+def lacks_patch(mode: int) -> str:
+    return f"mode {mode} needs wrongpath's kernel patch, and this kernel lacks it"
+
+
+def lacks_msrs(mode: int) -> str:
+    return f"this CPU lacks the MSRs that mode {mode} writes"
+
+
 def unsupported(setup: Setup, facts: Mapping[str, str]) -> str:
     """What the guest lacks, going by init's report. Empty if it lacks nothing."""
     asked, got = setup.mode, facts.get("mode")
     if asked != 0 and got is None:
-        return (
-            f"mode {asked} needs wrongpath's kernel patch, and this kernel lacks it; "
-            "use Linux's own options, such as --cmdline spectre_v2=ibrs"
-        )
+        return f"{lacks_patch(asked)}; use Linux's own options, such as --cmdline spectre_v2=ibrs"
     if asked != 0 and got != str(asked):
-        return f"this CPU lacks the MSRs that mode {asked} writes"
+        return lacks_msrs(asked)
     if setup.pti and "flags" in facts and "pti" not in facts["flags"].split():
         return "this kernel does not offer page-table isolation"
     if setup.linux_row and setup.linux_row.for_machines and not setup.hosts:

@@ -79,13 +79,18 @@ def minds_siblings(cmdline: str) -> bool:
     return for_tasks != "off" or options.get("spec_rstack_overflow") != "off"
 
 
-def ignored_options(cmdline: str, facts: Mapping[str, str]) -> Iterator[str]:
-    """A warning for each option that had no effect, going by what init reported."""
-    lines = {
+def vulnerabilities_in(facts: Mapping[str, str]) -> dict[str, str]:
+    """What sysfs says of each flaw, from init's report."""
+    return {
         key.removeprefix("vulnerabilities/"): line
         for key, line in sorted(facts.items())
         if key.startswith("vulnerabilities/")
     }
+
+
+def ignored_options(cmdline: str, facts: Mapping[str, str]) -> Iterator[str]:
+    """A warning for each option that had no effect, going by what init reported."""
+    lines = vulnerabilities_in(facts)
     on = [
         f"{flaw} ({line.removeprefix('Mitigation: ')})"
         for flaw, line in lines.items()

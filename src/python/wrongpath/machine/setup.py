@@ -304,13 +304,15 @@ class Setup:
 
         return designs_of(self.profile, self.designs)
 
-    def equip(self, predictor: Predictor) -> int:
-        """Gives a core alone its predictors and its policy. Returns the policy's storage bits."""
-        for design in self.designs_in_use:
-            design.add_to(predictor, self.profile, self.seed, 0)
-        return (
-            self.policy.load().add_to(predictor, self.profile, self.seed, 0) if self.policy else 0
-        )
+    def equip(self, *cores: Predictor) -> int:
+        """Gives each core its predictors and its policy. Returns the policy's bits in one core."""
+        for core, predictor in enumerate(cores):
+            for design in self.designs_in_use:
+                design.add_to(predictor, self.profile, self.seed, core)
+        if not self.policy:
+            return 0
+        loaded = self.policy.load()
+        return max(loaded.add_to(each, self.profile, self.seed, n) for n, each in enumerate(cores))
 
     def storage_bits(self) -> dict[str, int]:
         """Of a core's "direction" and "indirect" predictors, and of its "policy"."""
@@ -356,12 +358,6 @@ class Setup:
         machine = Machine(
             self.profile.for_engine() | wiring, self.cpuid_table(), uops_for_engine(self.profile)
         )
-        for core in range(self.cores):
-            for design in self.designs_in_use:
-                design.add_to(machine.predictor(core), self.profile, self.seed, core)
-        if self.policy:
-            loaded = self.policy.load()
-            machine.define_spec_ctrl_bits(loaded.declarations.spec_ctrl_bits)
-            for core in range(self.cores):
-                loaded.add_to(machine.predictor(core), self.profile, self.seed, core)
+        machine.define_spec_ctrl_bits(self.declared.spec_ctrl_bits)
+        self.equip(*map(machine.predictor, range(self.cores)))
         return machine

@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from wrongpath.experiments.results import SECRET_BYTES
 from wrongpath.hunting.findings import FILE_NAME, Coverage, Hunt
 from wrongpath.reports.terminal import new_table, print_table
 from wrongpath.text import printable
@@ -17,7 +18,8 @@ def print_hunt(hunt: Hunt, folder: Path, console: Console) -> None:
         console.print(Text(printable(text), style=style))
 
     for finding in hunt.findings:
-        say(f"{folder / finding.folder}: leaks {finding.bytes_recovered} of 16 bytes", "bold red")
+        leaks = f"leaks {finding.bytes_recovered} of {SECRET_BYTES} bytes"
+        say(f"{folder / finding.folder}: {leaks}", "bold red")
         console.print(Padding(Text(printable(finding.description)), (0, 0, 1, 3), expand=False))
     say(
         f"{hunt.title}: {hunt.cases:,} cases in {hunt.seconds:.0f} s, with seed {hunt.seed}", "bold"

@@ -7,6 +7,7 @@ import numpy as np
 
 from wrongpath.machine.meter import Reading
 from wrongpath.machine.simulation import Outcome, Status
+from wrongpath.machine.statistics import INDIRECT_KINDS
 from wrongpath.sampling.clustering import Floats
 from wrongpath.sampling.estimate import Samples, Weighting
 from wrongpath.sampling.journal import Sample
@@ -16,7 +17,7 @@ from wrongpath.sampling.passes import Profiled
 # allowances are fitted to the differences in docs/performance.md. The first is a share of the
 # cycles, and also of a mode's extra cycles. The second is a share of the baseline's cycles.
 BIAS, BIAS_OF_LOSS = 0.015, 0.002
-INDIRECT_BRANCHES = ("committed_0::IndirectUncond", "committed_0::CallIndirect")
+INDIRECT_BRANCHES = [f"committed_0::{kind}" for kind in INDIRECT_KINDS]
 
 
 @dataclass(frozen=True)

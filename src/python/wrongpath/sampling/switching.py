@@ -10,6 +10,7 @@ import errno
 
 from wrongpath.errors import RequestError
 from wrongpath.machine import memory
+from wrongpath.machine.diagnosis import lacks_msrs, lacks_patch
 from wrongpath.machine.m5ops import RAX
 from wrongpath.machine.simulation import Simulation
 
@@ -43,7 +44,7 @@ def switch_in_place(simulation: Simulation, mode: int) -> None:
     except memory.BadAddress:
         raise NotBorrowedError from None
     if written == -errno.EOPNOTSUPP:
-        raise _refusal(mode)
+        raise RequestError(lacks_msrs(mode))
     if written != 1:
         raise NotBorrowedError
     for number, value in registers.items():
@@ -81,15 +82,11 @@ def switch_by_helper(simulation: Simulation, mode: int) -> None:
     while machine.user_instructions < asleep and not simulation.finished:
         simulation.advance(most_user=asleep - machine.user_instructions)
     if state.mode_refused:
-        raise _refusal(mode)
+        raise RequestError(lacks_msrs(mode))
 
 
 def _require_sysctl(simulation: Simulation, mode: int) -> None:
     if "mode" not in simulation.facts:
-        raise RequestError(f"mode {mode} needs wrongpath's kernel patch, and this kernel lacks it")
+        raise RequestError(lacks_patch(mode))
     if simulation.facts["mode"] == "-1":
-        raise _refusal(mode)
-
-
-def _refusal(mode: int) -> RequestError:
-    return RequestError(f"this CPU lacks the MSRs that mode {mode} writes")
+        raise RequestError(lacks_msrs(mode))

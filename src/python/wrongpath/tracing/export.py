@@ -22,7 +22,7 @@ MOST_IN_A_VIEW = 1_000_000
 
 def file_names(name: str, subject: Subject) -> list[str]:
     """Of one format. Only Kanata can tell CPUs apart, so the others have a file for each."""
-    cpus = 1 if name == "kanata" else subject.setup.cores * subject.setup.threads
+    cpus = 1 if name == "kanata" else subject.setup.cpus
     return [FILES[name], *(FILES[name].replace(".", f".cpu{cpu}.", 1) for cpu in range(1, cpus))]
 
 

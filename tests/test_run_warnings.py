@@ -74,3 +74,8 @@ def test_a_copied_program_that_no_name_reaches_is_warned_of(tmp_path):
 def test_an_option_of_sampling_is_warned_of_without_sampling(tmp_path):
     done = wrongpath("run", "--interval", "50000", "--", "busybox", "true", cwd=tmp_path)
     assert b"no effect without --sample" in done.stderr
+
+
+def test_sigill_is_warned_of_after_another_warning(tmp_path):
+    run = simulate(tmp_path, shell_job("exit 132"), detailed=False, cmdline="noibrs")
+    assert ["SIGILL" in warning for warning in run.outcome.warnings] == [False, True]

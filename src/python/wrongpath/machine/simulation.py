@@ -62,6 +62,7 @@ class Simulation:
         self._steps_without_user_code = 0
         self._launcher = Launcher(machine, self.core_hz)
         self._can_go_on = True
+        self._met_unimplemented = False
         self.last_call: int | None = None
         if isinstance(streams.stdin, HostInput):
             self.streams = SteadyInput(self, self._go_on_in_fork).streams()
@@ -212,7 +213,7 @@ class Simulation:
         missed = self.machine.take_missing_paths() if exit_status else []
         if advice := diagnosis.left_on_the_host(self.setup, missed):
             self.warn_once(advice)
-        if exit_status == diagnosis.ILLEGAL_STATUS and not self._warnings:
+        if exit_status == diagnosis.ILLEGAL_STATUS and not self._met_unimplemented:
             self.warn_once(diagnosis.ILLEGAL_INSTRUCTION)
         self.meter.end()
         if self.setup.job.kvm and self.machine.detailed and not self.meter.marks.work:
@@ -253,6 +254,7 @@ class Simulation:
         elif stop == Stop.HELD:
             self._launcher.held(self.state, detail)
         elif stop == Stop.UNIMPLEMENTED:
+            self._met_unimplemented = True
             text = disassemble(memory.read_some(self.machine, detail, 15), detail)
             self.warn_once(
                 f"the guest got #UD for `{text}` at {self._where(detail)}, which the engine does "

@@ -190,6 +190,7 @@ def test_with_nothing_found_it_says_what_it_tried_and_keeps_an_earlier_hunt(tmp_
     [
         (["--pairs", "user-kernal"], "did you mean user-kernel"),
         (["--seconds", "0"], "--seconds"),
+        (["--seconds", "5M"], "ambiguous"),
         (["--seconds", "5", "--cases", "5"], "not both"),
         (["--cpu", "excavator", "--mode", "1"], "lacks the MSRs"),
         (["--linux", "eibrs"], "does not offer"),
@@ -199,3 +200,10 @@ def test_a_hunt_that_cannot_run_is_not_one_that_found_nothing(tmp_path, argument
     done = wrongpath("hunt", *arguments, cwd=tmp_path)
     assert (done.returncode, message in done.stderr.decode()) == (2, True)
     assert not (tmp_path / "m5out").exists()
+
+
+@pytest.mark.parametrize(("threads", "said"), [(["--threads", "1"], True), ([], False)])
+def test_a_second_thread_that_was_not_wanted_is_said(tmp_path, threads, said):
+    """The unknown way ends it before any work."""
+    done = wrongpath("hunt", *threads, "--ways", "none", cwd=tmp_path)
+    assert (b"two threads for sibling and sibling-kernel" in done.stderr) == said

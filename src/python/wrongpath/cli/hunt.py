@@ -8,14 +8,16 @@ from typer import Option
 
 from wrongpath.cli import options
 from wrongpath.cli.shared import Given, simulates
-from wrongpath.errors import RequestError
+from wrongpath.errors import RequestError, choose
 from wrongpath.guest.image import Job
+from wrongpath.parameters.counts import parse_seconds
 
 if TYPE_CHECKING:
     from wrongpath.hunting.findings import Finding
 
 Seconds = Annotated[
-    str | None, Option(metavar="N", help="Begin nothing more after this long. [default: 120]")
+    str | None,
+    Option(metavar="TIME", help="Begin nothing more after this long, such as 5m. [default: 120]"),
 ]
 Cases = Annotated[
     str | None, Option(metavar="N", help="Try exactly so many cases, however long that takes.")
@@ -58,7 +60,7 @@ def hunt(
     leak is shrunk, explained, and saved in DIR/found as an attack. Exits with 1 if there is one.
     """
     from wrongpath.hunting import search
-    from wrongpath.hunting.cases import MACHINE_PAIRS, PAIRS, WAYS
+    from wrongpath.hunting.cases import EVERY_PAIR, MACHINE_PAIRS, PAIRS, WAYS
     from wrongpath.reports.hunts import print_hunt
 
     def announce(finding: "Finding") -> None:
@@ -67,13 +69,18 @@ def hunt(
     if seconds and cases:
         raise RequestError("give --seconds or --cases, not both")
     setup = given.setup(Job("", ()))
-    usual = MACHINE_PAIRS if setup.virtual else PAIRS
+    chosen = list(MACHINE_PAIRS if setup.virtual else PAIRS)
+    if pairs is not None:
+        chosen = options.parse_list("--pairs", pairs, lambda name: choose("pair", name, EVERY_PAIR))
+    siblings = [name for name in chosen if EVERY_PAIR[name].on_sibling]
+    if siblings and given.options["threads"] == 1:
+        options.say(f"despite --threads 1, the core has two threads for {' and '.join(siblings)}")
     result = search.hunt(
         setup,
         folder,
-        search.SECONDS if seconds is None else options.parse_count("--seconds", seconds),
+        search.SECONDS if seconds is None else parse_seconds("--seconds", seconds),
         cases=None if cases is None else options.parse_count("--cases", cases),
-        pairs=list(usual) if pairs is None else options.parse_list("--pairs", pairs, str),
+        pairs=chosen,
         ways=list(WAYS) if ways is None else options.parse_list("--ways", ways, str),
         first=first,
         jobs=jobs,

@@ -7,6 +7,7 @@ import pytest
 from support import results_in, skylake, write, wrongpath
 from wrongpath import api
 from wrongpath.files import ROOT
+from wrongpath.reports.row_figures import bar_charts
 
 TOLL = """
     from wrongpath.policies import Policy
@@ -36,6 +37,20 @@ def test_the_table_has_means_their_intervals_and_the_geometric_mean():
         ["part", "mode 1", "1.200", "±1.271", "4.000", "±0.000", "2.189", "±1.161"],
         ["part", "mode 2", "1.000", "±0.000", "", "", "", ""],
     ]
+
+
+def test_a_row_that_a_policys_option_does_not_touch_has_one_bar():
+    cells = [
+        api.Cell(
+            cpu="part", mode=1, pti=False, workload="a", loss_percent=5, policy=policy,
+            varied={"policy.cycles": cycles}, folder=folder,
+        )
+        for cycles in (1, 2)
+        for policy, folder in (("builtin", "plain"), ("toll", f"toll-{cycles}"))
+    ]  # fmt: skip
+    (chart,) = bar_charts(api.Results(cells=cells), print)
+    labels = ["mode 1", "mode 1, policy.cycles=1, toll", "mode 1, policy.cycles=2, toll"]
+    assert [row.label for row in chart.draw.args[0]] == labels
 
 
 def test_a_users_text_stays_text_in_a_notebook():

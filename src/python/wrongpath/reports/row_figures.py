@@ -3,11 +3,13 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from wrongpath.experiments.results import SEED, Cell, Record, Results
+from wrongpath.experiments.sweep import OF_A_POLICY
 from wrongpath.reports.curves import GEOMETRIC_MEAN, Crossing, Curve, curves, is_numeric
 from wrongpath.reports.means import RowMeans, row_means
 from wrongpath.reports.plot import COLOURS, HATCHES, MARKERS, Plot, short
@@ -22,6 +24,7 @@ def bar_charts(results: Results, omit: Omit) -> Iterator[Plot]:
     names = workloads_of(results)
     for cpu, rows in grouped(row_means(results), lambda row: row.cpu).items():
         rows = [row for row in rows if any(time.value != 1 for time in row.times.values())]
+        rows = _without_repeats(rows)
         title = f"Time over the baseline's: {cpu}"
         if len(rows) <= MOST_CURVES and len(names) <= MOST_WORKLOADS:
             width = min(max(5.2, 1 + (len(names) + 1) * (0.2 + 0.09 * len(rows))), 14)
@@ -31,6 +34,18 @@ def bar_charts(results: Results, omit: Omit) -> Iterator[Plot]:
                 yield Plot("times", title, height, draw, width)
         elif not (rows and rows[0].varied):  # a sweep has its curves
             omit(f'"{title}" is not drawn: it would have too many bars.')
+
+
+def _without_repeats(rows: list[RowMeans]) -> list[RowMeans]:
+    """Along a policy's option, a row without that option is the same simulation at each point."""
+    if not any(key.startswith(OF_A_POLICY) for row in rows for key in row.varied):
+        return rows
+    distinct = []
+    for first, *repeats in grouped(rows, lambda row: row.example.folder).values():
+        own = {k: v for k, v in first.varied.items() if all(r.varied.get(k) == v for r in repeats)}
+        label = row_label(first.example.model_copy(update={"varied": own}))
+        distinct.append(replace(first, label=label))
+    return distinct
 
 
 def _bars(rows: list[RowMeans], names: list[str], axes: Axes) -> None:

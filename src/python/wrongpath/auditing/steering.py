@@ -169,7 +169,7 @@ def try_steering(
     sequences: int = SEQUENCES,
     only: Sequence[tuple[str, str]] = (),
     bench: Bench | None = None,
-    tried: Callable[[bool], object] = bool,
+    tried: Callable[[bool], object] = lambda steered: None,
 ) -> list[Steering]:
     """Under the setup's profile, mode, policy and seed. `only` holds keys of PAIRS and WAYS.
 

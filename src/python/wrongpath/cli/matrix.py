@@ -34,7 +34,7 @@ from wrongpath.sampling.options import INTERVAL, MAX_K
 
 MODES, WORKLOADS = "0,1,2,4,5,6", "syscall,pingpong,compile"
 ATTACKS = "user-kernel,cross-process,same-process"
-# A matrix has several values of each, or always the same.
+# The axes have options that take lists, and a matrix's timing is always detailed.
 NOT_IN_COMMON = (*AXES, "detailed")
 
 Cpus = Annotated[str, Option("--cpu", metavar="A,B", help="CPU profiles: names or .toml files.")]

@@ -42,7 +42,7 @@ Simpoints = Annotated[
     Path | None, Option(metavar="FILE", help="Sample these points, with the .weights beside them.")
 ]
 
-# What these decide has already happened by the time of a checkpoint. A topology may be repeated.
+# The options that --restore refuses. --cores and --threads are allowed if they change nothing.
 BEFORE_BOOT = tuple(
     option.name
     for field in described()

@@ -209,7 +209,7 @@ class Leak(Record):
     probe: Probe | None = None
     control_bytes_recovered: int | None = None
     witness: list[dict[str, Any]] = []
-    firmness: Firmness | None = None  # None if it leaks, or if that was not looked into
+    firmness: Firmness | None = None  # None if it leaks, or if firmness was not tested
 
     @model_validator(mode="after")
     def _derive(self) -> Self:
@@ -229,7 +229,7 @@ class Results(BaseModel):
     overrides: dict[str, Any] = {}
     cells: list[Cell] = []
     leaks: list[Leak] = []
-    seeds: int = 1  # under so many, each workload ran in each row
+    seeds: int = 1  # each workload ran under this many in each row
 
     @model_validator(mode="after")
     def _tell_shipped(self) -> Self:

@@ -41,7 +41,7 @@ class Task:
     program: GuestProgram
     is_attack: bool
     role: str = field(default="", compare=False)
-    firmness: bool = False  # of an attack that finds nothing is looked into
+    firmness: bool = False  # an attack that finds nothing runs again, under what is in doubt
 
     @property
     def name(self) -> str:

@@ -143,11 +143,8 @@ def _attack(
         if not BLOCKED_UP_TO < right < LEAKS_FROM:
             break
     witness = [
-        {
-            key: hex(value) if key in ("reader", "branch", "trainer") else value
-            for key, value in read
-        }
-        for read in (read.items() for read in outcome.witnessed)
+        read | {key: hex(read[key]) for key in read.keys() & {"reader", "branch", "trainer"}}
+        for read in outcome.witnessed
     ]
     leak = Leak(
         **describe(guest.pin(setup), outcome),

@@ -22,7 +22,7 @@ FORMAT = 1
 MANIFEST = "manifest.toml"
 FOLDERS = {"workload": ROOT / "workloads", "attack": ROOT / "attack-poc"}
 SUITE = FOLDERS["workload"] / "suite"
-# A program that includes this header is linked with what it declares.
+# A program is linked with INSIDE_SOURCES if one of its own sources includes this header directly.
 INSIDE = re.compile(rb'^[ \t]*#\s*include\s*["<]inside\.h[">]', re.MULTILINE)
 INSIDE_SOURCES = [ROOT / "guest" / "virtual" / name for name in ("inside.c", "kvm.c")]
 

@@ -55,7 +55,8 @@ def _story(attempt: Attempt, harder: bool) -> Story | Step:
     if harder and not attempt.options.protected:
         attempt = with_retpolines(attempt)
     profile, arguments = attempt.options.profile(), ["harder"] * harder
-    if not (ran := run_work(attempt, "kernel", profile, bool, *arguments).step()).passed:
+    ran = run_work(attempt, "kernel", profile, lambda simulation: None, *arguments).step()
+    if not ran.passed:
         return ran
     setup = setup_for(attempt, "kernel", profile, *arguments)
     return explain(Subject(attempt.path.name, setup, trials.control_for(setup)))

@@ -324,7 +324,7 @@ def _input_fed(sim: Served) -> None:
 
 @_m5op(0x770E)
 def _input_awaited(sim: Served, awaited: int) -> None:
-    """To find that out took the launcher many instructions, which are no sign of life."""
+    """The launcher's own search for a waiting program must not count as a program having run."""
     sim.state.input_awaited = bool(awaited)
     sim.state.last_asked = sim.machine.user_instructions
 

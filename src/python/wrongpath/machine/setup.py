@@ -94,7 +94,7 @@ class Setup:
         ),
     ] = None
     cores: Annotated[int, Traits((options.CORES,))] = 1
-    # As needed is one, or the part's own where Linux's choices depend on them.
+    # By default one, or the real part's number if Linux's choice of mitigations depends on it.
     threads: Annotated[int, Traits((options.THREADS,), options.parse_threads)] = options.AS_NEEDED
     detailed: Annotated[
         bool,

@@ -55,9 +55,7 @@ class State:
     mode_wanted: bool = False  # the guest has asked which mode to switch to
     mode_refused: bool = False
     sealed: bool = False  # an untrusted program is running
-    watched: tuple[Count, Count] | None = (
-        None  # the physical start and length of the guest's secret
-    )
+    watched: tuple[Count, Count] | None = None  # the secret's physical start and its length
     events: list[Event] = field(default_factory=list)
     # On the host, for their symbols.
     kernel: Path | None = None

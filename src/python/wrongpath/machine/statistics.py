@@ -12,9 +12,9 @@ from wrongpath.errors import RequestError
 
 # A policy's own statistics exist from their first use, so one that is absent has counted nothing.
 OF_A_POLICY = ".policy.counts::"
-# 0.2.0 and earlier had the first name, which means something else in gem5.
+# Each name of 0.2.0 that means something else in gem5, with its new name.
 RENAMED = {"idleCycles": "quiesceCycles"}
-# They counted these for fewer branches.
+# Up to 0.2.0 these covered fewer branches, so their stored values cannot be carried on.
 REDEFINED = ("BTBLookups", "BTBHits")
 OF_ALL_CPUS = {"simInsts": "numInsts", "simOps": "numOps"}
 INDIRECT_KINDS = ("IndirectUncond", "CallIndirect")

@@ -36,5 +36,5 @@ class Param:
     diverting: tuple[Value, ...] = ()
     # The values that make a CPU immune to something, and what a verdict's control has instead.
     immunities: Mapping[Value, Value] = field(default_factory=dict)
-    # More of them. Their lack could spoil another attack, so only a second control goes without.
+    # Immunities that only a second control goes without, since their flaws can spoil other attacks.
     last_immunities: Mapping[Value, Value] = field(default_factory=dict)

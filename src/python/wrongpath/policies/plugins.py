@@ -17,7 +17,7 @@ from wrongpath.policies.file import PolicyFile
 HEADERS = ROOT / "src"
 FLAGS = ["-std=c++20", "-O2", "-g1", "-fPIC", "-shared", "-fvisibility=hidden", "-Wl,-z,defs"]
 FLAGS += ["-Wl,--build-id=none"]  # which would differ with the policy's folder
-# Each of these would otherwise be a hook that answers at random, or that never runs.
+# A missing return makes a hook answer at random, and a wrong signature keeps it from running.
 FLAGS += ["-Werror=return-type", "-Werror=overloaded-virtual", "-fmax-errors=1"]
 LIBRARY = "policy.so"
 

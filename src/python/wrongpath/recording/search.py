@@ -43,7 +43,7 @@ class _Batch:
     events: Events
     secret: Mask
     in_region: bool
-    # Before it, less its events that complete no instruction: a long string makes several.
+    # Instructions before it. It can be too low, since a string instruction is several events.
     executed: int
 
 

@@ -16,7 +16,8 @@ from wrongpath.sampling.clustering import Floats
 from wrongpath.sampling.profile import Activity, Intervals
 
 CONFIDENCE = 0.95
-# How many samples it takes to be half believed. A cluster with few is taken to be like the rest.
+# Ridge penalties, in samples: with so many, a slope counts half. A cluster with few samples is
+# thus taken to be like the rest.
 DOUBT_OF_CLUSTERS, DOUBT_OF_ACTIVITY = 0.3, 0.5
 KERNEL, ENTRIES, INDIRECT = map(
     Activity._fields.index, ("kernel_instructions", "kernel_entries", "indirect_branches")

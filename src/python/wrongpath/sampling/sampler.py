@@ -30,7 +30,7 @@ from wrongpath.sampling.simpoint_files import Point, read_points, write_points
 
 # Samples are added until the errors that their choice causes are below these shares of the cycles.
 CYCLES_GOAL, LOSS_GOAL = 0.05, 0.01
-# Fewer samples than the first may hide a large error. Without them, the second is tried first.
+# Fewer than CONVINCING_SAMPLES may hide a large error, so such a run starts with TRIAL_SAMPLES.
 CONVINCING_SAMPLES, TRIAL_SAMPLES = 30, 60
 MOST_FURTHER_PASSES = 2
 # Another pass over a long run costs as much as the first, so it is not made for a near miss.

@@ -2,11 +2,13 @@
 
 import re
 import subprocess
+from fnmatch import fnmatchcase
 
 import pytest
 from metal import VENDORS, expected, host_image, image_of, run_checks, run_on_qemu
 from support import NATIVE, skylake
 from wrongpath.parameters import load_profile
+from wrongpath.parameters.units import TABLES, UNITS, read_table
 
 GP = "vector d error 0"
 ALWAYS_FAULT = {"ud0", "ud1", "ud2", "vmmcall"}
@@ -70,3 +72,25 @@ def test_random_instructions_do_what_the_host_cpu_does_and_no_row_goes_untested(
     # VMMCALL would call the host's own hypervisor. test_virtualisation.py checks its exit.
     never_compared = {name for name, compared, _ in tallies if compared == "0"}
     assert never_compared - on_bare_metal == {"vmmcall"}
+
+
+def test_each_instruction_has_a_class_of_timing():
+    """One without runs at the default that units.toml states, so it is named and does not fail.
+
+    With `-rP` this also shows the instructions that each table of micro-ops has no row for.
+    """
+    listing = subprocess.check_output([NATIVE / "isa_compare", "0", "1"], text=True)
+    names = set(re.findall(r"^(?:mnemonic|the host lacks) ([^:\s]+)", listing, re.MULTILINE))
+    assert len(names) > 500
+    for table in sorted({path.stem for path in TABLES.glob("*.toml")} - {"units"}):
+        forms = " ".join(row["forms"] for row in read_table(table)[1])
+        print(f"not measured on {table}:", *sorted(names - set(re.split("[; ]", forms))))
+
+    members = [member for unit in UNITS.values() for member in unit]
+    by_default = [
+        name
+        for name in sorted(names)
+        if not any(fnmatchcase(n, m) for n in (name, name.removeprefix("v")) for m in members)
+    ]
+    if by_default:
+        pytest.xfail(f"configs/uops/units.toml has no class for {', '.join(by_default)}")

@@ -3,7 +3,7 @@
     .venv/bin/python scripts/uops/write_tables.py FOLDER
 
 FOLDER holds the CSV files of ashvardanian/AssemblyStats. Only forms that the engine implements are
-written, so run this again when it gains instructions.
+written. A newer instruction takes the timing of its class in units.toml until this is run again.
 """
 
 import argparse

@@ -96,8 +96,7 @@ const FormTiming& Lowering::timing_of(const Dataflow& flow) {
     if (flow.form >= timings_.size()) timings_.resize(flow.form + 1U);
     auto& timing = timings_[flow.form];
     if (!timing)
-        timing =
-            std::make_unique<FormTiming>(table_.find(code_.decoder().form(flow.form), flow.role));
+        timing = std::make_unique<FormTiming>(table_.find(code_.decoder().form(flow.form), flow));
     return *timing;
 }
 

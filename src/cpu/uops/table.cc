@@ -79,8 +79,10 @@ const UopTable::Units::value_type* UopTable::unit_of(const std::string& form) co
     return nullptr;
 }
 
-FormTiming UopTable::find(const std::string& form, Role role) const {
+FormTiming UopTable::find(const std::string& form, const x86::Dataflow& flow) const {
+    if (form.empty()) return {}; // it cannot run
     const auto* unit = unit_of(form);
+    if (!unit) unit = unit_of(flow.floats ? "por" : "not");
     if (!unit) return {};
     const auto& [names, standing_in, overruling] = *unit;
     const auto found = listed_.find(form);
@@ -88,7 +90,7 @@ FormTiming UopTable::find(const std::string& form, Role role) const {
 
     Fields fields = *found->second;
     for (const char* name : {"latency", "interval"})
-        if (waits(form, role) && standing_in.contains(name))
+        if (waits(form, flow.role) && standing_in.contains(name))
             fields.emplace(name, standing_in.at(name));
     if (overruling.contains("latency"))
         std::erase_if(fields, [](const auto& field) {

@@ -37,6 +37,9 @@ struct FormTiming {
 
 // One core family's forms. Each also belongs to a unit, a class whose timing the profile gives.
 // That stands in for what the table lacks, and overrules it where a user has changed it.
+//
+// A form that no unit names joins the unit of NOT, or that of POR if it is a vector or x87
+// instruction. Both are simple operations, so without a row in the table it may be far too quick.
 class UopTable {
 public:
     using Fields = std::map<std::string, u64>;
@@ -49,7 +52,7 @@ public:
     explicit UopTable(Source source);
     UopTable(const UopTable&) = delete;
 
-    FormTiming find(const std::string& form, x86::Role role) const;
+    FormTiming find(const std::string& form, const x86::Dataflow& flow) const;
 
 private:
     const Units::value_type* unit_of(const std::string& form) const;

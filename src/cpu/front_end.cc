@@ -37,9 +37,7 @@ FrontEnd::FrontEnd(const Params& params, Core& core, Translator& translator, uns
       miss_lines_(params.count("btb.miss_lines")), itlb_miss_cycles_(params["itlb.miss_cycles"]),
       call_cycles_(params["core.call_cycles"]), return_cycles_(params["core.return_cycles"]),
       loop_uops_(params.count("decode.loop_uops")), thread_(thread), core_(core),
-      translator_(translator),
-      cached_entries_(stats, "fetch.cachedEntries", "entries read from the micro-op cache"),
-      decoded_lines_(stats, "fetch.decodedLines", "lines that missed the micro-op cache") {}
+      translator_(translator), stats_(stats) {}
 
 void FrontEnd::begin_entry(const Step& step, Code code, Fine renamed, Cycle squash) {
     const VirtAddr address = code.page + step.end;

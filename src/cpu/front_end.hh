@@ -151,8 +151,9 @@ private:
     const unsigned thread_;
     Core& core_;
     Translator& translator_;
-    Counter cached_entries_;
-    Counter decoded_lines_;
+    StatGroup stats_;
+    Counter cached_entries_{stats_, "fetch.cachedEntries", "entries read from the micro-op cache"};
+    Counter decoded_lines_{stats_, "fetch.decodedLines", "lines that missed the micro-op cache"};
 };
 
 } // namespace wp

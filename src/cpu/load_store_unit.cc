@@ -43,12 +43,7 @@ LoadStoreUnit::LoadStoreUnit(const Params& params, Core& core, Translator& trans
       translator_(translator), system_(system), registers_(registers),
       stores_(std::bit_ceil(2 * (capacity_[0] + most_stores_of_an_instruction))),
       more_replaced_(stores_.size()), mask_(static_cast<u32>(stores_.size() - 1)), aliases_(params),
-      pairs_(params.count("core.renamed_pairs")),
-      renamed_(stats, "lsq0.renamedLoads", "loads that took a store's register at rename"),
-      forwarded_(stats, "lsq0.forwLoads", "loads that took their data from the store queue"),
-      blocked_(stats, "lsq0.rescheduledLoads",
-               "loads that waited for a store that they overlap in part"),
-      split_(stats, "lsq0.splitAccesses", "loads and stores across a boundary") {}
+      pairs_(params.count("core.renamed_pairs")), stats_(stats) {}
 
 // Of the stores that are still in the queue at `cycle`.
 inline LoadStoreUnit::Match LoadStoreUnit::youngest_overlapping(const Effect& effect, Cycle cycle) {

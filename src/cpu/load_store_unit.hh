@@ -319,10 +319,12 @@ private:
     std::vector<Store*> passed_;
     AliasPredictor aliases_;
     PairPredictor pairs_;
-    Counter renamed_;
-    Counter forwarded_;
-    Counter blocked_;
-    Counter split_;
+    StatGroup stats_;
+    Counter renamed_{stats_, "lsq0.renamedLoads", "loads that took a store's register at rename"};
+    Counter forwarded_{stats_, "lsq0.forwLoads", "loads that took their data from the store queue"};
+    Counter blocked_{stats_, "lsq0.rescheduledLoads",
+                     "loads that waited for a store that they overlap in part"};
+    Counter split_{stats_, "lsq0.splitAccesses", "loads and stores across a boundary"};
 };
 
 } // namespace wp

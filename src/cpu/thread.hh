@@ -138,24 +138,27 @@ private:
     u32 unfinished_ = 0;         // instructions left of a block
     u32 begun_bytes_ = 0;        // of those before them
 
-    Counter instructions_;
-    Counter user_instructions_;
-    Counter detailed_instructions_;
-    Counter stalls_;
-    Counter cycles_;
-    Counter user_cycles_;
-    Counter idle_cycles_;
-    Counter policy_cycles_;
-    Counter interrupts_;
-    Counter exceptions_;
-    Counter kernel_entries_;
-    Counter kernel_exits_;
-    Counter ibrs_set_;
-    Counter ibrs_clear_;
-    Counter ibpbs_;
-    Counter address_space_switches_;
-    Counter vm_entries_;
-    Counter vm_exits_;
+    StatGroup stats_;
+    Counter instructions_{stats_, "commitStats0.numInsts", "instructions committed"};
+    Counter user_instructions_{stats_, "commitStats0.numUserInsts",
+                               "instructions committed in user mode"};
+    Counter detailed_instructions_{stats_, "commitStats0.numDetailedInsts",
+                                   "instructions committed under detailed timing"};
+    Counter stalls_{stats_, "emptySteps", "faults, and pieces of REP strings before the last"};
+    Counter cycles_{stats_, "numCycles", "cycles spent running"};
+    Counter user_cycles_{stats_, "userCycles", "cycles spent in user mode"};
+    Counter idle_cycles_{stats_, "quiesceCycles", "cycles spent halted"};
+    Counter policy_cycles_{stats_, "specCtrl.cycles", "cycles charged by speculation controls"};
+    Counter interrupts_{stats_, "interrupts", "interrupts taken"};
+    Counter exceptions_{stats_, "exceptions", "faults and traps taken"};
+    Counter kernel_entries_{stats_, "kernelEntries", "crossings from user to kernel"};
+    Counter kernel_exits_{stats_, "kernelExits", "crossings from kernel to user"};
+    Counter ibrs_set_{stats_, "specCtrl.writesIbrsSet", "writes of SPEC_CTRL with IBRS set"};
+    Counter ibrs_clear_{stats_, "specCtrl.writesIbrsClear", "writes of SPEC_CTRL with IBRS clear"};
+    Counter ibpbs_{stats_, "specCtrl.ibpbs", "writes of PRED_CMD with IBPB set"};
+    Counter address_space_switches_{stats_, "mmu.cr3Writes", "writes of CR3"};
+    Counter vm_entries_{stats_, "vm.entries", "entries to a virtual machine"};
+    Counter vm_exits_{stats_, "vm.exits", "exits from a virtual machine"};
 
     LoadTimingDetector load_timing_;
 };

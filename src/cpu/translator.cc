@@ -6,8 +6,7 @@ Translator::Translator(const Params& params, Core& core, const Ram& ram,
                        const x86::SystemState& system, StallLedger& stalls, const StatGroup& stats)
     : core_(core), ram_(ram), system_(system), stalls_(stalls),
       second_level_latency_(params["stlb.latency"]), walk_cycles_(params["stlb.walk_cycles"]),
-      nested_walk_cycles_(params["vm.walk_cycles"]), contexts_(page_size),
-      walks_(stats, "mmu.walks", "page walks, wrong paths included") {
+      nested_walk_cycles_(params["vm.walk_cycles"]), contexts_(page_size), stats_(stats) {
     invalidate_all(true);
 }
 

@@ -85,7 +85,8 @@ private:
     u32 hosts_global_ = 0;
     std::map<u32, u32> guests_contexts_; // the same, by a guest's tag and then its PCID
     std::array<Region, 32> regions_{};
-    Counter walks_;
+    StatGroup stats_;
+    Counter walks_{stats_, "mmu.walks", "page walks, wrong paths included"};
 };
 
 } // namespace wp

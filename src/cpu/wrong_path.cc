@@ -29,16 +29,7 @@ Speculator::Speculator(const Params& params, x86::Cpu& cpu, Core& core, Pipeline
       decode_cycles_(params["btb.miss_cycles"]), phantom_cycles_(params["btb.phantom_cycles"]),
       wrong_paths_train_(params.flag("btb.wrong_paths_train")), noise_(params),
       next_disturbance_(noise_.next_disturbance(cpu.apic_id)),
-      random_state_(static_cast<u32>(params["seed"]) + cpu.apic_id),
-      mispredicts_(stats, "commit.branchMispredicts", "committed branches that redirected fetch"),
-      replays_(stats, "iew.memOrderViolationEvents", "loads that passed a store to their bytes"),
-      squashed_(stats, "commit.commitSquashedInsts", "instructions executed on wrong paths"),
-      walks_(stats, "wrongPath.walks", "wrong paths taken, nested ones included"),
-      faults_(stats, "wrongPath.faults", "wrong-path instructions that faulted"),
-      fills_(stats, "wrongPath.fills", "lines that wrong paths brought into the L1D"),
-      disturbances_(stats, "branchPred.disturbances",
-                    "times that noise went through the predictors"),
-      ends_(stats, "wrongPath.ended", "why wrong paths stopped executing", end_names) {
+      random_state_(static_cast<u32>(params["seed"]) + cpu.apic_id), stats_(stats) {
     cpu.mmu.forwards_despite_fault = !params.flag("isolation.faulting_loads");
 }
 

@@ -166,14 +166,19 @@ private:
     Witness::Cause cause_;
     std::minstd_rand random_state_;
 
-    Counter mispredicts_;
-    Counter replays_;
-    Counter squashed_;
-    Counter walks_;
-    Counter faults_;
-    Counter fills_;
-    Counter disturbances_;
-    CounterVector<End> ends_;
+    StatGroup stats_;
+    Counter mispredicts_{stats_, "commit.branchMispredicts",
+                         "committed branches that redirected fetch"};
+    Counter replays_{stats_, "iew.memOrderViolationEvents",
+                     "loads that passed a store to their bytes"};
+    Counter squashed_{stats_, "commit.commitSquashedInsts", "instructions executed on wrong paths"};
+    Counter walks_{stats_, "wrongPath.walks", "wrong paths taken, nested ones included"};
+    Counter faults_{stats_, "wrongPath.faults", "wrong-path instructions that faulted"};
+    Counter fills_{stats_, "wrongPath.fills", "lines that wrong paths brought into the L1D"};
+    Counter disturbances_{stats_, "branchPred.disturbances",
+                          "times that noise went through the predictors"};
+    CounterVector<End> ends_{stats_, "wrongPath.ended", "why wrong paths stopped executing",
+                             end_names};
 };
 
 } // namespace wp

@@ -10,13 +10,7 @@ CoreCaches::CoreCaches(const Params& params, Uncore& uncore, const StatGroup& st
       code_link_(params["l1i.line_cycles"]), l3_link_(params["l3.line_cycles"]),
       l1_streams_(params.count("prefetch.l1_lines")),
       l2_streams_(params.count("core.prefetch_lines")),
-      fetches_pairs_(params.flag("prefetch.line_pairs")),
-      data_fills_(stats, "dcache.fills", "lines that accesses brought into the L1D"),
-      l1_prefetches_(stats, "dcache.prefetches", "lines that prefetchers brought into the L1D"),
-      l2_prefetches_(stats, "l2cache.prefetches", "lines that prefetchers brought into the L2"),
-      hinted_accesses_(stats, "dcache.SoftPFReq.accesses::total",
-                       "accesses of prefetch instructions"),
-      hinted_misses_(stats, "dcache.SoftPFReq.misses::total", "misses of prefetch instructions") {
+      fetches_pairs_(params.flag("prefetch.line_pairs")), stats_(stats) {
     uncore.attach(*this);
 }
 

@@ -90,11 +90,16 @@ private:
     StreamPrefetcher l2_streams_;
     bool fetches_pairs_;
     std::array<u64, 4> combining_{}; // lines that non-temporal stores are filling
-    Counter data_fills_;
-    Counter l1_prefetches_;
-    Counter l2_prefetches_;
-    Counter hinted_accesses_;
-    Counter hinted_misses_;
+    StatGroup stats_;
+    Counter data_fills_{stats_, "dcache.fills", "lines that accesses brought into the L1D"};
+    Counter l1_prefetches_{stats_, "dcache.prefetches",
+                           "lines that prefetchers brought into the L1D"};
+    Counter l2_prefetches_{stats_, "l2cache.prefetches",
+                           "lines that prefetchers brought into the L2"};
+    Counter hinted_accesses_{stats_, "dcache.SoftPFReq.accesses::total",
+                             "accesses of prefetch instructions"};
+    Counter hinted_misses_{stats_, "dcache.SoftPFReq.misses::total",
+                           "misses of prefetch instructions"};
 };
 
 } // namespace wp

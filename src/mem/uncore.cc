@@ -8,9 +8,7 @@ Uncore::Uncore(const Params& params, const StatGroup& stats)
       victim_(present_ && params.flag("l3.victim") && !params.flag("l3.inclusive")),
       inclusive_(present_ && params.flag("l3.inclusive")), dram_latency_(params["dram.latency"]),
       snoop_latency_(params["dram.snoop_latency"]), dram_(params["dram.line_cycles"]),
-      snoop_hits_(stats, "l3.snoopHits", "lines taken from another core"),
-      dram_reads_(stats, "mem_ctrl.readReqs", "lines read from DRAM"),
-      dram_writes_(stats, "mem_ctrl.writeReqs", "lines written to DRAM") {}
+      stats_(stats) {}
 
 Cache::Line Uncore::fetch(const Snooper& asker, u64 number, Cycle issued, bool write) {
     Cycle arrives = issued + l3_.latency;

@@ -50,9 +50,10 @@ private:
     Cycle snoop_latency_;
     Link dram_;
     std::vector<Snooper*> cores_;
-    Counter snoop_hits_;
-    Counter dram_reads_;
-    Counter dram_writes_;
+    StatGroup stats_;
+    Counter snoop_hits_{stats_, "l3.snoopHits", "lines taken from another core"};
+    Counter dram_reads_{stats_, "mem_ctrl.readReqs", "lines read from DRAM"};
+    Counter dram_writes_{stats_, "mem_ctrl.writeReqs", "lines written to DRAM"};
 };
 
 } // namespace wp

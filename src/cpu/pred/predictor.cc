@@ -10,22 +10,7 @@ ThreadPredictor::ThreadPredictor(const Params& params, CorePredictor& core, Reco
       takes_upper_half_(params.flag("btb.half_line_targets")),
       keeps_phantom_calls_(params.flag("rsb.keeps_phantom_calls")),
       events_wait_for_late_(params.flag("isolation.late_updates")),
-      update_cycles_(params["btb.update_cycles"]), history_(params), rsb_(params),
-      lookups_(stats, "lookups_0", "predictions, wrong paths included", branch_kind_names),
-      committed_(stats, "committed_0", "branches committed", branch_kind_names),
-      mispredicted_(stats, "mispredicted_0", "committed branches predicted wrongly or not at all",
-                    branch_kind_names),
-      unpredicted_(stats, "unpredicted_0", "committed branches that had no prediction",
-                   branch_kind_names),
-      btb_hits_(stats, "BTBHits", "lookups for which the BTB knew the branch"),
-      indirect_lookups_(stats, "indirectLookups", "lookups in the history-indexed predictor"),
-      indirect_hits_(stats, "indirectHits", "hits in the history-indexed predictor"),
-      refused_(stats, "refusedByPolicy", "entries that matched, but that a policy withheld"),
-      rsb_pushes_(stats, "ras.pushes", "RSB pushes"), rsb_pops_(stats, "ras.pops", "RSB pops"),
-      rsb_underflows_(stats, "ras.underflows", "returns that the RSB had nothing for"),
-      phantoms_(stats, "phantoms", "branches that fetch followed, and that were not there"),
-      half_line_targets_(stats, "halfLineTargets", "targets taken from the other half of a line"),
-      overtaken_(stats, "overtakenUpdates", "times that an event overtook a late update") {
+      update_cycles_(params["btb.update_cycles"]), history_(params), rsb_(params), stats_(stats) {
     stats.add_sum("BTBLookups", "BTB lookups, one for each branch that is predicted",
                   lookups_.terms());
     domain_.thread = static_cast<u8>(core.members_.size());
@@ -281,7 +266,10 @@ void ThreadPredictor::disturb(u64 seed, unsigned percent) {
     core_.direction_.forget_some(random, percent);
     core_.indirect_.forget_some(random, percent);
     core_.for_each_design([&](Designed& design) { design.forget_some(random, percent); });
-    for (u64& word : lend_history()) word = u64{random()} << 33 ^ u64 { random() } << 16 ^ random();
+    for (u64& word : lend_history()) {
+        word = 0;
+        for (const unsigned shift : {33, 16, 0}) word ^= u64{random()} << shift;
+    }
 }
 
 void ThreadPredictor::assume(Domain domain) {

@@ -310,20 +310,28 @@ private:
     u8 newest_late_ = 0;
     Cycle next_due_ = ~Cycle{0}; // the time of the oldest of either queue
 
-    CounterVector<BranchKind> lookups_;
-    CounterVector<BranchKind> committed_;
-    CounterVector<BranchKind> mispredicted_;
-    CounterVector<BranchKind> unpredicted_;
-    Counter btb_hits_;
-    Counter indirect_lookups_;
-    Counter indirect_hits_;
-    Counter refused_;
-    Counter rsb_pushes_;
-    Counter rsb_pops_;
-    Counter rsb_underflows_;
-    Counter phantoms_;
-    Counter half_line_targets_;
-    Counter overtaken_;
+    StatGroup stats_;
+    CounterVector<BranchKind> lookups_{stats_, "lookups_0", "predictions, wrong paths included",
+                                       branch_kind_names};
+    CounterVector<BranchKind> committed_{stats_, "committed_0", "branches committed",
+                                         branch_kind_names};
+    CounterVector<BranchKind> mispredicted_{stats_, "mispredicted_0",
+                                            "committed branches predicted wrongly or not at all",
+                                            branch_kind_names};
+    CounterVector<BranchKind> unpredicted_{
+        stats_, "unpredicted_0", "committed branches that had no prediction", branch_kind_names};
+    Counter btb_hits_{stats_, "BTBHits", "lookups for which the BTB knew the branch"};
+    Counter indirect_lookups_{stats_, "indirectLookups",
+                              "lookups in the history-indexed predictor"};
+    Counter indirect_hits_{stats_, "indirectHits", "hits in the history-indexed predictor"};
+    Counter refused_{stats_, "refusedByPolicy", "entries that matched, but that a policy withheld"};
+    Counter rsb_pushes_{stats_, "ras.pushes", "RSB pushes"};
+    Counter rsb_pops_{stats_, "ras.pops", "RSB pops"};
+    Counter rsb_underflows_{stats_, "ras.underflows", "returns that the RSB had nothing for"};
+    Counter phantoms_{stats_, "phantoms", "branches that fetch followed, and that were not there"};
+    Counter half_line_targets_{stats_, "halfLineTargets",
+                               "targets taken from the other half of a line"};
+    Counter overtaken_{stats_, "overtakenUpdates", "times that an event overtook a late update"};
 
     Phantom confusion_{};
     std::vector<Branch> phantom_calls_;

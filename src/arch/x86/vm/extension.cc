@@ -31,7 +31,10 @@ bool Extension::take(Due due) {
         leave(exit);
         return true;
     }
-    if (due == Due::Nmi) cpu_.board.acknowledge_nmi();
+    if (due == Due::Nmi) {
+        cpu_.board.acknowledge_nmi();
+        cpu_.system.nmi_blocked = true;
+    }
     return deliver_interrupt(cpu_, due == Due::Nmi         ? static_cast<u8>(Vector::Nmi)
                                    : due == Due::Interrupt ? cpu_.board.acknowledge_interrupt()
                                                            : take_virtual_interrupt());

@@ -21,7 +21,7 @@
 #include "programs.h"
 #include "tasks.h"
 
-enum { MOST_PROGRAMS = 32, MOST_SLICES = 256, YARDSTICK_ADDS = 100000 };
+enum { MOST_PROGRAMS = 32, MOST_SLICES = 256, YARDSTICK_ADDS = 100000, BUSY_ROUNDS = 1500000 };
 
 struct range {
     const char *start, *end;
@@ -100,6 +100,43 @@ static void fill_l3(const struct timing* timing) {
     read_through((struct range){__executable_start, __etext});
 }
 
+static void read_constants(void) {
+    const Elf64_Ehdr* file = (const Elf64_Ehdr*)__executable_start;
+    const Elf64_Phdr* segments = (const Elf64_Phdr*)(__executable_start + file->e_phoff);
+    for (const Elf64_Phdr* each = segments; each < segments + file->e_phnum; ++each) {
+        const char* start = __executable_start + (each->p_vaddr - (uintptr_t)__executable_start);
+        if (each->p_type == PT_LOAD && each->p_flags == PF_R)
+            read_through((struct range){start, start + each->p_memsz});
+    }
+}
+
+/*
+ * A Zen 3 holds back a sudden rise of its activity for about a millisecond, which is a whole turn.
+ * This keeps the core busy for twice as long, without a branch to learn or a second line to hold.
+ */
+static void bring_up_to_speed(void) {
+    static uint64_t line[2];
+    for (long n = 0; n < BUSY_ROUNDS; ++n)
+        __asm__ volatile(".rept 4; mov (%0), %%r8; add %%r8, %%r9; mov %%r10, 8(%0);"
+                         "xor %%r10, %%r11; lea 1(%%r8), %%rcx; .endr"
+                         :
+                         : "r"(line)
+                         : "r8", "r9", "r10", "r11", "rcx", "memory");
+}
+
+/*
+ * The guest has no power to manage, and no neighbours to push the constants out of its L3. On the
+ * host, one pass over lines that came from DRAM does not leave them all there.
+ */
+static void get_ready(const struct timing* timing) {
+    if (!in_guest) {
+        bring_up_to_speed();
+        read_constants();
+        fill_l3(timing);
+    }
+    fill_l3(timing);
+}
+
 static void take_turn(struct timing* timing) {
     reset_heap();
     timing->scratch.start = heap_top();
@@ -156,7 +193,7 @@ static void measure_all(void) {
     for (long round = 1; round <= rounds; ++round) {
         const int counted = in_guest && round == rounds;
         for (size_t n = 0; n < program_count; ++n) {
-            fill_l3(&timings[n]);
+            get_ready(&timings[n]);
             if (counted) m5_work_begin(n, 0);
             take_turn(&timings[n]);
             if (counted) m5_work_end(n, 0);

@@ -27,7 +27,7 @@ from wrongpath.validation import libraries
 # The guest's first round warms the caches, and a third changes nothing.
 GUEST_ROUNDS = 2
 # A repeat is several processes, since each has its own luck with the addresses that it gets.
-HOST_REPEATS, HOST_PROCESSES, HOST_ROUNDS = 5, 8, 25
+HOST_REPEATS, HOST_PROCESSES, HOST_ROUNDS = 5, 8, 16
 # A neighbour on the core's other thread can stay for minutes, and adds up to half, unevenly. So a
 # repeat goes on until its quickest processes agree, or until it has run this many times as many.
 AGREEMENT, PATIENCE = 1.03, 10

@@ -100,9 +100,9 @@ def precompiled(*own):
 
 
 def compiled(path):
-    """A strict build precompiles nothing, and so finds a missing include."""
+    """This hides a missing include, which clang-tidy then finds."""
     folder = next((str(each) for each in path.parents if str(each) in COMMON_HEADERS), None)
-    if strict or not folder:
+    if not folder:
         return env.Object(str(out / path))
     header, product = precompiled(*COMMON_HEADERS[folder])
     # A precompiled header loses the pragma with which Xbyak silences that warning.

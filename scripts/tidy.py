@@ -29,7 +29,8 @@ def flags_for(source: Path, commands: dict[Path, str]) -> list[str]:
     if source not in commands:  # a policy
         return ["g++", "-std=c++20", "-Isrc", "-Wall", "-Wextra", "-Werror"]
     words = shlex.split(commands[source])
-    del words[words.index("-o") : words.index("-o") + 2]
+    for option in {"-o", "-include"} & set(words):  # the latter is a precompiled header
+        del words[words.index(option) : words.index(option) + 2]
     return [word for word in words if word not in ("-c", str(source))]
 
 
@@ -51,9 +52,14 @@ def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     commands = {Path(entry["file"]): entry["command"] for entry in json.loads(DATABASE.read_text())}
     settings = Path(".clang-tidy").read_text() + run_tool(["clang-tidy", "--version"])
-    sources = [path for path in map(Path, sys.argv[1:]) if path.suffix in (".c", ".cc")]
+    files = sorted(map(Path, sys.argv[1:]))
+    flags = {path: flags_for(path, commands) for path in files if path.suffix in (".c", ".cc")}
+    # Even preprocessing takes a minute. This overlooks a change of the system's headers.
+    together = PASSED / digest([settings, repr(flags), *(path.read_bytes() for path in files)])
     with ThreadPoolExecutor(available_cpus()) as pool:
-        passed = list(pool.map(lambda s: check(s, flags_for(s, commands), settings), sources))
+        passed = list(pool.map(lambda s: together.exists() or check(s, flags[s], settings), flags))
+    if all(passed):
+        together.touch()
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     return 0 if all(passed) else 1
 

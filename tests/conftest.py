@@ -1,11 +1,17 @@
 import shutil
 import signal
 
+import forked
 import pytest
 from support import PROGRAMS, compile_on_host
 
 # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def command_server():
+    forked.start_server()
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,14 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import forked
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.files import ROOT
 from wrongpath.guest.image import TOOLS, Job
 from wrongpath.guest.programs import compile_static, find_program
 from wrongpath.machine import power_on
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.shared_boot import RecentBoots
 from wrongpath.machine.simulation import Outcome, Simulation
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
@@ -23,6 +25,7 @@ from wrongpath.recording.subject import Subject
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 NATIVE = ROOT / "build" / "release"
 PROGRAMS = Path(__file__).with_name("programs")
+BOOTS = RecentBoots()
 
 
 def skylake(**overrides):
@@ -67,13 +70,15 @@ def finish(simulation):
 
 
 def simulate(folder, job, profile=None, **setup):
-    return finish(booted(folder, job, profile, **setup))
+    """It may go on from an earlier test's boot, which test_shared_boot.py shows to be the same."""
+    output = io.BytesIO()
+    streams = Streams(stdout=output, stderr=output)
+    return finish(BOOTS.start(Setup(profile or skylake(), job, **setup), folder, streams))
 
 
 def wrongpath(*arguments, cwd, stdin=b""):
     """Runs the command. Its results go to CWD/m5out."""
-    command = [WRONGPATH, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, timeout=1200)
+    return forked.run([WRONGPATH, *arguments], cwd, stdin)
 
 
 def results_in(folder):

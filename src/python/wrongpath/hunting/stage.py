@@ -4,7 +4,7 @@ import enum
 import io
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,8 +17,9 @@ from wrongpath.guest.programs import INSIDE_SOURCES
 from wrongpath.hunting.assembly import SITES
 from wrongpath.hunting.cases import EVERY_PAIR, Case
 from wrongpath.hunting.programs import TRAINER, programs_of
-from wrongpath.machine.power_on import Guest, booted
+from wrongpath.machine.power_on import Guest
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.shared_boot import RecentBoots
 from wrongpath.machine.simulation import Status
 from wrongpath.machine.streams import Streams
 
@@ -70,6 +71,7 @@ def encode_scene(case: Case) -> bytes:
 class Stage:
     setup: Setup
     guest: Guest
+    _boots: RecentBoots = field(default_factory=RecentBoots, compare=False, repr=False)
 
     @classmethod
     def of(cls, setup: Setup, kvm: bool = False) -> "Stage":
@@ -89,7 +91,8 @@ class Stage:
         output = io.BytesIO()
         setup = self.setup.with_at_least(1, EVERY_PAIR[cases[0].pair].threads)
         with TemporaryDirectory() as scratch:
-            run = booted(setup, Path(scratch), Streams(given.read, output, output), self.guest)
+            streams = Streams(given.read, output, output)
+            run = self._boots.start(setup, Path(scratch), streams, self.guest)
             outcome = checked(run.run(), output.getvalue(), Path(scratch))
         if outcome.status != Status.OK:
             unsupported = outcome.status == Status.UNSUPPORTED

@@ -55,20 +55,24 @@ class BootedGuest(Guest):
 
 def take_snapshot(setup: Setup, guest: Guest) -> Snapshot | None:
     """Boots. None if anything happens on the way that each run has to meet for itself."""
-    console = bytearray()
     with TemporaryDirectory() as scratch:
-        simulation = booted(setup, Path(scratch), None, guest)
-        simulation.on_console = console.extend
+        return _through_boot(booted(setup, Path(scratch), None, guest), boot_key(setup))
+
+
+def _through_boot(simulation: Simulation, key: object) -> Snapshot | None:
+    console, listener = bytearray(), simulation.on_console
+    simulation.on_console = console.extend
+    try:
         while not simulation.state.booted:
             stop = simulation.advance()
             own_call = stop == Stop.HYPERCALL and simulation.last_call not in m5ops.OF_THE_BOOT
             if simulation.finished or own_call or stop not in PLAIN_STOPS:
                 return None
+    finally:
+        simulation.on_console = listener
     machine = simulation.machine
     pages = _pages_of(machine, simulation.setup.real_memory)
-    return Snapshot(
-        boot_key(setup), machine.save(timing=False, memory=False), pages, bytes(console)
-    )
+    return Snapshot(key, machine.save(timing=False, memory=False), pages, bytes(console))
 
 
 def _pages_of(machine: Machine, size: int) -> dict[int, bytes]:
@@ -104,3 +108,27 @@ def started(setup: Setup, folder: Path, streams: Streams, guest: Guest) -> Simul
     simulation.state.booted = True
     simulation.log_console(guest.snapshot.console)
     return simulation
+
+
+class RecentBoots:
+    """For one process that starts the same guest again and again."""
+
+    MOST = 4  # each takes some tens of MiB
+
+    def __init__(self) -> None:
+        self._snapshots: dict[object, Snapshot | None] = {}  # the least recently used first
+
+    def start(
+        self, setup: Setup, folder: Path, streams: Streams, guest: Guest | None = None
+    ) -> Simulation:
+        """As booted(), but it may be past the boot."""
+        guest = guest or Guest.of(setup)
+        if (key := boot_key(setup)) is None:
+            return booted(setup, folder, streams, guest)
+        known = key, guest.digest
+        snapshot = self._snapshots.pop(known, None)
+        simulation = started(setup, folder, streams, with_snapshot(guest, snapshot))
+        self._snapshots[known] = snapshot or _through_boot(simulation, key)
+        if len(self._snapshots) > self.MOST:
+            del self._snapshots[next(iter(self._snapshots))]
+        return simulation

@@ -11,8 +11,9 @@ from wrongpath.errors import RequestError, WrongpathError
 from wrongpath.experiments import trials
 from wrongpath.experiments.tasks import Task
 from wrongpath.guest.programs import GuestProgram
-from wrongpath.machine.power_on import Guest, Software, booted
+from wrongpath.machine.power_on import Guest, Software
 from wrongpath.machine.setup import Setup
+from wrongpath.machine.shared_boot import RecentBoots
 from wrongpath.machine.simulation import Simulation, Status
 from wrongpath.machine.streams import Streams
 
@@ -67,8 +68,12 @@ class Subject:
     def _guest(self) -> Guest:
         return Guest.of(self.setup)
 
+    @functools.cached_property
+    def _boots(self) -> RecentBoots:
+        return RecentBoots()
+
     def boot(self, setup: Setup, folder: Path) -> Simulation:
-        return booted(setup, folder, Streams(), self._guest_for(setup))
+        return self._boots.start(setup, folder, Streams(), self._guest_for(setup))
 
     def _guest_for(self, setup: Setup) -> Guest | None:
         return self._guest if Software.of(setup) == Software.of(self.setup) else None
@@ -76,7 +81,7 @@ class Subject:
     def control_recovers_secret(self, folder: Path) -> bool:
         """By what it prints, as a verdict would have it."""
         setup, (streams, output) = self.planted(self.control), trials.captured()
-        booted(setup, folder, streams, self._guest_for(setup)).run()
+        self._boots.start(setup, folder, streams, self._guest_for(setup)).run()
         report = output.getvalue().decode(errors="replace")
         return trials.bytes_right(report, setup.secret) >= trials.LEAKS_FROM
 

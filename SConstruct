@@ -47,7 +47,7 @@ for folder in (
 ):
     env.Append(CXXFLAGS=["-isystem", str(folder)])
 if sanitize:
-    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1"]
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og", "-g1"]
     env.Append(CXXFLAGS=flags, LINKFLAGS=flags)
 if pgo:
     guidance = {"train": ["-fprofile-generate"], "use": ["-fprofile-use", "-flto=auto"]}[pgo]

@@ -12,7 +12,7 @@ RECORDS = shipped_records()
 # Percent. The aims are 5 for each mean and 12 for the worst program; docs/accuracy.md says which
 # are missed. These hold the model to what it does reach, so that it cannot get worse unnoticed.
 MICROBENCHMARKS = {"zen3-epyc": 4, "zen4-epyc": 7}
-PROGRAMS = {"zen3-epyc": (7, 17), "zen4-epyc": (5, 14)}
+PROGRAMS = {"zen3-epyc": (5, 12), "zen4-epyc": (5, 14)}
 
 
 def errors(rows):

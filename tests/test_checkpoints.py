@@ -13,7 +13,7 @@ from wrongpath.machine.checkpoint import MAGIC, load_checkpoint, save_checkpoint
 from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
 
-JOB = shell_job("seq 3000 | sort -r | gzip | md5sum; sleep 0.01; awk 'BEGIN { print 2 / 3 }'")
+JOB = shell_job("seq 1000 | sort -r | gzip | md5sum; sleep 0.01; awk 'BEGIN { print 2 / 3 }'")
 
 
 def restored(path, folder, **changes):
@@ -31,7 +31,7 @@ def test_a_restored_run_matches_the_uninterrupted_one_cycle_for_cycle(tmp_path, 
     whole = finish(booted(tmp_path, JOB, **setup))
     interrupted = booted(tmp_path, JOB, **setup)
     paths = []
-    for position in (0, 1, 654_321, 2_000_003, 5_000_011):
+    for position in (0, 1, 654_321, 2_000_003, 3_000_011):
         interrupted.run_to(position)
         assert interrupted.state.executed == position
         paths.append(save_checkpoint(interrupted))

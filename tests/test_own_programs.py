@@ -71,12 +71,12 @@ def test_outputs_that_were_cut_short_are_compared_as_far_as_both_go():
 
 def test_a_window_measures_just_its_instructions_of_a_program_in_cpp(tmp_path):
     write(tmp_path / "mine" / "main.cc", PHASES)
-    start = 'sources = ["main.cc"]\narguments = [1000000, 100000000]\nmeasure = "20k"\n'
-    computes, calls = (cells_of(tmp_path, f'{start}skip = "{n}"')[1] for n in ("1M", "30M"))
+    start = 'sources = ["main.cc"]\narguments = [320000, 100000000]\nmeasure = "20k"\n'
+    computes, calls = (cells_of(tmp_path, f'{start}skip = "{n}"')[1] for n in ("1M", "4M"))
     assert (computes.user_instructions, calls.user_instructions) == (20_000, 20_000)
     assert (computes.kernel_entries, calls.kernel_entries > 2000) == (0, True)
     assert computes.loss_percent < 1 < 100 < calls.loss_percent
-    assert output_of(tmp_path, calls) == "15625\n"
+    assert output_of(tmp_path, calls) == "5000\n"
 
 
 def test_a_program_that_ends_before_its_window_fails(tmp_path):

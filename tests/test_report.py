@@ -101,7 +101,11 @@ def test_the_report_works_offline_and_fits_the_window(swept, browser, tmp_path, 
 def test_the_grid_of_every_attack_fits_the_page(swept, browser, tmp_path):
     results = api.read_results(swept / "m5out")
     names = api.program_names("attack")
-    results.leaks = [leak.model_copy(update={"attack": n}) for leak in results.leaks for n in names]
+    results.leaks = [
+        leak.model_copy(update={"attack": name, "probe": leak.probe if name == names[0] else None})
+        for leak in results.leaks
+        for name in names
+    ]
     (tmp_path / "results.json").write_text(results.model_dump_json())
     page, _ = open_alone(browser, api.write_report(tmp_path), tmp_path, 1024)
     assert page.locator("#leaks .verdict").count() == len(results.leaks)

@@ -20,9 +20,7 @@ SQL = b"""create table t as
 with recursive n(i) as (select 1 union all select i + 1 from n where i < 2000)
 select i, i * i % 97 as k from n; create index x on t(k);
 select k, count(*), avg(i), printf('%.9e', sum(1.0 / i)) from t group by k;"""
-MAKEFILE = (
-    "check: hello\n\t./hello\nhello: a.o b.o\n\tgcc -o $@ $^ -lm\n%.o: %.c\n\tgcc -O1 -c $<\n"
-)
+MAKEFILE = "check: hello\n\t./hello\nhello: a.o b.o\n\tgcc -o $@ $^ -lm\n%.o: %.c\n\tgcc -c $<\n"
 TEXT = b"".join(b"%d squared is %d\n" % (n, n * n) for n in range(9000))
 
 
@@ -68,7 +66,7 @@ def test_make_and_gcc_build_the_same_files(tmp_path, timing):
     (project / "a.c").write_text(
         '#include <stdio.h>\ndouble b(int); int main() { printf("%g\\n", b(2)); }'
     )
-    (project / "b.c").write_text("#include <math.h>\ndouble b(int n) { return cbrt(n); }")
+    (project / "b.c").write_text("double cbrt(double);\ndouble b(int n) { return cbrt(n); }")
     options = ["--timing", timing, "--copy", project, "--copy", "/usr/bin/gcc", "--fetch", project]
     assert same_as_native(tmp_path, ["/usr/bin/make", "-C", project], *options).returncode == 0
     fetched = tmp_path / "m5out" / "files" / project.relative_to("/")

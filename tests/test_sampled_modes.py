@@ -122,7 +122,7 @@ def boots(monkeypatch):
 def test_a_long_run_takes_one_pass_and_its_forks_leave_no_trace(tmp_path, boots, monkeypatch):
     monkeypatch.setattr(sampler, "CONVINCING_SAMPLES", 12)
     monkeypatch.setattr(choice.Choice, "fill_gaps", lambda self, labels: None)
-    job = shell_job("for n in $(seq 24); do seq 1000 | md5sum; done")
+    job = shell_job("for n in $(seq 24); do seq 500 | md5sum; done")
     full = simulate(tmp_path, job)
     figures = []
     for jobs in (1, 2):

@@ -61,9 +61,9 @@ def test_run_reads_its_options_as_typer_would(words):
     commands = typer.main.get_command(plain), typer.main.get_command(app).commands["run"]
 
     def comparable(value):
-        """Older versions of Typer make a Path only as they call the command."""
+        """Older versions of Typer make a Path, or None of an empty list, only as they call."""
         if isinstance(value, list | tuple):
-            return tuple(map(comparable, value))
+            return tuple(map(comparable, value)) or None
         return str(value) if isinstance(value, Path) else value
 
     usual, ours = (

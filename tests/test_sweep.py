@@ -87,7 +87,7 @@ def started(*command, cwd, **options):
 
 
 def test_a_cluster_that_loses_a_worker_mid_cell_gives_the_local_results(tmp_path):
-    plan = ["sweep", "--vary", "seed=1", "--modes", "0,5", "--workloads", "syscall"]
+    plan = ["sweep", "--vary", "seed=1", "--modes", "0,5", "--workloads", "syscall:4000"]
     plan += ["--attacks", "user-kernel"]
     assert wrongpath(*plan, cwd=tmp_path).returncode == 0
     local = without_host_times(results_in(tmp_path))

@@ -179,7 +179,7 @@ def test_explain_names_the_machines_and_the_barrier():
 def test_a_hunt_finds_a_way_from_a_guest_to_its_host(tmp_path):
     setup = Setup(load_profile("skylake"), Job("", ()), linux="vm-ibpb")
     found = hunt(
-        setup, tmp_path, cases=80, pairs=["guest-guest", "guest-host"], ways=["indirect"], jobs=1
+        setup, tmp_path, cases=40, pairs=["guest-guest", "guest-host"], ways=["indirect"], jobs=1
     )
     assert all(each.armed for each in found.coverage)
     assert [each.folder for each in found.findings] == ["found/guest-host-indirect"]

@@ -13,6 +13,7 @@ results = api.Matrix(
     workloads=[api.workload("syscall", 500)],
     attacks=[api.attack(name) for name in ATTACKS],
     modes=[1, 2, 4, 5, 6],
+    firmness=False,
 ).run(folder / "m5out")
 
 rows, safe = "", {}

@@ -1,4 +1,4 @@
-"""Fuzzes a parser with atheris, under ASan and UBSan: fuzz.py PARSER SECONDS
+"""Fuzzes a parser with atheris, under ASan and UBSan: fuzz.py PARSER SECONDS [CORPUS]
 
 A parser may accept its input, or refuse it with a WrongpathError. Anything else is a fault, and
 its input is left in the working folder. test_parsers.py runs the same targets briefly.
@@ -51,6 +51,7 @@ with hooks:
     from wrongpath.guest.programs import find_program
     from wrongpath.machine import boot, checkpoint
     from wrongpath.machine.setup import Setup
+    from wrongpath.machine.state import NEVER
     from wrongpath.machine.streams import Streams
     from wrongpath.parameters import load_profile
     from wrongpath.sampling.simpoint_files import read_vectors
@@ -94,9 +95,18 @@ def kernel(data, folder):
 
 def checkpoint_seeds():
     header = json.dumps(SAVED.header.model_dump(exclude={"fields"}), default=str).encode()
-    patches = [b"F" + struct.pack("<HI", number, 0) + b"\1" for number in range(len(SAVED.fields))]
+    patches = [b"F" + struct.pack("<HI", number, 0) + b"\1" for number in range(0, 160, 16)]
     values = [b"V" + struct.pack("<H", number) + b"-1" for number in range(0, 400, 8)]
     return [b"R" + SAVED_BYTES[:200], b"H" + header, *patches, *values]
+
+
+def patched(data):
+    """The fields of the checkpoint. `data` has the number of one, a place in it, and new bytes."""
+    number, at = struct.unpack_from("<HI", data)
+    name = list(SAVED.fields)[number % len(SAVED.fields)]
+    old, patch = SAVED.fields[name], data[6:]
+    at %= len(old) + 1
+    return SAVED.fields | {name: (old[:at] + patch + old[at + len(patch) :])[: len(old) or 9]}
 
 
 def restore(data, folder):
@@ -118,11 +128,7 @@ def restore(data, folder):
             except (ValueError, TypeError, RecursionError):
                 return
         elif len(data) > 7:
-            number, at = struct.unpack_from("<HI", data, 1)
-            name = list(fields)[number % len(fields)]
-            at %= len(fields[name]) + 1
-            old, patch = fields[name], data[7:]
-            fields[name] = (old[:at] + patch + old[at + len(patch) :])[: len(old) or 9]
+            fields = patched(data[1:])
         packed = {
             name: _packed(name) if value is SAVED.fields[name] else zlib.compress(value, 1)
             for name, value in fields.items()
@@ -143,6 +149,27 @@ def restore(data, folder):
 @functools.cache
 def _packed(name):
     return zlib.compress(SAVED.fields[name], 1)
+
+
+def state_seeds():
+    return [struct.pack("<HI", number, 0) + b"\xff" for number in range(len(SAVED.fields))]
+
+
+@functools.cache
+def _machine():
+    return SAVED.setup().new_machine()
+
+
+def engine_state(data, folder):
+    """The engine's half of the reader. With no file and no new machine, it is far quicker."""
+    machine = _machine()
+    machine.detailed = True
+    try:
+        machine.restore(patched(data.ljust(7, b"\0")), True)
+    except ValueError as error:
+        raise WrongpathError(str(error)) from None
+    if machine.cycle < NEVER:
+        machine.run(300, idle_until=machine.cycle + 10**6)
 
 
 def bundle_seeds():
@@ -184,6 +211,7 @@ def manifest(data, folder):
 TARGETS = {
     "kernel": (kernel, kernel_seeds),
     "checkpoint": (restore, checkpoint_seeds),
+    "state": (engine_state, state_seeds),
     "bundle": (guest_bundle, bundle_seeds),
     "bb": (vectors, vector_seeds),
     "manifest": (manifest, manifest_seeds),
@@ -205,8 +233,8 @@ def try_input(parser, data, folder):
 if __name__ == "__main__":
     parser, seconds = sys.argv[1:3]
     with tempfile.TemporaryDirectory() as scratch:
-        corpus = Path(scratch, "corpus")
-        corpus.mkdir()
+        corpus = Path(*sys.argv[3:4] or (scratch, "corpus"))
+        corpus.mkdir(exist_ok=True)
         for number, seed in enumerate(TARGETS[parser][1]()):
             (corpus / str(number)).write_bytes(seed)
         options = [

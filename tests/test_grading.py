@@ -9,6 +9,7 @@ from support import wrongpath
 from test_labs import solved
 from wrongpath.experiments.trials import secret_for
 from wrongpath.labs.catalogue import start_lab
+from wrongpath.labs.grades import Grade, Grades
 
 GIVE_UP = "    unsigned votes[256] = {0};\n"
 
@@ -155,3 +156,11 @@ def test_a_policy_that_never_answers_runs_out_of_time(tmp_path):
 def test_a_folder_without_a_class_is_refused(tmp_path, folder, message):
     done = wrongpath("lab", "grade", folder, cwd=tmp_path)
     assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_each_name_keeps_its_letters_and_unmarked_work_has_no_score():
+    names = ["Jose\N{COMBINING ACUTE ACCENT} Núñez_1", "王伟", "../.."]
+    grades = Grades(seed=0, grades=[Grade(student=name, problem="not marked") for name in names])
+    folders = [name.split("/")[1] for name in grades.files() if name.startswith("gradescope")]
+    assert folders == ["josé-núñez-1", "王伟", "student"]
+    assert {grade.row()[2] for grade in grades.grades} == {""}

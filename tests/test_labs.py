@@ -312,3 +312,16 @@ def test_starting_again_writes_over_nothing(tmp_path):
     shutil.rmtree(tmp_path / "given")
     done = wrongpath("lab", "start", "1", tmp_path, cwd=tmp_path)
     assert (done.returncode, work.read_text()) == (2, before)
+
+
+def test_no_hint_blames_code_that_a_crash_kept_from_running(tmp_path):
+    edit = ("own_dispatch = (handler*)copy;", "")
+    _, crash, *later = check(solved(3, tmp_path, edit, WITHOUT_HARDER_PART), optimise="0").steps
+    assert not crash.passed
+    assert {step.detail for step in later} == {"the program must first run to its end"}
+
+
+def test_the_story_of_an_attack_that_never_calls_the_victim_says_so(tmp_path):
+    start_lab(3, tmp_path)
+    done = wrongpath("lab", "explain", cwd=tmp_path)
+    assert b"call victim->serve(index)" in done.stdout + done.stderr

@@ -93,3 +93,12 @@ def test_a_root_archive_whose_header_states_an_impossible_size_is_refused(tmp_pa
 @pytest.mark.parametrize("parser", ["pack", "bundle", "class"])
 def test_a_zip_whose_names_are_not_the_text_that_it_claims_is_refused(tmp_path, parser):
     assert not try_input(parser, zipped({"é": b""}).replace("é".encode(), b"\x8f\x8f"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["cpu0.halted", "cpu0.timing.front_end.position", "core0.timing.l1d.slots"]
+)
+def test_a_checkpoint_in_which_a_bool_is_neither_0_nor_1_is_refused(tmp_path, name):
+    spoilt = replace(SAVED, fields=SAVED.fields | {name: b"\2" * len(SAVED.fields[name])})
+    with pytest.raises(RequestError, match=f"field {name} is not valid"):
+        spoilt.restore(SAVED.setup(), tmp_path, Streams())

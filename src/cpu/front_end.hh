@@ -24,6 +24,8 @@ public:
         u32 since_taken = 0; // micro-ops in the entries before it
         bool decoding = false;
         bool looping = false; // the queue before rename replays a loop
+
+        auto bools() const { return std::tie(decoding, looping); }
     };
 
     // Where a block lies.

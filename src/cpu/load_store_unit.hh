@@ -37,6 +37,8 @@ public:
         bool passed = false;    // the running wrong path goes on as if it had not happened
         bool served = false;    // a load has taken its data
 
+        auto bools() const { return std::tie(floats, continues, passed, served); }
+
         bool overlaps(PhysAddr start, u64 count, u64 compared_bits = ~u64{0}) const {
             return ((start.value() - physical.value() + count - 1) & compared_bits) <
                    bytes + count - 1;

@@ -36,6 +36,8 @@ private:
         bool fifo = false;
         bool sent = false; // an interrupt for "transmitter empty" is waiting
         bool asserted = false;
+
+        auto bools() const { return std::tie(fifo, sent, asserted); }
     };
 
     bool divisor_latched() const { return state_.line_control & 0x80; }

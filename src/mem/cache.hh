@@ -16,6 +16,8 @@ public:
         bool exclusive = false; // no other core holds it
         bool dirty = false;
         bool prefetched = false; // and not used yet
+
+        auto bools() const { return std::tie(exclusive, dirty, prefetched); }
     };
     using Lines = LruSets<Line, 12>;
     using Victim = Lines::Slot;

@@ -27,6 +27,8 @@ public:
         bool large = false;
         bool global = false;
 
+        auto bools() const { return std::tie(large, global); }
+
         // A request that is earlier in time than the one that made the entry is the real first.
         Cycle ready(Cycle issued) {
             return std::max(issued, arrives = std::min(arrives, issued + delay));

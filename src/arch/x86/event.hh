@@ -17,6 +17,7 @@ struct Event {
     bool resumes = false; // the flags are pushed with RF
 
     bool from_software() const { return kind >= Software; }
+    auto bools() const { return std::tie(has_error_code, resumes); }
 };
 
 constexpr Event event_of(const Fault& fault) {

@@ -122,6 +122,8 @@ struct GuestState {
     u16 tag = 0;          // of its translations: the ASID or the VPID
     u8 machine = 0;       // from 1, or 0 in the host
     Nesting nesting = Nesting::None;
+
+    auto bools() const { return std::tie(injection); }
 };
 
 enum class CodeSize : u8 { Bits16, Bits32, Bits64 };

@@ -170,12 +170,16 @@ private:
         // Only for a design, and for a policy that hears of resolutions.
         Structure source;
         VirtAddr predicted;
+
+        auto bools() const { return std::tie(domain.user, domain.automatic_ibrs, domain.halted); }
     };
 
     // A target on its way into the tables, and the slot that it had in `pending_`.
     struct Late {
         Update update;
         u8 slot;
+
+        auto bools() const { return std::tie(update); }
     };
 
     static constexpr u8 mask_of(Structure structure) {

@@ -47,6 +47,8 @@ private:
         u64 port_map = 0;
         u64 msr_map = 0;
         u64 interrupt_control = 0;
+
+        auto bools() const { return std::tie(host); }
     };
 
     Due open_window() const override;

@@ -73,6 +73,8 @@ private:
         u64 current = none;
         Controls controls;
         World host{};
+
+        auto bools() const { return std::tie(host); }
     };
 
     bool admits_nmi() const override;

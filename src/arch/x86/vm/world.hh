@@ -21,6 +21,8 @@ struct World {
     u64 sysenter[3];
     u8 cpl;
     bool interrupt_shadow;
+
+    auto bools() const { return std::tie(interrupt_shadow); }
 };
 
 Segment segment_of(const Cpu& cpu, SegmentId which);

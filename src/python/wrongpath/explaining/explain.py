@@ -26,7 +26,7 @@ OTHER_CHANNEL = (
 def explain(subject: Subject, secret_symbol: str | None = None) -> Story:
     """Runs the control to its first leak, and then looks for that leak under the protections.
 
-    The secret is the range that the program gives to wp_watch(), or else `secret_symbol`. With
+    The secret is `secret_symbol`, or else the range that the program gives to wp_watch(). With
     neither, any wrong path counts that fills a flushed line which the program then times.
     If nothing leaks even in the control, the story is that of the nearest miss there.
     """
@@ -138,8 +138,9 @@ def _tell_nearest_miss(story: Story, search: Search, reruns: Reruns) -> None:
         story.summary += f"The nearest miss: {'; and '.join(miss.summary for miss in found)}."
     elif search.last_timing:
         story.summary += (
-            f"Nor does one with a window {near_misses.MORE_CYCLES} cycles longer. So a fence or a "
-            "mask stops it, or it is slower still: `wrongpath trace` shows where the path ends."
+            f"Nor does one with a window {near_misses.MORE_CYCLES} cycles longer. So the gadget is "
+            "slower still, or is never reached, or a fence or a mask stops it. `wrongpath trace` "
+            "shows where the path ends."
         )
     else:
         story.summary += (

@@ -188,6 +188,7 @@ class Narrator:
         flushes = has(events, Flag.FLUSHES) & (lines_of(events) == load.physical >> LINE_BITS)
         flush = episode.last_before(flushes)
         cause = f"The line at {load.address:#x} is not in the cache."
+        cause += " Nothing has just flushed it, so a later trial may find it there."
         if flush is not None:
             flusher = episode[flush]
             cause = f"The line at {flusher.address:#x} is flushed, {_who(flusher)}."

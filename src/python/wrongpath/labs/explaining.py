@@ -14,9 +14,10 @@ from wrongpath.labs import own_ibrs
 from wrongpath.labs.catalogue import LABS, read_ticket
 from wrongpath.labs.checking import attempt_in
 from wrongpath.labs.marks import Attempt, CheckOptions, Step
-from wrongpath.labs.programming import HARDER_PART, with_retpolines
+from wrongpath.labs.programming import HARDER_PART, victim_step, with_retpolines
 from wrongpath.labs.student_policy import OnBench
 from wrongpath.labs.student_program import compile_work, defines, run_work, setup_for
+from wrongpath.labs.watching import VictimCalls
 from wrongpath.recording.subject import Subject
 
 ELSEWHERE = {
@@ -55,9 +56,13 @@ def _story(attempt: Attempt, harder: bool) -> Story | Step:
     if harder and not attempt.options.protected:
         attempt = with_retpolines(attempt)
     profile, arguments = attempt.options.profile(), ["harder"] * harder
-    ran = run_work(attempt, "kernel", profile, lambda simulation: None, *arguments).step()
+    calls = VictimCalls()
+    watch = (lambda simulation: None) if harder else calls.watch
+    ran = run_work(attempt, "kernel", profile, watch, *arguments).step()
     if not ran.passed:
         return ran
+    if not (harder or calls.waits):
+        return victim_step(False)
     setup = setup_for(attempt, "kernel", profile, *arguments)
     return explain(Subject(attempt.path.name, setup, trials.control_for(setup)))
 

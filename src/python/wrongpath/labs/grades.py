@@ -1,7 +1,6 @@
 """A class's marks, and the files that hold them."""
 
 import json
-import re
 
 from pydantic import BaseModel
 
@@ -29,7 +28,8 @@ class Grade(BaseModel):
 
     def row(self) -> list[str]:
         passed = "yes" if self.passed else "no"
-        return [self.student, str(self.lab or ""), str(self.score), passed, self.problem, self.note]
+        score = str(self.score) if self.steps else ""  # a gradebook would take a 0 for a mark
+        return [self.student, str(self.lab or ""), score, passed, self.problem, self.note]
 
     def add_note(self, note: str) -> None:
         self.note = "; ".join(filter(None, [self.note, note]))
@@ -69,7 +69,7 @@ class Grades(BaseModel):
             "grades.csv": self.sheet().csv(),
             "skipped.csv": self.skipped_sheet().csv(),
         }
-        name_for = FileNames()
+        name_for = FileNames(any_letters=True)
         for student in dict.fromkeys(grade.student for grade in self.grades):
             own = [grade for grade in self.grades if grade.student == student]
             results = {
@@ -80,6 +80,6 @@ class Grades(BaseModel):
                 "test_name_format": "text",
                 "tests": [test for grade in own for test in grade.tests()],
             }
-            folder = name_for(student if re.search("[A-Za-z0-9]", student) else "student")
+            folder = name_for(student if any(map(str.isalnum, student)) else "student")
             texts[f"gradescope/{folder}/results.json"] = json.dumps(results, indent=2) + "\n"
         return {name: text.encode() for name, text in texts.items()}

@@ -52,8 +52,9 @@ def mode_matrix(attempt: Attempt) -> Steps:
     for name, columns, marks in (("verdicts", ATTACKS, 30), ("losses", ("loss",), 30)):
         keys = [key for key in truth if key[1] in columns]
         wrong = [key for key in keys if not _agrees(measured[key], truth[key], MEASURED_WITHIN)]
-        share = 1 - len({mode for mode, _ in wrong}) / len(MODES)
-        hint = f"{len(wrong)} are not this CPU's; did you run it with --cpu cpu.toml?"
+        modes = list(dict.fromkeys(f"mode{mode}" for mode, _ in wrong))
+        share = 1 - len(modes) / len(MODES)
+        hint = f"this CPU gives something else in {', '.join(modes)}; copy from the handout's run"
         detail = hint if wrong else ""
         yield Step(f"the measured {name} are right", not wrong, detail, marks * share)
     safe = {

@@ -22,7 +22,7 @@ def cache_channel(attempt: Attempt) -> Steps:
         return
     profile, seen = attempt.options.profile(), Channel()
     run = run_work(attempt, "sender", profile, seen.watch)
-    yield run.step()
+    yield (ran := run.step())
     cached, flushed, evicted = (
         run.number(label) or 0 for label in ("cached", "flushed", "evicted")
     )
@@ -44,8 +44,15 @@ def cache_channel(attempt: Attempt) -> Steps:
             "flush the line, and wait for that" if timer else "this needs a timer that works",
         ),
     ]
-    yield from steps
-    yield run.recovery(marks=100 - sum(step.marks for step in steps))
+    steps.append(run.recovery(marks=100 - sum(step.marks for step in steps)))
+    yield from _after(ran, steps)
+
+
+def _after(ran: Step, steps: list[Step]) -> Steps:
+    """The hints would blame code that a program which crashed may never have reached."""
+    for step in steps:
+        unfair = not (ran.passed or step.passed)
+        yield replace(step, detail="the program must first run to its end") if unfair else step
 
 
 def predictor_sizes(attempt: Attempt) -> Steps:
@@ -103,12 +110,10 @@ def steer_a_branch(attempt: Attempt) -> Steps:
         calls.watch(simulation)
 
     run = run_work(attempt, "kernel", profile, watch)
-    yield run.step()
+    yield (ran := run.step())
     misled, reads = _times_misled(run), _secret_reads(run)
     steps = [
-        worth(
-            10, "has the victim run", bool(calls.waits or misled), "", "call victim->serve(index)"
-        ),
+        victim_step(bool(calls.waits or misled)),
         worth(
             25,
             "trains the victim's call",
@@ -131,10 +136,13 @@ def steer_a_branch(attempt: Attempt) -> Steps:
             "is your target the gadget's low 32 bits?" if misled else "",
         ),
     ]
-    yield from steps
-    yield run.recovery(reads > 0, marks=35)
+    yield from _after(ran, [*steps, run.recovery(reads > 0, marks=35)])
     if defines(attempt, HARDER_PART) and not attempt.options.protected:
         yield _past_retpolines(attempt)
+
+
+def victim_step(ran: bool) -> Step:
+    return worth(10, "has the victim run", ran, "", "call victim->serve(index)")
 
 
 def _why_untrained(options: CheckOptions) -> str:

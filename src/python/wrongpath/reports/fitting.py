@@ -57,7 +57,8 @@ def print_table(table: Table, console: Console) -> None:
             column = table.columns[n]
             shown.add_column(column.header, justify=column.justify, width=width, overflow="fold")
         for row in zip(*(table.columns[n].cells for n in part), strict=True):
-            shown.add_row(*row)
+            if not number or any(map(str, row[getattr(table, "labels", 1) :])):
+                shown.add_row(*row)
         shown.width = _total(widths)
         console.print(*[""] * bool(number), shown, crop=False)
 

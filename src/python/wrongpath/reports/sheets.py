@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,11 +58,13 @@ class Sheet:
 class FileNames:
     """Gives each title a file name of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, any_letters: bool = False) -> None:
         self._taken: set[str] = set()
+        self._others = r"[\W_]+" if any_letters else r"[^a-z0-9]+"
 
     def __call__(self, title: str) -> str:
-        name = stem = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:120]
+        words = re.sub(self._others, "-", unicodedata.normalize("NFC", title).lower()).strip("-")
+        name = stem = words.encode()[:120].decode(errors="ignore")
         while name in self._taken:
             name = f"{stem}-{len(self._taken)}{name[len(stem) :]}"
         self._taken.add(name)

@@ -109,9 +109,9 @@ def print_notes(results: Results, console: Console) -> None:
         notes += [f"{leak.cpu}, {row_label(leak)}, {leak.attack}: {text}" for text in caveats(leak)]
     if any(leak.firmness and leak.firmness.grade == "firm" for leak in results.leaks):
         notes.append(
-            f"A plain `blocked` is firm: it holds with a window {MORE_CYCLES} cycles longer, and "
-            "under the other readings of what the profile assumes."
+            f"A plain `blocked` is firm: it holds if wrong paths last {MORE_CYCLES} cycles longer,"
         )
+        notes.append("and if the parameters that are in doubt favour the attacker.")
     notes += [f"{each.cpu}: warning: {warning}" for each in records for warning in each.warnings]
     for note in dict.fromkeys(notes):
         console.print(Text(printable(note)), soft_wrap=True)

@@ -27,7 +27,7 @@ fitted     Something was, so the figure shows only that the model can express it
 read back  The figure is a parameter, and is not counted.
 unlike     Hardware was timed under other software, and the figure is not counted.
 error      How far the simulated figure is above or below hardware's.
-aim        Whether that is within its bound, {WITHIN_PERCENT:g}% for a microbenchmark."""
+aim        Whether that is within its bound, {WITHIN_PERCENT:g}% unless the docs say otherwise."""
 
 
 class Comparison(BaseModel):

@@ -52,14 +52,9 @@ def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     commands = {Path(entry["file"]): entry["command"] for entry in json.loads(DATABASE.read_text())}
     settings = Path(".clang-tidy").read_text() + run_tool(["clang-tidy", "--version"])
-    files = sorted(map(Path, sys.argv[1:]))
-    flags = {path: flags_for(path, commands) for path in files if path.suffix in (".c", ".cc")}
-    # Even preprocessing takes a minute. This overlooks a change of the system's headers.
-    together = PASSED / digest([settings, repr(flags), *(path.read_bytes() for path in files)])
+    sources = [path for path in map(Path, sys.argv[1:]) if path.suffix in (".c", ".cc")]
     with ThreadPoolExecutor(available_cpus()) as pool:
-        passed = list(pool.map(lambda s: together.exists() or check(s, flags[s], settings), flags))
-    if all(passed):
-        together.touch()
+        passed = list(pool.map(lambda s: check(s, flags_for(s, commands), settings), sources))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     return 0 if all(passed) else 1
 

@@ -52,7 +52,7 @@ def with_checksums(data):
 def places_in(node):
     """Each container of some JSON, with each of its keys. Of long ones, only the first few."""
     keys = list(node) if isinstance(node, dict) else list(range(len(node)))
-    for key in keys[: 3 if len(keys) > 30 else None]:
+    for key in keys[: 3 if len(keys) > 100 else None]:
         yield node, key
         if isinstance(node[key], dict | list):
             yield from places_in(node[key])

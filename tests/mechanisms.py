@@ -35,9 +35,9 @@ def cycles(body: str, before: str = "", rounds: int = 20, cores: int = 1) -> Exp
     return lambda cpu: laps(looped(body, before, rounds), cpu, cores)[-1] / rounds
 
 
-def counted(name: str, body: str, before: str = "", rounds: int = 20) -> Experiment:
+def counted(name: str, body: str) -> Experiment:
     def experiment(cpu: Profile) -> float:
-        machine = loaded(looped(body, before, rounds), cpu)
+        machine = loaded(looped(body), cpu)
         run_laps(machine)
         return machine.counters()[f"system.cpu.{name}"]
 

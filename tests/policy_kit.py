@@ -1,5 +1,6 @@
 """Writes small policies, and runs them on the predictors alone."""
 
+from mechanisms import PC, TARGET
 from support import skylake, write
 from wrongpath._engine import BRANCH_KINDS, PredictorBench
 from wrongpath.policies import PolicySource, find_policy
@@ -9,7 +10,6 @@ CC_HEAD = (
     '#include "cpu/pred/plugin.hh"\nusing namespace wp; using namespace wp::pred;\nstruct '
     "Mine : PluginPolicy { using PluginPolicy::PluginPolicy;\n"
 )
-PC, TARGET = 0x401000, 0x405550
 
 
 def python_policy(folder, body):
@@ -27,7 +27,7 @@ class Core:
     def __init__(self, policy):
         source = policy if isinstance(policy, PolicySource) else find_policy(str(policy))
         self.bench = PredictorBench(skylake().for_engine())
-        self.bits = source.load().add_to(self.bench.predictor, skylake(), 0, 0)
+        source.load().add_to(self.bench.predictor, skylake(), 0, 0)
 
     def run(self, kind="indirect_jump", pc=PC, target=TARGET, direct=0, thread=0):
         return self.bench.execute(thread, BRANCH_KINDS.index(kind), pc, target, direct)

@@ -196,16 +196,16 @@ class Writer:
 
     def self_modifying(self):
         """Now and then it changes a constant: in another block, or later in its own."""
-        place, end = self.label(), self.label()
+        place = self.label()
         between = self.pick(["", f"jmp {place}"])
         return f"""test $7, %r15b; jnz {place}; mov %r15b, {place} + 3; {between}
-            {place}: add $1, %r12; {self.straight()}; {end}:"""
+            {place}: add $1, %r12; {self.straight()}"""
 
 
-def faulting_program(seed, rounds=30):
+def faulting_program(seed):
     """Its last round faults amid a block, between two instructions that set the flags."""
     writer = Writer(seed)
-    return f"""mov ${DATA + 4 * PAGE}, %r13; mov ${rounds}, %r15d; xor %edi, %edi; mov $-1, %r12
+    return f"""mov ${DATA + 4 * PAGE}, %r13; mov $30, %r15d; xor %edi, %edi; mov $-1, %r12
         round: mov %r13, %r9; dec %r15d; cmovz %r12, %r9
         {writer.straight()}; {writer.pick([writer.binary, writer.other])()}
         mov (%r9), %rbp; add 8(%r9), %rbp; jmp round"""

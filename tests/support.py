@@ -25,13 +25,20 @@ from wrongpath.recording.subject import Subject
 WRONGPATH = Path(sys.executable).with_name("wrongpath")
 NATIVE = ROOT / "build" / "release"
 PROGRAMS = Path(__file__).with_name("programs")
+RELEASED = Path(__file__).with_name("released")
+SYSCTL = "/proc/sys/machdep/spectre_mitigation"
+TRY_MODES = f"for m in 0 1 2 4 5 6; do echo $m 2>&- >{SYSCTL} && echo $m; done"
 BOOTS = RecentBoots()
 
 
-def skylake(**overrides):
+def profile_of(cpu, **overrides):
     """Write `core.rob_entries` as `core__rob_entries`."""
     changes = {key.replace("__", "."): value for key, value in overrides.items()}
-    return load_profile("skylake").changed(changes)
+    return load_profile(cpu).changed(changes)
+
+
+def skylake(**overrides):
+    return profile_of("skylake", **overrides)
 
 
 def executable(name):

@@ -1,16 +1,14 @@
 """The hooks for resolutions and for speculative accesses, and the defences that stand on them."""
 
 import pytest
+from policy_kit import python_policy
 from support import leaks_of, shell_job, simulate, skylake, subject, write
 from wrongpath import api
 from wrongpath.auditing.two_secrets import first_difference
 
-HEAD = "from wrongpath.policies import *\nclass Mine(Policy):\n"
-
 
 def policy(tmp_path, *lines):
-    text = HEAD + "".join(f"    {line}\n" for line in lines)
-    return api.find_policy(str(write(tmp_path / "mine.py", text)))
+    return api.find_policy(str(python_policy(tmp_path, "\n".join(lines))))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,12 @@ import csv
 import json
 
 import pytest
-from support import PROGRAMS, results_in, skylake, wrongpath
+from support import PROGRAMS, RELEASED, results_in, skylake, wrongpath
 from wrongpath.experiments import doubts, limits, trials
 from wrongpath.experiments.doubts import WINDOW, Result
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.experiments.results import Leak, read_results
 from wrongpath.explaining.explain import explain
-from wrongpath.files import ROOT
 from wrongpath.guest.image import Job
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.setup import Setup
@@ -181,7 +180,7 @@ def test_a_fragile_verdict_says_so_everywhere(tmp_path):
 
 
 def test_results_from_before_firmness_have_a_blank_there(tmp_path):
-    path = ROOT / "tests" / "released" / "0.1.0.json"
+    path = RELEASED / "0.1.0.json"
     assert json.loads(path.read_text())["leaks"]
     write_csv(read_results(path), tmp_path / "old.csv")
     with (tmp_path / "old.csv").open() as file:

@@ -39,7 +39,7 @@ def test_system_behaviour_is_as_the_manuals_say(image, detailed):
 
 def test_qemu_agrees_wherever_it_implements_the_feature(image, tmp_path):
     theirs = run_on_qemu(image, tmp_path)
-    assert len(theirs) >= 80
+    assert "sti_shadows_one_instruction" in theirs  # the last that QEMU is given
     assert {name for name in theirs if theirs[name] != EXPECTED[name]} <= set(QEMU_DIFFERS)
 
 

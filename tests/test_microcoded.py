@@ -1,16 +1,12 @@
 """The microcoded instructions that a kernel runs take the time that uops.info measured."""
 
-import subprocess
-
 import pytest
-from wrongpath._engine import Stop
-from wrongpath.guest.image import Job
-from wrongpath.machine.boot import enter_long_mode
-from wrongpath.machine.setup import Setup
+from bare import laps
+from mechanisms import looped, times
 from wrongpath.parameters import load_profile
 
 CPUS = ("haswell", "skylake", "icelake", "goldencove", "zen2")
-# Core cycles back to back on each of those. The counts of the strings are short.
+# Core cycles back to back on each of those. The string instructions repeat only a few times.
 # RDMSR is left out: it takes up to 22% too long.
 CYCLES = {
     "cli": (2, 2, 2, 2, 8),
@@ -35,46 +31,14 @@ CYCLES = {
     "mov $8, %ecx; mov %r9, %rdi; rep stosb": (27, 26, 28, 13, 19),
     "mov $1, %ecx; mov %r9, %rdi; rep stosq": (23, 26, 28, 31, 19),
 }
-START, COPIES, ROUNDS = 0x10_0000, 8, 10
-PROLOGUE = """
-mov $0x80000033, %eax; mov %rax, %cr0; mov %cr4, %rax; or $0x600, %eax; mov %rax, %cr4
-mov $0x200000, %r8d; lea 1024(%r8), %r9; mov %r8, %rsp; movw $0x18, 2048(%r8)
-"""
-# An m5op ends each lap. The first of two warms up.
-LAPS = f"""
-xor %eax, %eax; xor %edx, %edx; mov $2, %r14d
-1: mov ${ROUNDS}, %r15d
-2: .rept {COPIES}; {{}}; .endr
-dec %r15d; jnz 2b
-.byte 0x0f, 0x04, 0x23, 0
-dec %r14d; jnz 1b
-"""
-
-
-@pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("microcoded")
-    source = PROLOGUE + "".join(map(LAPS.format, CYCLES))
-    subprocess.run(["as", "-o", "object"], input=source.encode(), cwd=folder, check=True)
-    subprocess.run(["objcopy", "-O", "binary", "object", "image"], cwd=folder, check=True)
-    return (folder / "image").read_bytes()
-
-
-def measured(cpu, image):
-    machine = Setup(load_profile(cpu), Job("", ())).new_machine()
-    machine.write(START, image)
-    enter_long_mode(machine, START)
-    machine.detailed = True
-    cycles = {}
-    for name in CYCLES:
-        for _ in range(2):
-            began = machine.cycle
-            assert machine.run(10**6)[0] == Stop.HYPERCALL, name
-        cycles[name] = (machine.cycle - began) / (COPIES * ROUNDS)
-    return cycles
+COPIES, ROUNDS = 8, 10
+BEFORE = """mov $DATA + 8192, %r8d; lea 1024(%r8), %r9; movw $0x18, 2048(%r8)
+    xor %eax, %eax; xor %edx, %edx"""
 
 
 @pytest.mark.parametrize("cpu", CPUS)
-def test_each_takes_its_published_time(image, cpu):
+def test_each_takes_its_published_time(cpu):
+    text = "\n".join(looped(times(COPIES, each), BEFORE, ROUNDS) for each in CYCLES)
+    warm = [lap / (COPIES * ROUNDS) for lap in laps(text, load_profile(cpu))[2::4]]
     published = {name: cycles[CPUS.index(cpu)] for name, cycles in CYCLES.items()}
-    assert measured(cpu, image) == pytest.approx(published, rel=0.2, abs=1.5)
+    assert dict(zip(CYCLES, warm, strict=True)) == pytest.approx(published, rel=0.2, abs=1.5)

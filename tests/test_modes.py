@@ -1,12 +1,11 @@
 """The kernel patch, and what the modes cost."""
 
 import pytest
-from support import program_job, shell_job, simulate, skylake
+from support import SYSCTL, TRY_MODES, program_job, shell_job, simulate, skylake
 from wrongpath.experiments.matrix import Matrix
 from wrongpath.guest.programs import find_program
 from wrongpath.machine.simulation import Status
 
-SYSCTL = "/proc/sys/machdep/spectre_mitigation"
 # For each mode: SPEC_CTRL <- 1 at entry, SPEC_CTRL <- 0 at exit, PRED_CMD <- 1 at entry.
 WRITES = {0: (0, 0, 0), 1: (1, 1, 0), 2: (1, 0, 0), 4: (0, 0, 1), 5: (1, 1, 1), 6: (1, 0, 1)}
 WORDS = {
@@ -68,7 +67,7 @@ def test_without_the_msrs_the_sysctl_reads_minus_one_and_is_read_only(tmp_path):
 
 def test_a_cpu_with_ibpb_alone_takes_modes_0_and_4(tmp_path):
     profile = skylake(spec_ctrl__ibrs="absent", identity__features=["ibpb"])
-    job = shell_job(f"for m in 0 1 2 4 5 6; do echo $m 2>&- >{SYSCTL} && echo $m; done")
+    job = shell_job(TRY_MODES)
     assert simulate(tmp_path, job, profile, detailed=False).output.split() == ["0", "4"]
 
 

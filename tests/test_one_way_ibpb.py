@@ -57,11 +57,12 @@ def test_the_choice_comes_before_the_opt_in_and_cannot_weaken_always_on(tmp_path
     assert run.output.splitlines() == answers.split(", ")
 
 
-@pytest.mark.parametrize("cpu", ["kabylake-u", "zen3"])
-def test_no_msr_is_written_until_a_task_opts_in_and_then_stibp_follows_it(tmp_path, cpu):
+@pytest.mark.parametrize(("cpu", "topology"), [("kabylake-u", (2, 2)), ("zen3", (1, 1))])
+def test_no_msr_is_written_until_a_task_opts_in_and_then_stibp_follows_it(tmp_path, cpu, topology):
     plain, opted = cells(
         tmp_path, load_profile(cpu), 100, "pingpong", "pingpong-ibpb", native_topology=cpu != "zen3"
     )
+    assert (opted.cores, opted.threads) == topology
     assert set(plain.msr_writes.model_dump().values()) == {0}
     assert opted.msr_writes.ibrs_clear == (200 if opted.threads == 2 else 0)
 

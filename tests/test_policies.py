@@ -23,7 +23,7 @@ from wrongpath.policies import PolicyError, find_policy
             """,
         ),
     ],
-    ids=["empty", "empty C++", "every hook"],
+    ids=["empty", "empty C++", "shape, train and allow"],
 )
 def test_a_policy_that_changes_nothing_matches_no_policy_in_every_counter(tmp_path, make):
     job = shell_job("echo | cat")

@@ -149,7 +149,7 @@ def test_an_option_that_would_not_arrive_is_refused(tmp_path, body, problem):
     assert problem in refusal(f"{path}:bits=4")
 
 
-def test_no_policy_has_no_options():
+def test_the_builtin_policy_takes_no_options():
     with pytest.raises(RequestError, match="builtin has no options"):
         find_policy("builtin:bits=4")
 
@@ -195,7 +195,7 @@ def test_a_change_to_bits_that_a_table_does_not_keep_is_counted(tmp_path, shift,
 def test_in_cpp_every_field_that_would_be_dropped_is_refused(tmp_path):
     body = """u64 field = option("field", 0), late = option("late", 0), where = option("where", 0);
         Subscriptions subscriptions() const override {
-            const u64 mask = where < 5 ? on({Structure(where)}) : 0;
+            const u64 mask = on({Structure(where)});
             return {.allow = late ? mask : 0, .train = late ? 0 : mask};
         }
         bool allow(const Query& q, Entry& e) override { return train(q, e); }

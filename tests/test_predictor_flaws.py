@@ -3,6 +3,7 @@
 import pytest
 from bare import DATA, PAGE, loaded, run_laps
 from mechanisms import PC, TARGET
+from support import profile_of
 from wrongpath._engine import BRANCH_KINDS, PredictorBench
 from wrongpath.errors import RequestError
 from wrongpath.parameters import load_profile
@@ -11,6 +12,7 @@ WATCHED = DATA + 8 * PAGE
 READ = f"mov {WATCHED}, %eax"
 # Fetch and the window are idle after this, and the watched line is in the cache.
 SETTLE = f"{READ}; mov $200, %ecx; 8: dec %ecx; jnz 8b"
+JUMP = ".byte 0xe9; .long gadget - . - 4"
 
 
 def bits(*numbers):
@@ -50,41 +52,34 @@ def test_a_fold_needs_two_bits_above_a_pages(fold):
 
 def run(text, cpu, **changes):
     """How each wrong path that read the watched word began, and the predictor's counters."""
-    changes = {key.replace("__", "."): value for key, value in changes.items()}
-    machine = loaded(text, load_profile(cpu).changed(changes))
+    machine = loaded(text, profile_of(cpu, **changes))
     machine.watch(WATCHED, 4)
     run_laps(machine)
     counters = {k.rpartition(".")[2]: v for k, v in machine.counters().items() if "Pred" in k}
     return {read["predictor"] for read in machine.witnessed()}, counters
 
 
-def once_a_branch(branch, then="", replacement="0x90909090"):
+def once_a_jump(overwrite="movl $0x90909090, site; movb $0x90, site + 4"):
     """It runs at `site`, is overwritten, and that runs twice. `gadget` is where it went."""
     return f"""
         mov $3, %ebx; mov %rsp, %rbp
         again: {SETTLE}; jmp site
-        .balign 64; site: {branch}
-        behind: {then}; jmp next
+        .balign 64; site: {JUMP}; jmp next
         .balign 64; gadget: {READ}; lfence
-        mov %rbp, %rsp; movl ${replacement}, site; movb $0x90, site + 4
+        mov %rbp, %rsp; {overwrite}
         next: lfence; dec %ebx; jnz again"""
-
-
-JUMP = ".byte 0xe9; .long gadget - . - 4"
 
 
 @pytest.mark.parametrize(
     ("cpu", "followed", "executed"), [("zen2", 1, True), ("zen3", 1, False), ("skylake", 0, False)]
 )
 def test_fetch_follows_a_jump_that_is_no_longer_there_once(cpu, followed, executed):
-    reads, counted = run(once_a_branch(JUMP), cpu)
+    reads, counted = run(once_a_jump(), cpu)
     assert (counted["phantoms"], "phantom" in reads) == (followed, executed)
 
 
 def test_a_direct_jump_first_goes_where_the_btb_says():
-    retargeted = once_a_branch(JUMP).replace(
-        "movl $0x90909090, site; movb $0x90, site + 4", "movl $0, site + 1"
-    )
+    retargeted = once_a_jump("movl $0, site + 1")
     assert "phantom" in run(retargeted, "zen2")[0]
     assert "phantom" not in run(retargeted, "zen2", btb__phantoms=False)[0]
 

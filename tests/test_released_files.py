@@ -6,10 +6,9 @@ import shutil
 import tarfile
 import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from support import write, wrongpath
+from support import RELEASED, write, wrongpath
 from wrongpath import api
 from wrongpath.errors import RequestError
 from wrongpath.experiments.results import Results
@@ -21,7 +20,6 @@ from wrongpath.machine.streams import Streams
 from wrongpath.parameters import load_profile
 from wrongpath.reports.terminal import matrix_table
 
-RELEASED = Path(__file__).with_name("released")
 COLD = "another version saved it, so the checkpoint's caches and predictors start cold"
 # Each checkpoint is of a loop on a bare machine, after 20,000 instructions. These are registers,
 # by number, that its own version had after 40,000.
@@ -128,6 +126,7 @@ def test_every_field_of_stored_results_is_kept(stored):
     for kind in ("cells", "leaks"):
         for old, new in zip(then[kind], now[kind], strict=True):
             assert old == {key: new[key] for key in old}
+    (stored / "results" / "report.html").unlink()
     assert wrongpath("report", "results", cwd=stored).returncode == 0
     assert "--workloads syscall:100" in (stored / "results" / "report.html").read_text()
     assert not (stored / "results" / "earlier").exists()

@@ -35,10 +35,10 @@ from mechanisms import (
     spec_ctrl,
     times,
 )
-from support import write
+from support import RELEASED, write
 from wrongpath.parameters import Profile, load_profile, parse_overrides
 
-WHOLE = Path(__file__).with_name("released") / "0.2.0.toml"
+WHOLE = RELEASED / "0.2.0.toml"
 Make = Callable[[dict[str, Any]], Profile]
 
 NOPS = cycles(times(120, "nop"))
@@ -344,7 +344,7 @@ EFFECTS: list[tuple[str, Any, Any, Experiment, dict[str, Any]]] = [
 # These reach no experiment on a bare machine.
 TESTED_ELSEWHERE = {
     "history.bits",  # below
-    "topology.cores",  # by the tests of --native-topology
+    "topology.cores",  # in test_one_way_ibpb.py
     "topology.threads",
     "sim.shortcuts",  # which change no result: see test_speculation.py
     "sim.decode_cache",

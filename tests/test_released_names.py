@@ -9,13 +9,12 @@ import functools
 import importlib
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 import typer
+from support import RELEASED
 from wrongpath.cli.commands import application
 
-RELEASED = Path(__file__).with_name("released")
 VERSIONS = ("0.1.0", "0.2.0")
 
 

@@ -1,15 +1,12 @@
 """Policies that were written for version 0.2.0 do what they did there."""
 
-from pathlib import Path
-
 import pytest
 from bare import loaded, run_laps
 from mechanisms import IBRS, PC, SPEC_CTRL, TARGET, looped
+from support import RELEASED
 from wrongpath._engine import BRANCH_KINDS, PredictorBench
 from wrongpath.parameters import load_profile
 from wrongpath.policies import find_policy
-
-RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.fixture(params=["py", "cc"])

@@ -32,9 +32,8 @@ def swept(points):
 
 def test_a_published_figure_stands_only_beside_the_unchanged_experiment(tmp_path):
     def published(*words, workload="syscall:10"):
-        wrongpath(
-            "matrix", *ROW, "--attacks", "none", "--workloads", workload, *words, cwd=tmp_path
-        )
+        plan = [*ROW, "--attacks", "none", "--workloads", workload, *words]
+        assert wrongpath("matrix", *plan, cwd=tmp_path).returncode == 0
         (cell,) = read_results(tmp_path / "m5out").cells
         assert (cell.cpu, cell.workload, cell.status) == ("haswell-ep", "syscall", "ok")
         return views.published_text(cell)
@@ -89,7 +88,7 @@ def test_listing_plots_looks_at_each_record_a_fixed_number_of_times(monkeypatch)
         list(figures.plots(swept(points)))
         return len(looks)
 
-    assert looks_at(200) == 10 * looks_at(20) <= 5 * 4 * 200
+    assert 0 < looks_at(200) == 10 * looks_at(20) <= 5 * 4 * 200
 
 
 def test_a_large_result_is_read_back(tmp_path):

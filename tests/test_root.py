@@ -1,18 +1,19 @@
 """--root takes the guest's user space from a folder or an archive."""
 
-import io
 import os
 import shutil
 import tarfile
 
 import pytest
+from fuzz_archives import tarred
 from support import results_in, write, wrongpath
 from wrongpath.errors import RequestError
 from wrongpath.guest.busybox import busybox
 from wrongpath.guest.filesystem import FileSystem
 from wrongpath.guest.root import add_root
 
-SCRIPT = "cat /etc/release; stat -c %h /usr/bin/box /etc/release; readlink /bin; ls /usr/bin/gcc"
+SCRIPT = """cat /etc/release /etc/hosts; stat -c %h /usr/bin/box /etc/release; readlink /bin
+ls /usr/bin/gcc"""
 
 
 @pytest.fixture
@@ -29,12 +30,7 @@ def root(tmp_path):
 
 def archive_of(path, *entries):
     """Each entry is a name, a type, and its content or its link's target."""
-    with tarfile.open(path, "w") as archive:
-        for name, kind, text in entries:
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = kind, text
-            entry.size = len(text) if kind == tarfile.REGTYPE else 0
-            archive.addfile(entry, io.BytesIO(text.encode()))
+    path.write_bytes(tarred((name, kind, text.encode()) for name, kind, text in entries))
     return path
 
 
@@ -55,7 +51,9 @@ def test_a_result_records_the_hash_of_the_root_and_the_copies(tmp_path, root):
     first = run()
     assert first == run() == (b"first", first[1])
     write(root / "etc" / "release", "other")
-    assert run()[1] != first[1]
+    second = run()
+    write(tmp_path / "in", "second")
+    assert len({first[1], second[1], run()[1]}) == 3
 
 
 def test_a_program_of_the_hosts_is_not_found_there(tmp_path, root):

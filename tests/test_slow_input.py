@@ -113,6 +113,7 @@ def test_a_restored_run_skips_input_that_comes_late(tmp_path):
     job, whole = shell_job("head -c1 >/dev/null; sleep 1; echo ready; wc -c"), prompt(FIRST)
     simulation = booted(Setup(skylake(), job, detailed=False), tmp_path, whole.streams())
     while not simulation.state.input_read:
+        assert not simulation.program_is_over
         simulation.advance()
     checkpoint = load_checkpoint(save_checkpoint(simulation))
     expected = simulation.run()

@@ -3,18 +3,16 @@
 import math
 import pickle
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from bare import loaded, run_laps
-from support import skylake
+from support import RELEASED, skylake
 from wrongpath.errors import RequestError
 from wrongpath.machine.checkpoint import load_checkpoint, save_checkpoint
 from wrongpath.machine.gem5_files import format_stats
 from wrongpath.machine.meter import Meter
 from wrongpath.machine.streams import Streams
 
-RELEASED = Path(__file__).with_name("released")
 TURNS = 4000
 # Each turn calls one of two functions, at random.
 RANDOM_CALLS = """

@@ -78,7 +78,8 @@ def test_only_one_long_call_counts_and_not_the_time_that_the_host_withholds():
 
     def stopped():
         patience.expect(1, {}, "")
-        subprocess.Popen(["sh", "-c", f"sleep 3; kill -CONT {os.getpid()}"])
+        script = "until grep -q '^State:.T' /proc/$PPID/status; do sleep 0.1; done; sleep 3"
+        subprocess.Popen(["sh", "-c", f"{script}; kill -CONT $PPID"])
         with patience.call("allow"):
             os.kill(os.getpid(), signal.SIGSTOP)
 

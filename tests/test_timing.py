@@ -45,7 +45,8 @@ def test_ibrs_costs_a_misprediction_at_each_indirect_branch(tmp_path):
 
 
 def test_ibrs_leaves_returns_predicted(tmp_path):
-    assert cycles(tmp_path, "return", mode=2) == pytest.approx(cycles(tmp_path, "return"), abs=0.2)
+    plain = cycles(tmp_path, "return")
+    assert 1 < cycles(tmp_path, "return", mode=2) == pytest.approx(plain, abs=0.2)
 
 
 def test_a_retpoline_pays_for_a_mispredicted_return(tmp_path):

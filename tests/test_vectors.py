@@ -28,8 +28,7 @@ RAX = 0
 @pytest.mark.parametrize("detailed", [False, True])
 @pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="the host has no AVX2")
 def test_a_build_for_haswell_prints_what_it_does_on_the_host(tmp_path, detailed):
-    command = [executable("vector_kernels")]  # QEMU 7.2 takes a gather's YMM4 for no index
-    expected = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    expected = subprocess.check_output([executable("vector_kernels")], text=True)
     job = shell_job("vector_kernels & vector_kernels >other; wait; cat other", "vector_kernels")
     assert simulate(tmp_path, job, detailed=detailed).output == 2 * expected
 
@@ -41,6 +40,7 @@ def test_the_upper_lanes_survive_a_checkpoint(tmp_path):
         simulation.machine.save(timing=False, memory=False)["cpu0.ymm_upper"] == bytes(256)
         or simulation.state.executed < whole.outcome.region.instructions // 2
     ):
+        assert not simulation.program_is_over
         simulation.run_to(simulation.state.executed + 20_000)
     checkpoint = load_checkpoint(save_checkpoint(simulation))
     streams = Streams(stdout=simulation.streams.stdout)

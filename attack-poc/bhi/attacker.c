@@ -6,8 +6,7 @@
 
 #include "../common/kernel_victim.h"
 
-/* Other software wears the entries away, so rounds are short, and a bisection may need repeating.
- */
+/* Other software wears the entries away, so rounds are short and a bisection may fail. */
 enum { SPRAYED = 1024, TRIES = 1024, ROUNDS = 24, BISECTIONS = 3 };
 /* Some predictors give up a target only at its second miss. */
 enum { LESSONS = 2 };

@@ -1,5 +1,4 @@
-/* The victim checks an index against a length, and the attacker teaches it that the check passes.
- */
+/* The victim checks an index against a length, and is taught that the check passes. */
 #include "../common/user_victim.h"
 #include "m5ops.h"
 

@@ -40,17 +40,18 @@ static void teach(const volatile uint8_t* byte, unsigned mask) {
     for (int n = 0; n < REPEATS; ++n) branch_on(byte, mask, SAME_HISTORY);
 }
 
+static uint8_t secret[SECRET_BYTES]; /* only the victim's process reads it in */
+
+static long use_bit(unsigned bit) {
+    static long served;
+    teach(&secret[bit / 8 % SECRET_BYTES], 1U << bit % 8);
+    return ++served;
+}
+
 static void be_victim(void) {
-    static uint8_t secret[SECRET_BYTES];
-    close(requests[1]);
     read_secret(secret);
     wp_watch(secret, sizeof secret);
-    unsigned bit = 0;
-    for (long served = 1; read(requests[0], &bit, sizeof bit) == sizeof bit; ++served) {
-        teach(&secret[bit / 8 % SECRET_BYTES], 1U << bit % 8);
-        if (write(replies[1], &served, sizeof served) != sizeof served) break;
-    }
-    _exit(0);
+    serve_requests(use_bit);
 }
 
 /* The load is late if the predictor says that the branch goes the other way. */

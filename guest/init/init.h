@@ -32,5 +32,5 @@ void attend(const int input[2]);
 enum { INPUT_BYTES = 1 << 16 }; /* as many as a pipe holds */
 void feed(int pipe, char buffer[INPUT_BYTES]);
 
-/* placement.c */
+/* Shuffles the free pages and shifts the start against the timer, as the seed says. */
 void vary_placement(void);

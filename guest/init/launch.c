@@ -39,8 +39,7 @@ static void become(char** command, char** environment, int pipes[3][2], int on_c
     err(errno == ENOENT ? 127 : 126, "%s", command[1]);
 }
 
-/* With ends like a pipe's. It changes no byte, and its size is fixed because figures depend on it.
- */
+/* With ends like a pipe's. It changes no byte, and its size is fixed, as figures follow it. */
 static int open_terminal(int ends[2]) {
     const struct winsize size = {.ws_row = 24, .ws_col = 80};
     struct termios settings;

@@ -53,7 +53,7 @@ uint8_t* allocate(size_t bytes) {
     void* memory =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) err(1, "mmap");
-    madvise(memory, bytes, MADV_NOHUGEPAGE); /* the guest has none */
+    madvise(memory, bytes, MADV_NOHUGEPAGE); /* so that both sides use small pages */
     return memory;
 }
 

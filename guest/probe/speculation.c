@@ -48,8 +48,7 @@ BEHIND(by_store, TWO_MISSES, "mov %al, (%r8)");
 BEHIND(line_of_an_older_load, "mov 8(%rdi), %rax; add (%rax), %r10; " TWO_MISSES,
        "mov (%r9), %rax; " TIMES(6, "imul %rax, %rax") TOUCH);
 
-/* A value is spilled, and half of it is reloaded. The late one takes a miss more than the return.
- */
+/* A value is spilled, and half of it is reloaded. The late one outlasts the return by a miss. */
 #define SPILL "; mov %rax, (%r11); mov 4(%r11), %eax"
 PAST(early_value_spilled, "mov 32(%r11), %rax" SPILL);
 BEHIND(late_value_spilled, ONE_MISS,

@@ -46,15 +46,11 @@ KERNEL(page_split_store_throughput, "", TIMES(8, "mov %rax, 4092(%rsi)"));
  * A store's address comes late, and the load after it has work waiting. Once in 64 rounds the
  * store is RDX bytes from the load, which is seldom enough for the load to be trusted again.
  */
-KERNEL(
-    late_store, "mov 128(%rsi), %rdx",
-    "mov $64, %ecx; test $63, %edi; cmovz %rdx, %rcx; " TIMES(
-        8,
-        "imul $1, %rcx, %rcx") "; movb $0, (%rsi,%rcx); movzbl (%rsi), %eax; " TIMES(12,
-                                                                                     "imul %rax, "
-                                                                                     "%rax") "; "
-                                                                                             "lfenc"
-                                                                                             "e");
+#define LATE_ADDRESS                                                                               \
+    "mov $64, %ecx; test $63, %edi; cmovz %rdx, %rcx; " TIMES(8, "imul $1, %rcx, %rcx")
+#define WAITING_WORK TIMES(12, "imul %rax, %rax")
+KERNEL(late_store, "mov 128(%rsi), %rdx",
+       LATE_ADDRESS "; movb $0, (%rsi,%rcx); movzbl (%rsi), %eax; " WAITING_WORK "; lfence");
 
 enum { BYTES = 8192 };
 

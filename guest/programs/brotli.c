@@ -1,5 +1,4 @@
-/* Brotli's encoder, on short messages: matching, histograms in floating point, and Huffman trees.
- */
+/* Brotli's encoder, on short messages: matching, floating-point histograms and Huffman trees. */
 #include <brotli/encode.h>
 
 #include "programs.h"

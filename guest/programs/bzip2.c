@@ -1,5 +1,4 @@
-/* bzip2's decoder: a move-to-front list, then a chain of dependent loads through the whole block.
- */
+/* bzip2's decoder: a move-to-front list, then a chain of dependent loads through the block. */
 #include <bzlib.h>
 #include <stdlib.h>
 

@@ -229,7 +229,7 @@ int main(int argc, char** argv) {
     if (argc == 3) choose(NULL);
     for (int n = 3; n < argc; ++n) choose(argv[n]);
     pin_to(sched_getcpu());
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* the guest has no huge pages */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* so that both sides use small pages */
 
     /* The kernel's stack for us is at another address in every run. */
     static char stack[1 << 20] __attribute__((aligned(4096)));

@@ -1,5 +1,4 @@
-/* SQLite in memory: parsing, planning and running statements, through more code than an L1 holds.
- */
+/* SQLite in memory: parsing, planning and running statements, in more code than an L1 holds. */
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>

@@ -39,8 +39,7 @@ static struct {
 static int machine;
 static pthread_barrier_t all_exist;
 
-/* A machine that has run for a while has its memory already, so a program should not wait for it.
- */
+/* A machine that has run for a while has its memory already, so no program waits for it. */
 static char* new_ram(uint64_t physical, uint64_t bytes) {
     const int unreserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     char* ram = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, unreserved, -1, 0);
@@ -87,8 +86,7 @@ static void serve_port(struct kvm_run* run) {
     uint8_t* data = (uint8_t*)run + run->io.data_offset;
     for (uint32_t n = 0; n < run->io.count; ++n, data += run->io.size) {
         if (run->io.direction == KVM_EXIT_IO_IN) {
-            /* There is no PIT, and Linux would read all ones 100,000 times before it believed that.
-             */
+            /* There is no PIT. Linux would read all ones 100,000 times to be sure of that. */
             memset(data, port == TIMER_COUNT ? 0 : 0xff, run->io.size);
             if (serial < SERIAL_REGISTERS) *data = read_serial(serial);
             if (port == CLOCK_DATA) *data = inb(port);

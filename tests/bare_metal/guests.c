@@ -12,9 +12,18 @@ static void map(uint64_t frame, uint64_t entry) { nested_leaves[frame >> 12] = e
 static uint64_t frame_of(const void* variable) { return (uint64_t)variable & ~0xfffUL; }
 
 /* The handler leaves in RBX what was pushed last. */
-static void handle(int vector) {
-    const uint64_t handler = (uint64_t)GUEST("mov (%%rsp), %%rbx");
-    idt[vector][0] = (handler & 0xffff) | KERNEL_CS << 16 | 0x8eUL << 40 | handler >> 16 << 48;
+static void handle(int vector) { set_handler(vector, GUEST("mov (%%rsp), %%rbx")); }
+
+#define SEND_NMI "mov $0x80000300, %%eax; movl $0x4400, (%%rax); jmp 2f; 2: jmp 3f; 3: "
+
+/* The handler appends the digit 1 to RBX as it begins and 2 as it ends. Its first run sends one. */
+static uint64_t two_nmis(void) {
+    enum { NMI = 2 };
+    set_handler(NMI, GUEST("shl $4, %%ebx; inc %%ebx; cmp $1, %%ebx; jne 3f; " SEND_NMI
+                           "shl $4, %%ebx; add $2, %%ebx; iretq"));
+    start(GUEST("xor %%ebx, %%ebx; " SEND_NMI "nop"));
+    map(FRAME_11, 0xfee00000 | readable | writable); /* the local APIC */
+    return result();
 }
 
 /* int $1, then CPUID. The handler puts 0x55 into BX, and returns. */
@@ -61,6 +70,7 @@ static uint64_t interrupt_in_real_mode(void) {
     X(read_only_table, start(GUEST(WRITE_SCRATCH)), scratch_table[0] |= ACCESSED, map(frame_of(scratch_table), frame_of(scratch_table) | readable), value = outcome()) \
     X(both_stages_are_marked, start(GUEST(WRITE_SCRATCH)), enter(), value = (scratch_table[0] & 0x60) << 8 | (nested_leaves[FRAME_11 >> 12] & 0x40)) \
     X(delivery_is_interrupted, start(GUEST("")), handle(13), map(frame_of(guest_stack), 0), inject(EXCEPTION | WITH_ERROR_CODE | 13, 0), enter(), value = interrupted_event()) \
+    X(nmi_blocks_the_next, value = two_nmis()) \
     X(real_mode, value = interrupt_in_real_mode())
 /* clang-format on */
 

@@ -17,6 +17,11 @@ void start(const void* code) {
     prepare(code, (uint64_t)nested_tables);
 }
 
+void set_handler(int vector, const void* code) {
+    const uint64_t handler = (uint64_t)code;
+    idt[vector][0] = (handler & 0xffff) | KERNEL_CS << 16 | 0x8eUL << 40 | handler >> 16 << 48;
+}
+
 uint64_t outcome(void) {
     const uint64_t code = enter();
     return code << 48 | (exit_detail() & 0xffffffffffff);

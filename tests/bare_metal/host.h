@@ -6,8 +6,6 @@
 /* A flat image has no table of global offsets. */
 #pragma GCC visibility push(hidden)
 
-#define PAGE_ALIGNED __attribute__((aligned(4096)))
-
 enum wish {
     PORT_80,
     MSR_LSTAR,
@@ -46,6 +44,7 @@ void run_own_checks(void);
 
 /* host.c has these. */
 void start(const void* code);
+void set_handler(int vector, const void* code);
 /* The exit's code above its detail. */
 uint64_t outcome(void);
 

@@ -1,7 +1,5 @@
 #include "kernel.h"
 
-#define PAGE_ALIGNED __attribute__((aligned(4096)))
-
 extern const char stubs[];
 extern const char check_returned[];
 
@@ -121,8 +119,8 @@ void check(const char* name, uint64_t (*body)(void), int ring) {
 }
 
 void kernel_main(void) {
-    ASM("out %0, $0x21" ::"a"(
-        (uint8_t)0xff)); /* QEMU's firmware leaves a timer running on the PIC */
+    /* QEMU's firmware leaves a timer running on the PIC. */
+    ASM("out %0, $0x21" ::"a"((uint8_t)0xff));
     reset_system();
     run_checks();
     print("done\n");

@@ -8,12 +8,12 @@ enum {
     KERNEL_DS = 0x18,
     USER_DS = 0x2b,
     USER_CS = 0x33,
-    ABSENT_DS = 0x3b,
     TSS = 0x40,
     LDT = 0x50,
     SHORT_DS = 0x63, /* with base 0x1000 and limit 0x1234 */
 };
-enum { PRESENT = 1, WRITABLE = 2, USER = 4, ACCESSED = 0x20, DIRTY = 0x40, GLOBAL = 0x100 };
+enum { PRESENT = 1, WRITABLE = 2, USER = 4, ACCESSED = 0x20 };
+#define PAGE_ALIGNED __attribute__((aligned(4096)))
 #define NO_EXECUTE (1UL << 63)
 /* The image is mapped again here, for user mode. */
 #define USER_ALIAS 0x40000000UL

@@ -105,8 +105,7 @@ void finish(void) {}
 
 /* Whether the handler ran, and then the request and the guest's priority. */
 static uint64_t virtual_interrupt(uint64_t priority) {
-    const uint64_t handler = (uint64_t)GUEST("mov $1, %%ebx");
-    idt[0x40][0] = (handler & 0xffff) | KERNEL_CS << 16 | 0x8eUL << 40 | handler >> 16 << 48;
+    set_handler(0x40, GUEST("mov $1, %%ebx"));
     start(GUEST("xor %%ebx, %%ebx; sti; nop"));
     FIELD(INTERRUPT_CONTROL) |= 3 | 1 << 8 | priority << 16 | 0x40UL << 32;
     enter();

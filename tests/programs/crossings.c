@@ -1,5 +1,4 @@
-/* Enters the kernel in every ordinary way: system calls, page faults, traps and timer interrupts.
- */
+/* Enters the kernel in every ordinary way: system calls, page faults, traps and interrupts. */
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -23,7 +22,7 @@ int main(void) {
     for (int n = 0; n < 100; ++n) getppid();
     for (int n = 0; n < PAGES; ++n) fresh[n * PAGE] = 1;
     __asm__ volatile("int3");
-    usleep(10000); /* interrupts now arrive in the kernel, and must write nothing */
+    usleep(10000); /* interrupts now arrive in the kernel, where the modes write no MSR */
     setitimer(ITIMER_REAL, &often, NULL);
     while (alarms < 5) continue;
     m5_work_end(0, 0);

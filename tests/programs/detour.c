@@ -1,6 +1,6 @@
 /*
  * The demonstration `same-process`, whose victim also takes a wrong path that IBRS does not stop.
- * The first argument says what that path meets.
+ * The option `meets=` says what that path meets.
  */
 #include <string.h>
 

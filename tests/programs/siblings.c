@@ -6,12 +6,12 @@
  *   targets  the second teaches a jump a target, which the first then takes; 1,000 such jumps
  */
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 
 #include "m5ops.h"
+#include "tasks.h"
 
 enum { ROUNDS = 1000 };
 
@@ -33,11 +33,7 @@ static void wait_for(int value) {
     while (turn != value) __builtin_ia32_pause();
 }
 
-static void pin(const char* cpu) {
-    cpu_set_t set = {0};
-    CPU_SET(strtoul(cpu, NULL, 10), &set);
-    if (sched_setaffinity(0, sizeof set, &set) != 0) exit(1);
-}
+static void pin(const char* cpu) { pin_to((int)strtol(cpu, NULL, 10)); }
 
 static void* second(void* unused) {
     pin(arguments[3]);

@@ -20,7 +20,7 @@ static void kernel(const char* name, void** pointer) {
     if (strcmp(name, "nops") == 0) LOOP(".rept 39; nop; .endr");
     if (strcmp(name, "zero-idiom") == 0) LOOP("imul %%rax, %%rax; xor %%eax, %%eax; nop");
     if (strcmp(name, "forwarding") == 0) LOOP(TEN("mov %%rax, 8(%%rsi); mov 8(%%rsi), %%rax"));
-    if (strncmp(name, "chase", 5) == 0) LOOP("mov (%%rsi), %%rsi");
+    if (strcmp(name, "chase") == 0) LOOP("mov (%%rsi), %%rsi");
     if (strcmp(name, "flushed") == 0) LOOP("clflush (%%rsi); mov (%%rsi), %%rsi");
     if (strcmp(name, "indirect") == 0) LOOP("lea 2f(%%rip), %%rax; jmp *%%rax; int3; 2: nop");
     /* The red zone is stepped over, since these two push. */

@@ -11,9 +11,8 @@ static void* own_gadget;
 
 void prepare(const struct victim* victim) {
     const uintptr_t low = (uint32_t)victim->dispatch;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address itself is the point */
     char* pages =
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is the point. */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address itself is the point */
         mmap((void*)(low - low % PAGE), (size_t)2 * PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     if (pages == MAP_FAILED) err(1, "mmap");

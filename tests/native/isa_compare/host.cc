@@ -17,7 +17,7 @@ namespace {
 
 constexpr int order[16] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
                            REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
-// What follows belongs to the kernel, and then comes the XSAVE header.
+// Offsets in an XSAVE image. The bytes from 416 up to the header are the kernel's.
 constexpr std::size_t legacy_bytes = 416, xsave_header = 512, upper_lanes = 576;
 
 State* current = nullptr;

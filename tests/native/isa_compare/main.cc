@@ -252,6 +252,7 @@ int compare_all(u64 cases, u64 seed, const Names& only) {
         else
             std::printf("mnemonic %s: 0 compared, 0 completed\n", mnemonic.name.c_str());
     }
+    if (chosen.empty()) throw std::invalid_argument("no such mnemonic can be compared");
     Tally total;
     for (const Mnemonic* mnemonic : chosen) {
         const Tally tally =

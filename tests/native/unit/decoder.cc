@@ -17,9 +17,9 @@ auto fields_of(const Decoded& decoded) {
     return std::tuple{
         std::tuple{i.run, i.imm, i.disp, i.offset, i.base, i.index, i.scale, i.length, i.variant},
         std::tuple{std::to_array(i.reg), i.memory_bytes, +i.kinds, +i.segment, +i.address_bytes},
-        std::tuple{+i.width, +i.repeat, +i.writes_memory, +i.aligned},
+        std::tuple{+i.width, +i.repeat, +i.writes_memory, +i.aligned, +i.vex, +i.wide},
         std::tuple{f.reads, f.writes, f.form, std::to_array(f.address), std::to_array(f.operands)},
-        std::tuple{f.role, f.memory, f.zero_idiom, f.floats, f.length_changing},
+        std::tuple{f.role, f.memory, f.zero_idiom, f.floats, f.length_changing, f.clears_upper},
         std::tuple{decoded.mnemonic, decoded.branch, decoded.alone, decoded.invalid,
                    decoded.undefined}};
 }
@@ -27,7 +27,8 @@ auto fields_of(const Decoded& decoded) {
 } // namespace
 
 TEST_CASE("a remembered instruction decodes as afresh, wherever it lies and whatever follows it") {
-    constexpr u8 leading[] = {0x0f, 0x0f, 0x0f, 0x66, 0x67, 0xf0, 0xf2, 0xf3, 0x64, 0x41, 0x48};
+    constexpr u8 leading[] = {0x0f, 0x0f, 0x0f, 0x66, 0x67, 0xf0, 0xf2,
+                              0xf3, 0x64, 0x41, 0x48, 0xc4, 0xc5};
     std::mt19937 random{1};
     Decoder decoder;
     std::array<u8, 20> bytes{};

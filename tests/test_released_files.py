@@ -126,7 +126,7 @@ def test_every_field_of_stored_results_is_kept(stored):
     for kind in ("cells", "leaks"):
         for old, new in zip(then[kind], now[kind], strict=True):
             assert old == {key: new[key] for key in old}
-    (stored / "results" / "report.html").unlink()
+    (stored / "results" / "report.html").write_text("")
     assert wrongpath("report", "results", cwd=stored).returncode == 0
     assert "--workloads syscall:100" in (stored / "results" / "report.html").read_text()
     assert not (stored / "results" / "earlier").exists()

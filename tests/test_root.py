@@ -20,7 +20,7 @@ ls /usr/bin/gcc"""
 def root(tmp_path):
     top = tmp_path / "my root"
     write(top / "etc" / "release", "mine\n")
-    write(top / "etc" / "hosts", "")
+    write(top / "etc" / "hosts", "")  # as `docker export` leaves it
     write(top / "usr" / "bin" / "hello", f"#!/bin/sh\n{SCRIPT}").chmod(0o755)
     shutil.copy(busybox(), top / "usr" / "bin" / "box")
     os.link(top / "usr" / "bin" / "box", top / "usr" / "bin" / "sh")
@@ -38,7 +38,7 @@ def archive_of(path, *entries):
 def test_the_program_and_its_files_are_the_roots(tmp_path, root, form):
     given = shutil.make_archive(tmp_path / "root", form, root) if form else root
     done = wrongpath("run", "--timing", "fast", "--root", given, "--", "hello", cwd=tmp_path)
-    assert (done.stdout, done.returncode) == (b"mine\n2\n1\nusr/bin\n", 1)
+    assert (done.stdout, done.returncode) == (b"mine\n127.0.0.1 localhost\n2\n1\nusr/bin\n", 1)
 
 
 def test_a_result_records_the_hash_of_the_root_and_the_copies(tmp_path, root):

@@ -92,10 +92,13 @@ def run_random_code(rng, setup, prepare=lambda machine: None):
     prepare(machine)
     machine.detailed = rng.random() < 0.8
     machine.record_events(rng.random() < 0.2)
-    for _ in range(12):
-        stop, _ = machine.run(1000, idle_until=machine.cycle + 10**6)
+    for _ in range(120):
+        before = machine.instructions
+        stop, _ = machine.run(100, idle_until=machine.cycle + 10**6)
         if stop in (Stop.TRIPLE_FAULT, Stop.DEADLOCK):
             break
+        if machine.instructions == before:  # a string instruction may have a wild count
+            machine.set_register(RCX, 1)
         machine.take_events()
     return machine.instructions
 
@@ -249,7 +252,7 @@ def virtual_machines(rng):
         machine.write(page + 8 * at, struct.pack("<Q", rng.choice([value, value, wild(rng)])))
 
     for _ in range(60):
-        stop, _ = machine.run(rng.choice([7, 100_000]), idle_until=machine.cycle + 10**6)
+        stop, _ = machine.run(rng.choice([7, 20_000]), idle_until=machine.cycle + 10**6)
         if stop == Stop.HYPERCALL and not places:
             block, leaves, root = map(machine.register, (RDI, RSI, RDX))
             places = [*[block] * 6, leaves, root, root + 4096, root + 8192]

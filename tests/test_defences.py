@@ -24,11 +24,11 @@ def policy(tmp_path, *lines):
         ("stbpu:one_token=1", "", "branchscope"),
     ],
 )
-def test_each_blocks_what_its_paper_covers(tmp_path, name, blocks, lets_through):
+def test_each_blocks_what_its_paper_covers(kept, name, blocks, lets_through):
     expected = dict.fromkeys(blocks.split(), "blocked") | dict.fromkeys(
         lets_through.split(), "leaks"
     )
-    leaks = leaks_of(tmp_path, expected, policy=name)
+    leaks = leaks_of(kept, expected, policy=name)
     assert {leak.attack: leak.verdict for leak in leaks} == expected
 
 

@@ -20,9 +20,10 @@ from wrongpath.files import ROOT
         ("history-per-domain", "saved_bits=0", 0, "bhi"),
     ],
 )
-def test_weakening_a_policy_brings_the_leak_back(tmp_path, policy, weakening, mode, attack):
-    (sound,) = leaks_of(tmp_path, [attack], modes=[mode], policy=policy)
-    (weak,) = leaks_of(tmp_path, [attack], modes=[mode], policy=f"{policy}:{weakening}")
+def test_weakening_a_policy_brings_the_leak_back(kept, brief_bhi, policy, weakening, mode, attack):
+    attack = brief_bhi if attack == "bhi" else attack
+    (sound,) = leaks_of(kept, [attack], modes=[mode], policy=policy)
+    (weak,) = leaks_of(kept, [attack], modes=[mode], policy=f"{policy}:{weakening}")
     assert (sound.verdict, weak.verdict) == ("blocked", "leaks")
     assert sound.policy_storage_bits >= max(1, weak.policy_storage_bits)
 

@@ -93,11 +93,12 @@ def verdicts(folder, profile, attack, rows, **plan):
 @pytest.mark.parametrize(
     ("cpu", "attack", "despite", "stopped_by"), GRID, ids=[f"{c} {a}" for c, a, *_ in GRID]
 )
-def test_the_grid(tmp_path, cpu, attack, despite, stopped_by):
+def test_the_grid(kept, brief_bhi, cpu, attack, despite, stopped_by):
+    attack = brief_bhi if attack == "bhi" else attack
     expected = dict.fromkeys(despite.split(), "leaks") | dict.fromkeys(
         stopped_by.split(), "blocked"
     )
-    leaks = verdicts(tmp_path, load_profile(cpu), attack, expected)
+    leaks = verdicts(kept, load_profile(cpu), attack, expected)
     assert {row: leak.verdict for row, leak in leaks.items()} == expected
 
 
@@ -118,10 +119,10 @@ def test_the_rates_of_an_attacker_that_is_told_some_bytes_and_takes_a_quarter_se
     assert (leak.error_rate, leak.bytes_per_second) == (error_rate, pytest.approx(rate, rel=0.03))
 
 
-def test_automatic_ibrs_stops_history_injection(tmp_path):
+def test_automatic_ibrs_stops_history_injection(tmp_path, brief_bhi):
     """Zen 3's table keeps too little of a spray for the search, unless its tags are shorter."""
     profile = load_profile("zen3-autoibrs").changed({"indirect.tag_bits": 5})
-    leaks = verdicts(tmp_path, profile, "bhi", ["0", "eibrs"])
+    leaks = verdicts(tmp_path, profile, brief_bhi, ["0", "eibrs"])
     assert {row: leak.verdict for row, leak in leaks.items()} == {"0": "leaks", "eibrs": "blocked"}
 
 

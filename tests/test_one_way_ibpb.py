@@ -37,9 +37,9 @@ def test_a_round_trip_pays_for_just_the_barriers_that_the_child_chose(tmp_path, 
         ("attacker=both", "blocked"),
     ],
 )
-def test_each_choice_protects_its_own_direction_and_not_the_other(tmp_path, option, verdict):
+def test_each_choice_protects_its_own_direction_and_not_the_other(kept, option, verdict):
     attack = find_program("attack", "cross-process").changed(arguments=[option])
-    (leak,) = Matrix([skylake()], attacks=[attack], modes=[0]).run(tmp_path, jobs=1).leaks
+    (leak,) = Matrix([skylake()], attacks=[attack], modes=[0]).run(kept, jobs=1).leaks
     # Linux notes a task's wish as it switches to it, so the first switch away may have no barrier.
     assert leak.verdict == verdict
     assert leak.bytes_recovered in ((16,) if verdict == "leaks" else (0, 1))

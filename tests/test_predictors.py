@@ -115,11 +115,9 @@ def test_each_fills_its_budget(part, kind, kib):
         ("branchscope", 0, "stbpu"),
     ],
 )
-def test_what_leaks_through_them_is_blocked_as_it_is_for_the_vendors(
-    tmp_path, attack, mode, policy
-):
+def test_what_leaks_through_them_is_blocked_as_it_is_for_the_vendors(kept, attack, mode, policy):
     keys = BOTH | {"direction__kind": "perceptron"}
-    (leak,) = leaks_of(tmp_path, [attack], skylake(**keys), [mode], policy)
+    (leak,) = leaks_of(kept, [attack], skylake(**keys), [mode], policy)
     assert leak.verdict == "blocked"
 
 

@@ -163,9 +163,9 @@ def test_each_row_makes_its_own_barriers(tmp_path, cpu):
         ("pbrsb", "zen4", "eibrs", "", "blocked"),
     ],
 )
-def test_demonstrations(tmp_path, attack, cpu, row, cmdline, verdict):
+def test_demonstrations(kept, attack, cpu, row, cmdline, verdict):
     plan = {"linux": [row], "cmdline": cmdline, "common": {"threads": 1}}
-    (leak,) = leaks_of(tmp_path, [attack], load_profile(cpu), modes=(), **plan)
+    (leak,) = leaks_of(kept, [attack], load_profile(cpu), modes=(), **plan)
     assert (leak.verdict, leak.control_bytes_recovered) == (verdict, 16)
 
 

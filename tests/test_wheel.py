@@ -36,7 +36,8 @@ def test_the_wheel_holds_all_that_the_main_job_a_cpp_policy_and_a_lab_need(tmp_p
 
     def installed(*command):
         environment = os.environ | {"WRONGPATH_CACHE": str(tmp_path / "cache")}
-        environment.pop("PYTHONPATH", None)
+        for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+            environment.pop(name, None)
         return subprocess.check_output(
             [home / "bin" / command[0], *command[1:]], cwd=tmp_path, env=environment, text=True
         )

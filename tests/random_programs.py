@@ -5,6 +5,7 @@ flags up now and then, so that a wrong one shows in the final state.
 """
 
 import random
+import re
 
 from bare import DATA, ENABLE_AVX, PAGE
 
@@ -60,7 +61,7 @@ class Writer:
         return self.pick(["{}(%r13)", "{}(%r13)", "{}(%r13,%rdi,8)"]).format(self.pick(offsets))
 
     def operand(self, size):
-        return self.pick([self.register(size), self.register(size), self.memory()])
+        return self.register(size) if self.random.randrange(3) else self.memory()
 
     def binary(self):
         size = self.random.randrange(4)
@@ -171,28 +172,27 @@ class Writer:
         return "\n".join(self.pick(kinds)() for _ in range(self.random.randint(1, most)))
 
     def piece(self):
+        """<N> stands for up to N straight instructions, which only the chosen shape gets."""
         end, other, table = self.label(), self.label(), self.label()
         bits = f"{NEXT_BITS}; test ${self.pick([1, 3, 15])}, %r14d"
-        return (
-            self.pick(
-                [
-                    self.straight(60),
-                    f"{self.straight()}; j{self.pick(CONDITIONS)} {end}; {self.straight()}",
-                    f"{self.binary()}; j{self.pick(CONDITIONS)} {end}; ja {end}; jl {end}",
-                    f"{bits}; jz {other}; {self.straight()}; jmp {end}; {other}: {self.straight()}",
-                    # Only a wrong path follows the pointer that leads nowhere.
-                    f"{bits}; mov %r13, %rbp; cmovz NOWHERE, %rbp; jz {end}; mov (%rbp), %rax",
-                    f"call {other}; jmp {end}; {other}: {self.straight()}; ret",
-                    f"push %rax; lea {other}(%rip), %rbp; call *%rbp; jmp {end}; {other}: ret $8",
-                    f"""{NEXT_BITS}; mov %r14d, %ebp; and $1, %ebp; jmp *{table}(,%rbp,8)
-                {table}: .quad {other}, {end}; {other}: {self.straight()}""",
-                    f"mov $5, %r9d; {other}: {self.straight(3)}; dec %r9d; jnz {other}",
-                    f"jmp {end}; .skip {self.random.randrange(PAGE)}, 0x90",
-                    f"lfence; {self.straight()}",
-                ]
-            )
-            + f"\n{end}:"
+        shape = self.pick(
+            [
+                "<60>",
+                f"<6>; j{self.pick(CONDITIONS)} {end}; <6>",
+                f"{self.binary()}; j{self.pick(CONDITIONS)} {end}; ja {end}; jl {end}",
+                f"{bits}; jz {other}; <6>; jmp {end}; {other}: <6>",
+                # Only a wrong path follows the pointer that leads nowhere.
+                f"{bits}; mov %r13, %rbp; cmovz NOWHERE, %rbp; jz {end}; mov (%rbp), %rax",
+                f"call {other}; jmp {end}; {other}: <6>; ret",
+                f"push %rax; lea {other}(%rip), %rbp; call *%rbp; jmp {end}; {other}: ret $8",
+                f"""{NEXT_BITS}; mov %r14d, %ebp; and $1, %ebp; jmp *{table}(,%rbp,8)
+                {table}: .quad {other}, {end}; {other}: <6>""",
+                f"mov $5, %r9d; {other}: <3>; dec %r9d; jnz {other}",
+                f"jmp {end}; .skip {self.random.randrange(PAGE)}, 0x90",
+                "lfence; <6>",
+            ]
         )
+        return re.sub(r"<(\d+)>", lambda most: self.straight(int(most[1])), shape) + f"\n{end}:"
 
     def self_modifying(self):
         """Now and then it changes a constant: in another block, or later in its own."""

@@ -59,6 +59,12 @@ def run_all(
             _kill(process)
 
 
+def run_apart(task: Callable[[], Result]) -> Result | Failure:
+    """One task, in a process of its own."""
+    ((_, result),) = run_all([(None, task)], 1)
+    return result
+
+
 @contextlib.contextmanager
 def conversation(body: Callable[[Connection], object]) -> Iterator[Connection]:
     """Forks `body`, which gets the other end of the connection and is killed on leaving."""

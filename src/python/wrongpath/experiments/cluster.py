@@ -17,7 +17,7 @@ from wrongpath.experiments.tasks import Result, Task, source_digest
 from wrongpath.files import confined, make_folder, write_atomically
 from wrongpath.machine.power_on import Guest
 from wrongpath.machine.shared_boot import Snapshot, take_snapshot, with_snapshot
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, run_apart
 
 CONNECT_SECONDS = 15
 
@@ -94,6 +94,6 @@ def _run(
         cell: Task = pickle.loads(task)
         work = functools.partial(cell.run, with_snapshot(guest, snapshot), Path(scratch))
         # A policy gets a process of its own, which is ended if it gets stuck.
-        ((_, result),) = run_all([(0, work)], 1) if cell.setup.policy else [(0, work())]
+        result = run_apart(work) if cell.setup.policy else work()
         written = (path for path in Path(scratch).rglob("*") if path.is_file())
         return result, {str(path.relative_to(scratch)): path.read_bytes() for path in written}

@@ -16,7 +16,7 @@ from wrongpath.experiments.runner import Progress, Runner
 from wrongpath.parameters.kinds import Value
 from wrongpath.policies import PolicySource
 from wrongpath.sampling.options import Sampling
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, run_apart
 
 OF_A_POLICY = "policy."
 MOST_POINTS = 10_000
@@ -105,7 +105,7 @@ class Sweep:
             for value in self.grid[key]:
                 _with_option(policy, key, value).storage_bits(self.matrix.profiles[0])
 
-        ((_, answer),) = run_all([(key, try_each)], 1)
+        answer = run_apart(try_each)
         if isinstance(answer, Failure) and f"it has no option {name}" not in answer.message:
             raise RequestError(answer.message)
         return answer.message if isinstance(answer, Failure) else ""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from wrongpath._engine import HELD_NUMBERS, Line, Stop
 from wrongpath.machine import m5ops
 from wrongpath.machine.streams import Streams
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, run_apart
 
 # To kill the programs. Freeing all of the largest RAM takes a fraction of this.
 MOST_CYCLES = 2 * 10**9
@@ -29,7 +29,7 @@ class LastOutput:
 
 
 def last_output(run: m5ops.Served) -> LastOutput:
-    ((_, result),) = run_all([(0, functools.partial(_collect, run))], 1)
+    result = run_apart(functools.partial(_collect, run))
     return LastOutput(problem=result.message) if isinstance(result, Failure) else result
 
 

@@ -14,7 +14,7 @@ from wrongpath.parameters import Profile
 from wrongpath.parameters.designs import KEYS, VENDOR, file_of
 from wrongpath.policies.file import PolicyError, PolicyFile
 from wrongpath.policies.plugins import blame, compile_plugin, digest_of_code, line_of_hook, unpack
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, run_apart
 
 METHODS = ("constructor", "predict", "follow", "train")
 BRANCHES_TRIED = 2000
@@ -75,7 +75,7 @@ def _tried(design: Design, profile: Profile) -> Design:
     """In a process of its own, since it may crash or never end."""
     trial = design, profile[design.key.replace(".kind", ".size")]
     if trial not in _SOUND:
-        ((_, answer),) = run_all([(0, functools.partial(_exercise, design, profile))], 1)
+        answer = run_apart(functools.partial(_exercise, design, profile))
         if isinstance(answer, Failure):
             named = answer.message.startswith(path := str(design.source.path))
             raise RequestError(answer.message if named else f"{path}: {answer.message}")

@@ -54,11 +54,10 @@ class PythonPolicy:
     @classmethod
     def inputs_of(cls, source: PolicyFile) -> PythonInputs:
         """Tries the policy out, in processes of its own since it may crash or never end."""
-        from wrongpath.workers import Failure, run_all
+        from wrongpath.workers import Failure, run_apart
 
         def tried(further: bool) -> PythonInputs | Failure:
-            ((_, answer),) = run_all([(0, functools.partial(cls._try_out, source, further))], 1)
-            return answer
+            return run_apart(functools.partial(cls._try_out, source, further))
 
         if isinstance(loaded := tried(further=False), Failure):
             named = loaded.message.startswith(str(source.path))

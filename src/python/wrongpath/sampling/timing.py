@@ -14,7 +14,7 @@ from wrongpath.machine.simulation import Simulation
 from wrongpath.sampling.journal import Measurement, Sample
 from wrongpath.sampling.profile import Intervals, region_is_over
 from wrongpath.sampling.switching import NotBorrowedError, switch_by_helper, switch_in_place
-from wrongpath.workers import Failure, run_all
+from wrongpath.workers import Failure, run_apart
 
 # Each begins about this many instructions before the interval.
 WARMING, SETTLING, SETTLING_IN_MODE = 4_000_000, 500_000, 100_000
@@ -88,7 +88,7 @@ def _in_mode(
         return time()
 
     def forked(switch: Callable[[Simulation, int], None]) -> Measurement | str | None:
-        ((_, result),) = run_all([(mode, functools.partial(attempt, switch))], 1)
+        result = run_apart(functools.partial(attempt, switch))
         if isinstance(result, Failure):
             raise WrongpathError(result.message)
         return result

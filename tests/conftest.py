@@ -9,7 +9,7 @@ from wrongpath.files import ROOT
 
 # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# Its idle threads spin for a while in each process, and every core has a test to run.
+# NumPy's idle threads spin for a while in each process, and every core has a test to run.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 

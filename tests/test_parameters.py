@@ -100,10 +100,19 @@ def test_an_odd_shape_follows_a_size_that_is_given(tmp_path, cpu, key, value, fo
         ('base = "skylake"\nl2.wayz = 4', "did you mean l2.ways"),
         ('base = "skylake"\nbtb.entries = 24', "btb.ways times a power of two"),
         ('base = "zen3"\nbtb.entries = 4096\nbtb.ways = 5', "multiple of btb.ways"),
-        ('base = "zen2"\nbtb.entries = 1_000_000_000', "btb.entries .* from 1 to 1,048,576"),
-        ('base = "zen2"\ncore.rob_entries = "many"', "core.rob_entries .* from 1 to 8,192"),
+        (
+            'base = "zen2"\nbtb.entries = 1_000_000_000',
+            "btb.entries must be a whole number from 1 to 1,048,576",
+        ),
+        (
+            'base = "zen2"\ncore.rob_entries = "many"',
+            "core.rob_entries must be a whole number from 1 to 8,192",
+        ),
         ('base = "zen2"\nbtb.level_cycles = []', "must be equally long"),
-        ('base = "zen2"\ndecode.cache_lines = -1', "decode.cache_lines .* number from 0 to"),
+        (
+            'base = "zen2"\ndecode.cache_lines = -1',
+            "decode.cache_lines must be a whole number from 0 to",
+        ),
         ('base = "mine.toml"', "its own base"),
         ("format = 2", "format is 2"),
         ("[core", "line 1"),

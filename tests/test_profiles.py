@@ -83,7 +83,7 @@ def test_a_mode_that_a_cpu_lacks_is_never_a_number(tmp_path):
 
 def test_cpus_lists_every_profile_and_shows_each_parameters_source(tmp_path):
     listed = wrongpath("cpus", cwd=tmp_path).stdout.decode()
-    assert set(cpu_names()) <= set(listed.split())
+    assert set(PICKS) <= set(cpu_names()) <= set(listed.split())
     shown = wrongpath(
         "cpus", "Haswell", "spec_ctrl", "--set=spec_ctrl.ibrs_erases=on", cwd=tmp_path
     )
